@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint lock benchmark
+
+demo: .venv/.runtime
+	$(BIN)/fcaudit demo $(ARGS)
+
+test: .venv/.development
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The lock files name versions only, so they work with any package index.
+COMPILE := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+lock: $(BIN)/uv
+	$(COMPILE) --all-extras --group dev -o requirements/dev.txt
+	$(COMPILE) --constraint requirements/dev.txt -o requirements/base.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --disable-pip-version-check --constraint requirements/dev.txt uv
+
+.venv/.runtime: $(BIN)/uv requirements/base.txt pyproject.toml
+	$(BIN)/uv pip install -q --python $(BIN)/python -r requirements/base.txt -e .
+	touch $@
+
+.venv/.development: $(BIN)/uv requirements/dev.txt pyproject.toml
+	$(BIN)/uv pip install -q --python $(BIN)/python -r requirements/dev.txt -e .
+	touch $@
