@@ -1,0 +1,26 @@
+"""JSON that keeps poison instead of raising on it, so that one bad call does not take its neighbours down."""
+
+from fcaudit.checks.jsontext.markers import MAX_DEPTH, BadNumber, JsonError, RepeatedKeys, RoundedFloat, TooDeep
+from fcaudit.checks.jsontext.poison import Poison, envelope_fault, find_poison
+from fcaudit.checks.jsontext.reading import loads
+from fcaudit.checks.jsontext.text import Location, location_text, printable
+from fcaudit.checks.jsontext.writing import canonical, dumps, plain
+
+__all__ = [
+    "MAX_DEPTH",
+    "BadNumber",
+    "JsonError",
+    "Location",
+    "Poison",
+    "RepeatedKeys",
+    "RoundedFloat",
+    "TooDeep",
+    "canonical",
+    "dumps",
+    "envelope_fault",
+    "find_poison",
+    "loads",
+    "location_text",
+    "plain",
+    "printable",
+]

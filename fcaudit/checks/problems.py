@@ -1,0 +1,70 @@
+"""What a check found, and what it corrected."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from fcaudit.checks.jsontext import RoundedFloat, plain, printable
+from fcaudit.checks.jsontext.text import shorten
+
+MAX_PROBLEMS = 20
+_LONGEST_VALUE = 120
+_LONGEST_PATH = 300
+
+
+def _as_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def excerpt(value: Any) -> Any:
+    """`value` as plain JSON if it is short, or else the start of its text."""
+    if isinstance(value, RoundedFloat):
+        value = value.literal
+    value = plain(value[: _LONGEST_VALUE + 1] if isinstance(value, str | list) else value)
+    if isinstance(value, str):
+        return shorten(value, _LONGEST_VALUE)
+    text = _as_text(value)
+    return value if len(text) <= _LONGEST_VALUE else shorten(text, _LONGEST_VALUE)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One fault in a call. `expected` is a phrase that can follow the word "expected"."""
+
+    code: str
+    path: str
+    expected: str
+    received: Any = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "path": printable(self.path, _LONGEST_PATH),
+            "expected": plain(self.expected),
+            "received": excerpt(self.received),
+        }
+
+    def sentence(self) -> str:
+        path, expected = printable(self.path, _LONGEST_PATH), plain(self.expected)
+        if self.code == "missing_field":
+            return f"{path} is missing: expected {expected}."
+        subject = "The arguments" if path == "$" else path
+        return f"{subject}: expected {expected}, but received {_as_text(excerpt(self.received))}."
+
+
+@dataclass(frozen=True, slots=True)
+class Fixup:
+    """One correction made to a call's arguments. `after` is None where the value was dropped."""
+
+    code: str
+    path: str
+    before: Any = None
+    after: Any = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "path": printable(self.path, _LONGEST_PATH),
+            "before": excerpt(self.before),
+            "after": excerpt(self.after),
+        }
