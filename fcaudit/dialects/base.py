@@ -1,0 +1,155 @@
+"""The steps that all dialects share, and how dialects are found and told apart."""
+
+import importlib
+import pkgutil
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+from fcaudit.checks.jsontext import plain, printable
+from fcaudit.dialects.declarations import Declared, Skipped, entries_of, tool_from
+from fcaudit.dialects.envelope import kind_of
+from fcaudit.dialects.schemas import object_root
+from fcaudit.dialects.values import DialectError, Exported, Imported, Json, Proposal, Result
+
+
+class Fit(IntEnum):
+    """How well a value matches a dialect's shape."""
+
+    NO = 0
+    POSSIBLE = 1  # Readable, but so it is by others: a message with only text, say.
+    LIKELY = 2
+    CERTAIN = 3  # Any other dialect must refuse it.
+
+
+class Dialect(ABC):
+    name: str
+    expects: str  # Completes "… is not {name}: expected …".
+    tool_names: re.Pattern[str] | None = None
+    argument_names: re.Pattern[str] | None = None
+
+    @abstractmethod
+    def fit(self, proposal: Any) -> Fit:
+        """Judge any value by its shape alone. Never raises."""
+
+    @abstractmethod
+    def parse(self, proposal: Any) -> Proposal:
+        """Read a proposal that fits."""
+
+    @abstractmethod
+    def answer(self, results: Sequence[Result]) -> list[Json]:
+        """The messages that carry one or more results."""
+
+    @abstractmethod
+    def declaration_fit(self, entry: Json) -> Fit:
+        """Judge one entry of a request's tool list. Never raises."""
+
+    @abstractmethod
+    def declared(self, entry: Json) -> Iterator[Declared | Skipped]:
+        """What an entry that fits declares."""
+
+    @abstractmethod
+    def declare(self, tool: Json, schema: Json) -> Json:
+        """One tool's declaration, given its adapted schema."""
+
+    def adapt(self, schema: Json) -> tuple[Json, list[str]]:
+        """The schema as the provider accepts it, and the keywords that had to go. Leaves `schema` unchanged."""
+        return schema, []
+
+    def bundle(self, declarations: list[Json]) -> list[Json]:
+        """The request's tool list."""
+        return declarations
+
+    def read(self, proposal: Any) -> Proposal:
+        fit = self.fit(proposal)
+        if fit is not Fit.CERTAIN:
+            other, other_fit = best_fit(proposal)
+            if other_fit is Fit.CERTAIN or (fit is Fit.NO and other_fit is Fit.LIKELY):
+                raise DialectError(f"The dialect is {self.name}, but the proposal has the shape of {other.name}.")
+        if fit is Fit.NO:
+            raise DialectError(f"The proposal is {kind_of(proposal)} that is not {self.name}: expected {self.expects}.")
+        return self.parse(proposal)
+
+    def write(self, results: Sequence[Result]) -> list[Json]:
+        # Ids and names come from the model, so they may hold what no encoder accepts.
+        return self.answer([(plain(wire), told) for wire, told in results]) if results else []
+
+    def read_tools(self, declarations: Any) -> Imported:
+        imported = Imported([], [])
+        names = set()
+        for found in self._all_declared(declarations):
+            if isinstance(found, Skipped):
+                imported.warnings.append(f"Skipped '{printable(found.label, 80)}': it is not a function.")
+                continue
+            tool = tool_from(found)
+            if tool["name"] in names:
+                raise DialectError(f"The tool '{printable(tool['name'], 128)}' is declared twice.", found.source)
+            names.add(tool["name"])
+            imported.tools.append(tool)
+            imported.sources.append(found.source)
+        return imported
+
+    def _all_declared(self, declarations: Any) -> Iterator[Declared | Skipped]:
+        for number, entry in enumerate(entries_of(declarations), 1):
+            if not isinstance(entry, dict):
+                raise DialectError(f"Declaration {number} is {kind_of(entry)}, not an object.")
+            if self.declaration_fit(entry) is Fit.NO:
+                other = declaring_dialect([entry])
+                hint = f" It has the shape of {other.name}." if other else ""
+                raise DialectError(f"Declaration {number} is not in the {self.name} dialect.{hint}", entry)
+            yield from self.declared(entry)
+
+    def write_tools(self, tools: Sequence[Json]) -> Exported:
+        declarations, warnings = [], []
+        for tool in tools:
+            schema, left_out = self.adapt(object_root(tool.get("parameters")))
+            if refusal := self._refusal(tool["name"], schema):
+                warnings.append(f"Left out the tool '{tool['name']}': {refusal}.")
+                continue
+            if left_out:
+                warnings.append(
+                    f"Left {', '.join(left_out)} out of the top level of the schema of '{tool['name']}', "
+                    f"where {self.name} refuses it. Calls are still checked against the whole schema."
+                )
+            declarations.append(self.declare(tool, schema))
+        return Exported(self.bundle(declarations) if declarations else [], warnings)
+
+    def _refusal(self, name: str, schema: Json) -> str | None:
+        if self.tool_names and not self.tool_names.fullmatch(name):
+            return f"{self.name} accepts only names that match {self.tool_names.pattern}"
+        for argument in schema["properties"]:
+            if self.argument_names and not self.argument_names.fullmatch(argument):
+                return (
+                    f"it has the argument '{printable(argument, 80)}', and {self.name} accepts only "
+                    f"argument names that match {self.argument_names.pattern}"
+                )
+        return None
+
+
+@cache
+def known_dialects() -> dict[str, Dialect]:
+    package = importlib.import_module(__package__)
+    modules = (
+        importlib.import_module(f"{__package__}.{found.name}") for found in pkgutil.iter_modules(package.__path__)
+    )
+    return {module.DIALECT.name: module.DIALECT for module in modules if hasattr(module, "DIALECT")}
+
+
+def best_fit(proposal: Any) -> tuple[Dialect, Fit]:
+    return max(((dialect, dialect.fit(proposal)) for dialect in known_dialects().values()), key=lambda pair: pair[1])
+
+
+def declaring_dialect(declarations: Any) -> Dialect | None:
+    """The dialect that reads every entry, and fits them best."""
+    try:
+        entries = entries_of(declarations)
+    except DialectError:
+        return None
+    if not entries or not all(isinstance(entry, dict) for entry in entries):
+        return None
+    fits = {dialect: [dialect.declaration_fit(entry) for entry in entries] for dialect in known_dialects().values()}
+    readers = [dialect for dialect, found in fits.items() if Fit.NO not in found]
+    return max(readers, key=lambda dialect: max(fits[dialect]), default=None)

@@ -1,0 +1,110 @@
+"""OpenAI Chat Completions, and the many servers that copy it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fcaudit.dialects.base import Dialect, Fit
+from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
+from fcaudit.dialects.envelope import (
+    an_object,
+    as_text,
+    field,
+    finished,
+    has,
+    id_text,
+    items,
+    model_message,
+    name_text,
+    objects,
+    only_one,
+    proposed,
+    stream_fragment,
+    text,
+)
+from fcaudit.dialects.schemas import for_openai
+from fcaudit.dialects.values import Json, Proposal, ProposedCall, Result
+
+NORMAL_ENDS = ("tool_calls", "function_call", "stop")
+
+
+class OpenAIChat(Dialect):
+    name = "openai-chat"
+    expects = "a completion with `choices`, or an assistant message"
+    tool_names = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+    def fit(self, proposal: Any) -> Fit:
+        if has(proposal, "choices") or (has(proposal, "finish_reason") and has(proposal, "message", "delta")):
+            return Fit.CERTAIN
+        calls = items(field(proposal, "tool_calls"))
+        if any(
+            text(call, "type") and not isinstance(field(field(call, "function"), "arguments"), dict) for call in calls
+        ):
+            return Fit.CERTAIN
+        if has(proposal, "role", "content") and field(proposal, "function_call") is not None:
+            return Fit.CERTAIN
+        if has(proposal, "tool_calls", "refusal"):
+            return Fit.LIKELY
+        return Fit.POSSIBLE if has(proposal, "role") else Fit.NO
+
+    def parse(self, proposal: Json) -> Proposal:
+        if proposal.get("object") == "chat.completion.chunk":
+            raise stream_fragment("a chat.completion.chunk")
+        if has(proposal, "choices"):
+            choice = only_one(proposal["choices"], "choices") or {}
+        elif has(proposal, "message", "delta"):
+            choice = proposal
+        else:
+            return Proposal(tuple(_calls(proposal)))
+        if field(choice, "delta") is not None and field(choice, "message") is None:
+            raise stream_fragment("it has a `delta`")
+        return finished(_calls(choice.get("message")), choice.get("finish_reason"), NORMAL_ENDS, proposal.get("model"))
+
+    def answer(self, results: Sequence[Result]) -> list[Json]:
+        return [_recipient(wire) | {"content": as_text(told)} for wire, told in results]
+
+    def declaration_fit(self, entry: Json) -> Fit:
+        if field(entry, "function", "custom") is not None:
+            return Fit.LIKELY if schema_only_in(entry.get("function"), "parameters") else Fit.NO
+        is_legacy = has(entry, "name") and entry.keys() <= {"name", "description", "parameters", "strict"}
+        return Fit.POSSIBLE if is_legacy else Fit.NO
+
+    def declared(self, entry: Json) -> Iterator[Declared | Skipped]:
+        if field(entry, "function") is None and has(entry, "custom"):
+            yield Skipped(text(entry["custom"], "name") or "custom")
+        else:
+            function = an_object(entry.get("function", entry), "function")
+            yield Declared(function, function.get("parameters"))
+
+    def adapt(self, schema: Json) -> tuple[Json, list[str]]:
+        return for_openai(schema)
+
+    def declare(self, tool: Json, schema: Json) -> Json:
+        return {"type": "function", "function": named(tool) | {"parameters": schema}}
+
+
+def _calls(value: Any) -> list[ProposedCall]:
+    message = model_message(value, "message")
+    calls = [_call(call) for call in objects(message.get("tool_calls"), "tool_calls")]
+    # Some servers repeat the first call in the deprecated field, and it must not run twice.
+    if not calls and (legacy := an_object(message.get("function_call"), "function_call")):
+        return [proposed(legacy.get("name"), legacy.get("arguments"), None, kind="function_call")]
+    return calls
+
+
+def _call(call: Json) -> ProposedCall:
+    kind = text(call, "type") or ("custom" if field(call, "custom") else "function")
+    if kind == "function":
+        function = an_object(call.get("function"), "function")
+        return proposed(function.get("name"), function.get("arguments"), call.get("id"))
+    body = field(call, kind, "function")
+    return proposed(field(body, "name"), field(body, "input", "arguments"), call.get("id"), is_function=False)
+
+
+def _recipient(wire: Json) -> Json:
+    if wire.get("kind") == "function_call":
+        return {"role": "function", "name": name_text(wire)}
+    return {"role": "tool", "tool_call_id": id_text(wire)}
+
+
+DIALECT = OpenAIChat()

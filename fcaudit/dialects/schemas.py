@@ -1,0 +1,113 @@
+"""Reshaping a registered schema into one that a provider accepts. The registered schema is never changed."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from fcaudit.dialects.envelope import an_object, field, items, text
+from fcaudit.dialects.values import Json
+
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SCHEMA_HOLDERS = (
+    *COMBINATORS,
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "not", "if", "then", "else"),
+)
+
+
+def object_root(schema: Any) -> Json:
+    """Every provider wants `type: object` at the top, and the arguments as objects under `properties`."""
+    root = dict(schema) if isinstance(schema, dict) else {}
+    target = _resolve(root, text(root, "$ref"))
+    if isinstance(target, dict) and target is not root:
+        del root["$ref"]
+        properties = an_object(target.get("properties"), "properties") | root.get("properties", {})
+        required = list(dict.fromkeys(items(target.get("required")) + items(root.get("required"))))
+        root = target | root | {"properties": properties} | ({"required": required} if required else {})
+    properties = {name: _as_object(member) for name, member in root.get("properties", {}).items()}
+    return root | {"type": "object", "properties": properties}
+
+
+def _as_object(schema: Any) -> Any:
+    if isinstance(schema, bool):
+        return {} if schema else {"not": {}}
+    return schema
+
+
+def _resolve(root: Json, reference: str | None) -> Any:
+    if not reference or not reference.startswith("#/"):
+        return None
+    target: Any = root
+    for step in unquote(reference[2:]).split("/"):
+        target = field(target, step.replace("~1", "/").replace("~0", "~"))
+    return target
+
+
+def without_at_root(schema: Json, keywords: tuple[str, ...]) -> tuple[Json, list[str]]:
+    """Drop top-level keywords, but keep showing the model the arguments that their branches declare."""
+    dropped = [keyword for keyword in keywords if keyword in schema]
+    if not dropped:
+        return schema, []
+    variants: dict[str, list[Any]] = {}
+    required = list(items(schema.get("required")))
+    for branch, always in _branches(schema, schema, True, set()):
+        for name, member in branch.get("properties", {}).items():
+            if member not in variants.setdefault(name, []):
+                variants[name].append(member)
+        required += items(branch.get("required")) if always else []
+    hoisted = {name: _as_object(found[0]) if len(found) == 1 else {"anyOf": found} for name, found in variants.items()}
+    kept = {key: value for key, value in schema.items() if key not in dropped}
+    kept["properties"] = hoisted | {
+        name: own for name, own in schema["properties"].items() if own or name not in hoisted
+    }
+    return kept | ({"required": list(dict.fromkeys(required))} if required else {}), dropped
+
+
+def _branches(schema: Json, root: Json, always: bool, seen: set[int]) -> Iterator[tuple[Json, bool]]:
+    """The schemas that apply to the same object as `schema`, each with whether it always does."""
+    members = [(branch, keyword == "allOf") for keyword in COMBINATORS for branch in items(schema.get(keyword))]
+    for branch, certain in [*members, (_resolve(root, text(schema, "$ref")), True)]:
+        if isinstance(branch, dict) and id(branch) not in seen:
+            seen.add(id(branch))
+            yield branch, always and certain
+            yield from _branches(branch, root, always and certain, seen)
+
+
+def rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """A copy with `change` applied to every subschema, and to no data such as an `enum` or a `default`."""
+    if isinstance(schema, list):
+        return [rewritten(member, change) for member in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = dict(schema)
+    for key, value in schema.items():
+        if key in _SCHEMA_HOLDERS:
+            copy[key] = rewritten(value, change)
+        elif key in _SCHEMA_MAPS and isinstance(value, dict):
+            copy[key] = {name: rewritten(member, change) for name, member in value.items()}
+    return change(copy)
+
+
+def for_openai(schema: Json) -> tuple[Json, list[str]]:
+    return without_at_root(rewritten(schema, _with_items), (*COMBINATORS, "enum", "not"))
+
+
+def _with_items(schema: Json) -> Json:
+    """OpenAI refuses an array that has no `items`."""
+    kind = schema.get("type")
+    return {"items": {}} | schema if kind == "array" or "array" in items(kind) else schema
+
+
+def for_gemini(schema: Json) -> tuple[Json, list[str]]:
+    return rewritten(schema, _with_required_declared), []
+
+
+def _with_required_declared(schema: Json) -> Json:
+    """Gemini refuses a `required` name that the same schema's `properties` lacks."""
+    properties = schema.get("properties", {})
+    other = schema.get("additionalProperties")
+    missing = [name for name in items(schema.get("required")) if name not in properties]
+    if not missing:
+        return schema
+    return schema | {"properties": properties | {name: other if isinstance(other, dict) else {} for name in missing}}

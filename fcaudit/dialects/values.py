@@ -1,0 +1,45 @@
+"""What a dialect takes and gives."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+Result = tuple[Json, Json]  # A call's `wire`, and what the model is told.
+
+
+class DialectError(ValueError):
+    """The input is not what the dialect reads. `source` is the declaration at fault, where there is one."""
+
+    def __init__(self, message: str, source: Any = None) -> None:
+        super().__init__(message)
+        self.source = source
+
+
+@dataclass(frozen=True)
+class ProposedCall:
+    name: str
+    arguments: Any  # The very value in the proposal, unchecked. None when absent.
+    wire: Json  # All that `write` needs to answer this call.
+    is_function: bool = True
+
+
+@dataclass(frozen=True)
+class Proposal:
+    calls: tuple[ProposedCall, ...]
+    finish_reason: str | None = None
+    truncated: bool = False
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Imported:
+    tools: list[Json]
+    warnings: list[str]
+    # The declaration that each tool was read from, so that a file's reader can name its line.
+    sources: list[Any] = field(default_factory=list, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Exported:
+    tools: list[Json]
+    warnings: list[str]
