@@ -10,8 +10,8 @@ from functools import cache
 from typing import Any
 
 from fcaudit.checks.jsontext import plain, printable
-from fcaudit.dialects.declarations import Declared, Skipped, entries_of, tool_from
-from fcaudit.dialects.envelope import kind_of
+from fcaudit.dialects.declarations import Declared, Skipped, entries_of, refuse_policy, tool_from
+from fcaudit.dialects.envelope import kind_of, label
 from fcaudit.dialects.schemas import object_root
 from fcaudit.dialects.values import DialectError, Exported, Imported, Json, Proposal, Result
 
@@ -30,6 +30,7 @@ class Dialect(ABC):
     expects: str  # Completes "… is not {name}: expected …".
     tool_names: re.Pattern[str] | None = None
     argument_names: re.Pattern[str] | None = None
+    policy_fields: tuple[str, ...] = ()  # Those that its declarations carry.
 
     @abstractmethod
     def fit(self, proposal: Any) -> Fit:
@@ -84,6 +85,7 @@ class Dialect(ABC):
             if isinstance(found, Skipped):
                 imported.warnings.append(f"Skipped '{printable(found.label, 80)}': it is not a function.")
                 continue
+            refuse_policy(found.source, but=self.policy_fields)
             tool = tool_from(found)
             if tool["name"] in names:
                 raise DialectError(f"The tool '{printable(tool['name'], 128)}' is declared twice.", found.source)
@@ -96,10 +98,11 @@ class Dialect(ABC):
         for number, entry in enumerate(entries_of(declarations), 1):
             if not isinstance(entry, dict):
                 raise DialectError(f"Declaration {number} is {kind_of(entry)}, not an object.")
+            refuse_policy(entry, but=self.policy_fields)
             if self.declaration_fit(entry) is Fit.NO:
                 other = declaring_dialect([entry])
-                hint = f" It has the shape of {other.name}." if other else ""
-                raise DialectError(f"Declaration {number} is not in the {self.name} dialect.{hint}", entry)
+                hint = f"It has the shape of {other.name}." if other else f"Its keys are {label(list(entry))}."
+                raise DialectError(f"Declaration {number} is not in the {self.name} dialect. {hint}", entry)
             yield from self.declared(entry)
 
     def write_tools(self, tools: Sequence[Json]) -> Exported:

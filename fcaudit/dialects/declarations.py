@@ -8,6 +8,11 @@ from fcaudit.dialects.envelope import field, has, kind_of
 from fcaudit.dialects.values import DialectError, Json
 
 SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
+POLICY_FIELDS = (
+    *("effect", "handler", "timeout_s", "retries", "idempotent", "refused_when", "enabled", "observe", "fallback"),
+    *("roles", "resources", "grants", "reveal_forbidden", "key", "key_ttl_s", "key_scope", "extra_fields", "coerce"),
+    *("normalize", "caps", "approval", "redact"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,17 @@ def schema_only_in(entry: Any, *keys: str) -> bool:
     return all(field(entry, key) is None for key in SCHEMA_KEYS if key not in keys)
 
 
+def refuse_policy(declaration: Json, *, but: tuple[str, ...]) -> None:
+    """An import sets no policy, and whoever wrote one must not believe that it applies."""
+    for key in POLICY_FIELDS:
+        if key in declaration and key not in but:
+            raise DialectError(
+                f"A declaration has the policy field `{key}`, which an import does not set. Write that tool as a "
+                "definition, with `name`, `description` and `parameters` beside its policy.",
+                declaration,
+            )
+
+
 def tool_from(found: Declared) -> Json:
     name, description = found.source.get("name"), found.source.get("description")
     if not isinstance(name, str) or not name:
@@ -61,6 +77,8 @@ def tool_from(found: Declared) -> Json:
     if not isinstance(found.parameters, dict | None):
         kind = kind_of(found.parameters)
         raise DialectError(f"The schema of '{shown}' must be an object, but is {kind}.", found.source)
+    if found.parameters is None and not schema_only_in(found.source):
+        raise DialectError(f"The schema of '{shown}' is under a key that this dialect does not use.", found.source)
     tool = {
         "name": f"{found.namespace}.{name}" if found.namespace else name,
         "description": description or "",

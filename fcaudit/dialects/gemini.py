@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
-from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
+from fcaudit.dialects.declarations import Declared, Skipped, named
 from fcaudit.dialects.envelope import (
     an_object,
     as_text,
@@ -29,6 +29,10 @@ from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, 
 _RESPONSE_KEYS = ("candidates", "promptFeedback", "prompt_feedback", "usageMetadata", "responseId", "modelVersion")
 _FUNCTIONS = ("functionDeclarations", "function_declarations")
 _JSON_SCHEMA = ("parametersJsonSchema", "parameters_json_schema")
+_FUNCTION_KEYS = {
+    *("name", "description", "behavior", "parameters", *_JSON_SCHEMA),
+    *("response", "responseJsonSchema", "response_json_schema"),
+}
 _OTHER_DIALECTS_KEYS = ("type", "function", "toolSpec", "systemTool", "cachePoint", "description")
 
 
@@ -68,7 +72,7 @@ class Gemini(Dialect):
         if not has(entry, "name"):
             is_built_in = bool(entry) and all(isinstance(value, dict | list | None) for value in entry.values())
             return Fit.POSSIBLE if is_built_in and not has(entry, *_OTHER_DIALECTS_KEYS) else Fit.NO
-        if has(entry, "type") or not schema_only_in(entry, "parameters", *_JSON_SCHEMA):
+        if not entry.keys() <= _FUNCTION_KEYS:
             return Fit.NO
         is_openapi = text(entry.get("parameters"), "type") == "OBJECT"
         return Fit.CERTAIN if is_openapi or has(entry, *_JSON_SCHEMA) else Fit.POSSIBLE

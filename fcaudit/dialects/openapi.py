@@ -22,7 +22,9 @@ def to_json_schema(schema: Any, depth: int = 0) -> Any:
         return schema
     if depth > MAX_DEPTH:
         raise DialectError(f"A schema is nested more than {MAX_DEPTH} levels deep.", schema)
-    result = {_RESPELLED.get(key, key): value for key, value in schema.items() if value is not None or key == "const"}
+    result: Json = {
+        _RESPELLED.get(key) or key: value for key, value in schema.items() if value is not None or key == "const"
+    }
     result.pop("propertyOrdering", None)
     if result.get("format") == "enum":
         del result["format"]

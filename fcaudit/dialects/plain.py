@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
-from fcaudit.dialects.declarations import Declared, Skipped, schema_only_in
+from fcaudit.dialects.declarations import Declared, Skipped
 from fcaudit.dialects.envelope import field, has, label, objects, proposed, text
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, Result
 
-FIELDS = ("name", "description", "parameters", "effect")
+FIELDS = {"name", "description", "parameters", "effect"}
 # Where other formats keep a call's arguments. To pass over one would run the call without them.
 _MISPLACED = ("args", "input", "parameters", "params", "function", "functionCall", "function_call", "toolUse")
 
@@ -16,6 +16,7 @@ _MISPLACED = ("args", "input", "parameters", "params", "function", "functionCall
 class Plain(Dialect):
     name = "plain"
     expects = "a list of objects with `name` and `arguments`"
+    policy_fields = ("effect",)
 
     def fit(self, proposal: Any) -> Fit:
         if not isinstance(proposal, list):
@@ -30,18 +31,9 @@ class Plain(Dialect):
         return [{"id": wire.get("id"), "name": wire.get("name", "")} | told for wire, told in results]
 
     def declaration_fit(self, entry: Json) -> Fit:
-        if not has(entry, "name") or has(entry, "type") or not schema_only_in(entry, "parameters"):
-            return Fit.NO
-        return Fit.LIKELY if entry.keys() <= set(FIELDS) else Fit.POSSIBLE
+        return Fit.LIKELY if has(entry, "name") and entry.keys() <= FIELDS else Fit.NO
 
     def declared(self, entry: Json) -> Iterator[Declared | Skipped]:
-        for key in entry:
-            if key not in FIELDS:
-                raise DialectError(
-                    f"The declaration of '{label(entry['name'])}' has the field '{label(key)}', but an import reads "
-                    f"only {', '.join(FIELDS)}. Register a whole definition to set a policy.",
-                    entry,
-                )
         if entry.get("effect") not in (None, "read", "write"):
             raise DialectError(f"The effect of '{label(entry['name'])}' must be read or write.", entry)
         yield Declared(entry, entry.get("parameters"), entry.get("effect"))
