@@ -1,5 +1,6 @@
 """Reshaping a registered schema into one that a provider accepts. The registered schema is never changed."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -51,7 +52,7 @@ def without_at_root(schema: Json, keywords: tuple[str, ...]) -> tuple[Json, list
         return schema, []
     variants: dict[str, list[Any]] = {}
     required = list(items(schema.get("required")))
-    for branch, always in _branches(schema, schema, True, set()):
+    for branch, always in _branches(schema):
         for name, member in branch.get("properties", {}).items():
             if member not in variants.setdefault(name, []):
                 variants[name].append(member)
@@ -64,14 +65,17 @@ def without_at_root(schema: Json, keywords: tuple[str, ...]) -> tuple[Json, list
     return kept | ({"required": list(dict.fromkeys(required))} if required else {}), dropped
 
 
-def _branches(schema: Json, root: Json, always: bool, seen: set[int]) -> Iterator[tuple[Json, bool]]:
-    """The schemas that apply to the same object as `schema`, each with whether it always does."""
-    members = [(branch, keyword == "allOf") for keyword in COMBINATORS for branch in items(schema.get(keyword))]
-    for branch, certain in [*members, (_resolve(root, text(schema, "$ref")), True)]:
-        if isinstance(branch, dict) and id(branch) not in seen:
-            seen.add(id(branch))
-            yield branch, always and certain
-            yield from _branches(branch, root, always and certain, seen)
+def _branches(root: Json) -> Iterator[tuple[Json, bool]]:
+    """The other schemas that apply to the arguments as a whole, each with whether it always does."""
+    waiting, seen = deque([(root, True)]), {id(root)}
+    while waiting:
+        schema, always = waiting.popleft()
+        members = [(branch, keyword == "allOf") for keyword in COMBINATORS for branch in items(schema.get(keyword))]
+        for branch, certain in [*members, (_resolve(root, text(schema, "$ref")), True)]:
+            if isinstance(branch, dict) and id(branch) not in seen:
+                seen.add(id(branch))
+                waiting.append((branch, always and certain))
+                yield waiting[-1]
 
 
 def rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:

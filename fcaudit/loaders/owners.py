@@ -21,7 +21,7 @@ _EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*[\r\n]*', re.IGNORECAS
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
 _DOUBTFUL = re.compile(
     r"(?P<rounded>[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+)"
-    r"|(?P<placeholder>NULL|\\N|#N/A|#(?:REF|VALUE|NUM|NULL|DIV/0)!|#NAME\?)"
+    r"|(?P<placeholder>\\N|#N/A|#(?:REF|VALUE|NUM|NULL|DIV/0)!|#NAME\?)"
 )
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2028\u2029\ufeff]")
 
@@ -158,6 +158,9 @@ def _values(cells: list[str], header: _Header) -> list[str] | None:
 def _checked(column: str, value: str) -> str:
     if value.startswith("=") and (guarded := _EXCEL_TEXT.fullmatch(value)):
         value = guarded[1]
+    elif doubtful := _DOUBTFUL.fullmatch(value):
+        damage = "a number that a spreadsheet has rounded" if doubtful["rounded"] else "the mark of a missing value"
+        raise _RowError(f"{column} is '{printable(value, 40)}', {damage}. Put the true value back, as text.")
     if not value:
         raise _RowError(f"{column} is empty.")
     if not value.isprintable() and (found := _INVISIBLE.search(value)):
@@ -165,10 +168,4 @@ def _checked(column: str, value: str) -> str:
         raise _RowError(f"{column} holds the invisible character U+{ord(found[0]):04X}.{hint}")
     if len(value) > MAX_VALUE:
         raise _RowError(f"{column} has {len(value):,} characters, and the limit is {MAX_VALUE}.")
-    if doubtful := _DOUBTFUL.fullmatch(value):
-        if doubtful["rounded"]:
-            raise _RowError(
-                f"{column} is '{value}', a number that a spreadsheet has rounded. Export the column again as text."
-            )
-        raise _RowError(f"{column} is '{value}', which stands for a missing value. Fill it in or delete the row.")
     return value

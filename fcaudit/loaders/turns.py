@@ -41,13 +41,17 @@ def read_turns(path: FilePath) -> Iterator[LoggedTurn]:
 def _lines(file: TextIO) -> Iterator[tuple[bytes | None, int]]:
     """Each line without its ending, and its size in the file. One over the limit is None, and is never held whole."""
     room = MAX_LINE_BYTES + len("\r\n")
-    while piece := file.readline(room):
+    piece = file.readline(room)
+    while piece:
         data = piece.encode(errors="surrogateescape")
         size = len(data)
         while len(piece) == room and not piece.endswith(("\n", "\r")):
             piece = file.readline(room)
             size += len(piece.encode(errors="surrogateescape"))
-        data = data.rstrip(b"\r\n")
+        following = file.readline(room)
+        if piece.endswith("\r") and following == "\n":  # The limit fell inside a CRLF.
+            size, following = size + 1, file.readline(room)
+        piece, data = following, data.rstrip(b"\r\n")
         yield (data if len(data) <= MAX_LINE_BYTES else None), size
 
 

@@ -69,7 +69,7 @@ class _Builder:
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.value(member, depth + 1) for member in self.members()]
         else:
-            value = self.placed(self.mapping(depth + 1), event)
+            value = self.placed(self.mapping(event, depth + 1), event)
         if event.anchor:
             self.anchors[event.anchor] = value
         return value
@@ -78,15 +78,14 @@ class _Builder:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
-    def mapping(self, depth: int) -> dict[str, Any]:
+    def mapping(self, start: Any, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key in self.members():
-            if not isinstance(key, yaml.ScalarEvent):
-                raise self.error(key, "a key must be text.")
-            if key.value in own:
-                raise self.error(key, f"the key '{jsontext.printable(key.value, 80)}' is given more than once.")
-            value = self.value(next(self.events), depth)
+            event = next(self.events)
+            if fault := _key_fault(key, event, own, start.flow_style):
+                raise self.error(key, fault)
+            value = self.value(event, depth)
             if key.value != "<<" or key.style:
                 own[key.value] = value
                 continue
@@ -118,6 +117,20 @@ class _Builder:
 
     def error(self, event: Any, cause: str) -> LoadError:
         return LoadError.at(self.path, event.start_mark.line + 1, cause)
+
+
+def _key_fault(key: Any, value: Any, earlier: dict[str, Any], in_braces: bool) -> str | None:
+    if not isinstance(key, yaml.ScalarEvent):
+        return "a key must be text."
+    shown = jsontext.printable(key.value, 80)
+    if key.value in earlier:
+        return f"the key '{shown}' is given more than once."
+    # Both of these make a key that a schema would ignore: `{maximum:40}` is the key "maximum:40", with no value.
+    if "\xa0" in key.value and not key.style:
+        return f"the key '{shown}' holds a no-break space. Replace it with an ordinary one."
+    if in_braces and isinstance(value, yaml.ScalarEvent) and not value.value and not value.style:
+        return f"the key '{shown}' has no value. Put a space after each colon, and quotes around text with a comma."
+    return None
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:
