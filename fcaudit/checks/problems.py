@@ -1,15 +1,27 @@
 """What a check found, and what it corrected."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from fcaudit.checks.jsontext import RoundedFloat, plain, printable
+from fcaudit.checks.jsontext import MAX_DEPTH, Poison, RoundedFloat, location_text, plain, printable
 from fcaudit.checks.jsontext.text import shorten
 
 MAX_PROBLEMS = 20
 _LONGEST_VALUE = 120
 _LONGEST_PATH = 300
+_SCHEMA_ORDER = (
+    *("missing_field", "wrong_type", "not_in_enum", "out_of_range", "bad_format"),
+    *("invalid_json", "bad_value", "unexpected_field", "schema_mismatch"),
+)
+_INSTEAD_OF_POISON = {
+    "repeated_key": "this field only once",
+    "number": "a finite number of ordinary size",
+    "text": "text with no NUL character and no half of a surrogate pair",
+    "depth": f"at most {MAX_DEPTH} levels of nesting",
+    "foreign": "a JSON value",
+}
 
 
 def _as_text(value: Any) -> str:
@@ -68,3 +80,14 @@ class Fixup:
             "before": excerpt(self.before),
             "after": excerpt(self.after),
         }
+
+
+def poison_problem(poison: Poison) -> Problem:
+    code = "invalid_json" if poison.kind == "repeated_key" else "bad_value"
+    return Problem(code, location_text(poison.location), _INSTEAD_OF_POISON[poison.kind], poison.value)
+
+
+def gravest(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+    """The parse or schema problems to report: each once, in the order of their reasons."""
+    unique = {(problem.code, problem.path, problem.expected): problem for problem in problems}
+    return tuple(sorted(unique.values(), key=lambda problem: _SCHEMA_ORDER.index(problem.code))[:MAX_PROBLEMS])

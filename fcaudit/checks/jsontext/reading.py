@@ -78,7 +78,7 @@ def _decode_any_depth(text: str) -> Any:
 
 
 def _deeper_than_kept(value: Any) -> bool:
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(KEPT_DEPTH + 1):
         level = [child for parent in level for child in _children(parent) if isinstance(child, dict | list)]
         if not level:

@@ -1,0 +1,20 @@
+"""Tool definitions: validated once, then ready to judge calls."""
+
+from fcaudit.checks.definition.fields import POLICY_FIELDS, DefinitionError
+from fcaudit.checks.definition.handlers import Handler, parse_handler
+from fcaudit.checks.definition.parsing import NAME, parse_definition
+from fcaudit.checks.definition.values import Approval, Cap, NormalizeRule, ResourceRule, ToolDefinition
+
+__all__ = [
+    "NAME",
+    "POLICY_FIELDS",
+    "Approval",
+    "Cap",
+    "DefinitionError",
+    "Handler",
+    "NormalizeRule",
+    "ResourceRule",
+    "ToolDefinition",
+    "parse_definition",
+    "parse_handler",
+]

@@ -1,0 +1,118 @@
+"""The fields of a definition, with their types, bounds and defaults."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from rapidfuzz import fuzz, process
+
+from fcaudit.checks.jsontext import envelope_fault, location_text, plain, printable
+
+_DAY = 86_400
+_CENTURY = 36_500 * _DAY
+_MOST_RULES = 100
+
+
+class DefinitionError(ValueError):
+    """A definition is refused. The message starts with the field at fault."""
+
+
+def _whole_if_it_can_be(number: float) -> float:
+    return int(number) if number == int(number) else number
+
+
+Number = Annotated[float, AfterValidator(_whole_if_it_can_be)]
+Seconds = Annotated[Number, Field(gt=0, le=_CENTURY)]
+Label = Annotated[str, Field(min_length=1, max_length=128)]
+PathText = Annotated[str, Field(max_length=500)]
+SchemaDocument = Any  # checked when it is compiled
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
+
+
+class ResourceFields(Fields):
+    path: PathText
+    type: Label
+
+
+class NormalizeFields(Fields):
+    path: PathText
+    apply: list[Literal["trim", "upper", "lower"]] = Field(min_length=1, max_length=3)
+
+
+class CapFields(Fields):
+    sum: PathText | None = None
+    per: list[PathText] = Field([], max_length=_MOST_RULES)
+    max: int | float = Field(ge=0, le=10**18)
+    window_s: Seconds | None = None
+
+
+class ApprovalFields(Fields):
+    when: SchemaDocument = {}
+    expires_s: Annotated[Number, Field(gt=0, le=365 * _DAY)] = 3600
+
+
+class ToolFields(Fields):
+    description: str = Field("", max_length=100_000)
+    parameters: SchemaDocument = {"type": "object", "properties": {}}
+    effect: Literal["read", "write"] = "write"
+    handler: Any = {"type": "app"}
+    timeout_s: Annotated[Number, Field(gt=0, le=_DAY)] = 30
+    retries: int = Field(0, ge=0, le=10)
+    idempotent: bool = False
+    refused_when: SchemaDocument = None
+    enabled: bool = True
+    observe: bool = False
+    fallback: bool = False
+    roles: list[Label] = Field([], max_length=_MOST_RULES)
+    resources: list[ResourceFields] = Field([], max_length=_MOST_RULES)
+    grants: list[ResourceFields] = Field([], max_length=_MOST_RULES)
+    reveal_forbidden: bool = False
+    key: list[PathText] = Field([], max_length=_MOST_RULES)
+    key_ttl_s: Seconds | None = None
+    key_scope: Label | None = None
+    extra_fields: Literal["reject", "drop", "allow"] = "reject"
+    coerce: bool = False
+    normalize: list[NormalizeFields] = Field([], max_length=_MOST_RULES)
+    caps: list[CapFields] = Field([], max_length=_MOST_RULES)
+    approval: ApprovalFields | None = None
+    redact: list[PathText] = Field([], max_length=_MOST_RULES)
+
+
+# All that a provider's declaration does not carry.
+POLICY_FIELDS = tuple(name for name in ToolFields.model_fields if name not in ("description", "parameters"))
+
+Model = TypeVar("Model", bound=Fields)
+
+
+def read_fields(model: type[Model], document: Any, within: tuple[str, ...] = ()) -> Model:
+    if not isinstance(document, dict):
+        raise DefinitionError(f"{'.'.join(within) or 'A definition'} must be an object.")
+    if fault := envelope_fault(document):
+        raise DefinitionError(f"{'.'.join(within)}{fault[1:]}".removeprefix("."))
+    try:
+        return model.model_validate(plain(document))
+    except ValidationError as invalid:
+        raise DefinitionError(_message(model, invalid.errors()[0], within)) from None
+
+
+def _message(model: type[Fields], error: Mapping[str, Any], within: tuple[str, ...]) -> str:
+    location = error["loc"]
+    if error["type"].endswith("_type") and location[-2:] == ("max", "int"):
+        return f"{location_text(location[:-1])[2:]}: it should be a number."
+    field = printable(location_text((*within, *location))[1:].removeprefix("."), 200)
+    if error["type"] == "extra_forbidden":
+        known = list(model.model_fields) if len(location) == 1 else []
+        near = process.extractOne(location[-1][:100], known, scorer=fuzz.ratio, score_cutoff=75)
+        return f"{field}: unknown field." + (f" Did you mean {near[0]}?" if near else "")
+    wording = {"missing": "it is required", "model_type": "it should be an object"}
+    return f"{field}: {wording.get(error['type'], error['msg'].replace('Input', 'it', 1))}."

@@ -1,0 +1,77 @@
+"""A validated definition and its parts."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+from fcaudit.checks.definition.handlers import Handler
+from fcaudit.checks.jsontext import find_poison, plain
+from fcaudit.checks.paths import Path
+from fcaudit.checks.redaction import Redaction
+from fcaudit.checks.schema import Schema
+from fcaudit.checks.schema.node import exact
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceRule:
+    path: Path
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class NormalizeRule:
+    path: Path
+    apply: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Cap:
+    sum: Path | None
+    per: tuple[Path | Literal["actor"], ...]
+    max: Decimal
+    window_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    when: Schema
+    expires_s: float
+
+    def applies(self, arguments: Any) -> bool:
+        """True also when it cannot be decided."""
+        return any(find_poison(arguments)) or self.when.matches(exact(arguments)) is not False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class ToolDefinition:
+    name: str
+    document: dict[str, Any] = field(repr=False)
+    description: str
+    parameters: dict[str, Any]
+    schema: Schema
+    is_write: bool
+    handler: Handler
+    timeout_s: float
+    retries: int
+    idempotent: bool
+    refused_when: Schema | None
+    enabled: bool
+    observe: bool
+    fallback: bool
+    roles: tuple[str, ...]
+    resources: tuple[ResourceRule, ...]
+    grants: tuple[ResourceRule, ...]
+    reveal_forbidden: bool
+    key: tuple[Path, ...]
+    key_ttl_s: float | None
+    key_scope: str
+    extra_fields: str
+    coerce: bool
+    normalize: tuple[NormalizeRule, ...]
+    caps: tuple[Cap, ...]
+    approval: Approval | None
+    redact: Redaction
+
+    def refuses(self, result: Any) -> bool:
+        """False when it cannot be decided: a refusal frees the call's key, so it must be certain."""
+        return self.refused_when is not None and self.refused_when.matches(plain(result)) is True

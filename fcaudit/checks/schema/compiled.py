@@ -1,0 +1,59 @@
+"""A schema that is ready to judge values."""
+
+from typing import Any
+
+import jsonschema_rs
+
+from fcaudit.checks.jsontext import printable
+from fcaudit.checks.problems import Problem
+from fcaudit.checks.schema import declared
+from fcaudit.checks.schema.branches import applicable
+from fcaudit.checks.schema.explaining import explain
+from fcaudit.checks.schema.graph import Graph, SchemaError
+from fcaudit.checks.schema.patterns import Effort
+
+_OPEN_OR_CLOSED = ("additionalProperties", "unevaluatedProperties")
+
+
+class Schema:
+    """Takes values without poison. Raises `SchemaError` for a document that cannot be enforced."""
+
+    def __init__(self, document: Any) -> None:
+        try:
+            self.root = Graph(document).root
+            self.types = self.root.types
+            self._mentioned = declared.mentioned(self.root.possible)
+        except SchemaError:
+            raise
+        except RecursionError:
+            raise SchemaError("its references are chained too deeply") from None
+        except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+            raise SchemaError(printable(str(error).partition("\n")[0], 300)) from None
+
+    def matches(self, value: Any) -> bool | None:
+        """None if it could not be decided within the limits on patterns."""
+        with Effort() as effort:
+            valid = self.root.accepts(value)
+        return None if effort.undecided else valid
+
+    def problems(self, value: Any) -> list[Problem]:
+        with Effort() as effort:
+            valid = self.root.accepts(value)
+        if not valid:
+            with Effort():
+                return explain([self.root], value)
+        expected = "text short and simple enough to be checked against its pattern"
+        return [Problem("bad_format", "$", expected) for _ in effort.undecided[:1]]
+
+    def undeclared(self, value: dict[str, Any]) -> list[str]:
+        """The top-level fields that the schema does not mention."""
+        if self._mentioned.issuperset(value):
+            return []
+        patterned = [node for node in self.root.possible if node.patterned]
+        return [name for name in value if name not in self._mentioned and not any(n.named(name) for n in patterned)]
+
+    def rules_on_extra_fields(self, value: dict[str, Any]) -> bool:
+        """Whether the schema itself says what becomes of top-level fields that it does not mention."""
+        with Effort():
+            nodes = applicable([self.root], value)
+        return any(keyword in node.single for node in nodes for keyword in _OPEN_OR_CLOSED)

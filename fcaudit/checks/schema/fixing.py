@@ -1,0 +1,105 @@
+"""The fixups that a schema calls for. None of them touches what is valid as a string."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from fcaudit.checks.jsontext import JsonError, Location, RoundedFloat, find_poison, loads, location_text
+from fcaudit.checks.paths import members
+from fcaudit.checks.problems import Fixup, Problem
+from fcaudit.checks.schema.branches import allowed_types, applicable, certain, members_of
+from fcaudit.checks.schema.explaining import explain
+from fcaudit.checks.schema.node import Node, distinct, exact, has_type
+
+# From here on a float stands for more than one integer.
+_AMBIGUOUS = 2**53
+
+
+@dataclass
+class Fixer:
+    """One pass over one value. `problems` gets the numbers that would pass only by being changed."""
+
+    coerce: bool
+    fixups: list[Fixup] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def fix(self, nodes: list[Node], value: Any, location: Location = ()) -> Any:
+        """A corrected copy of `value`, made of ordinary JSON values."""
+        if self.coerce and isinstance(value, str):
+            value = self._coerced(nodes, value, location)
+        if isinstance(value, float):
+            return self._number(nodes, value, location)
+        if not isinstance(value, dict | list):
+            return value
+        # Nulls go first where they can, since a field that is present may decide which branch applies.
+        value = self._without_nulls(certain(nodes), value, location)
+        if any(len(node.possible) > 1 for node in nodes):
+            nodes = applicable(nodes, exact(value))
+            value = self._without_nulls(nodes, value, location)
+        fixed = [
+            self.fix(members_of(nodes, step), child, (*location, step)) if self._may_change(child) else child
+            for step, child in members(value)
+        ]
+        return dict(zip(value, fixed, strict=True)) if isinstance(value, dict) else fixed
+
+    def _may_change(self, value: Any) -> bool:
+        return isinstance(value, float | dict | list) or (self.coerce and isinstance(value, str))
+
+    def _record(self, code: str, location: Location, before: Any, after: Any) -> Any:
+        self.fixups.append(Fixup(code, location_text(location), before, after))
+        return after
+
+    def _without_nulls(self, nodes: list[Node], value: Any, location: Location) -> Any:
+        if not isinstance(value, dict) or None not in value.values():
+            return value
+        kept = {}
+        for name, child in value.items():
+            if child is None and _means_absent(nodes, name):
+                self._record("null_dropped", (*location, name), None, None)
+            else:
+                kept[name] = child
+        return kept
+
+    def _coerced(self, nodes: list[Node], text: str, location: Location) -> Any:
+        types = allowed_types(nodes)
+        if "string" in types:
+            return text
+        try:
+            value = loads(text)
+        except JsonError:
+            return text
+        if not has_type(value, types) or any(find_poison(value, location=location)):
+            return text
+        return self._record("coerced", location, text, value)
+
+    def _number(self, nodes: list[Node], number: float, location: Location) -> float | int:
+        if isinstance(number, RoundedFloat):
+            return self._rounded(nodes, number, location)
+        if not number.is_integer():
+            return number
+        types = allowed_types(nodes)
+        if "number" in types or "integer" not in types:
+            return number
+        if abs(number) >= _AMBIGUOUS:
+            return self._refuse_large(number, location)
+        return self._record("whole_number", location, number, int(number))
+
+    def _rounded(self, nodes: list[Node], number: RoundedFloat, location: Location) -> float:
+        written = Decimal(number.literal)
+        if written == written.to_integral_value():
+            return self._refuse_large(number, location)
+        if all(node.accepts(written) for node in nodes):
+            return self._record("rounded", location, number, float(number))
+        self.problems += explain(nodes, written, location)
+        return float(number)
+
+    def _refuse_large(self, number: float, location: Location) -> float:
+        expected = "an integer this large to be written in full, with no decimal point or exponent"
+        self.problems.append(Problem("bad_value", location_text(location), expected, number))
+        return float(number)
+
+
+def _means_absent(nodes: list[Node], name: str) -> bool:
+    if any(name in node.required for node in nodes):
+        return False
+    return not all(schema.accepts(None) for schema in distinct(node.named(name) for node in nodes))
