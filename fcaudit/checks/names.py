@@ -114,6 +114,8 @@ def _is_prefixed(shorter: _Shape, longer: _Shape) -> bool:
 
 
 def _typo_edits(sent: _Shape, tool: _Shape) -> int | None:
+    if sent.letters[:-1] + "ies" == tool.letters or tool.letters[:-1] + "ies" == sent.letters:
+        return 2 if "y" in (sent.letters[-1], tool.letters[-1]) else None
     longest = max(len(sent.letters), len(tool.letters))
     allowed = 2 if longest >= _SHORTEST_FOR_TWO_EDITS else 1
     edits = OSA.distance(sent.letters, tool.letters, score_cutoff=allowed)
@@ -131,6 +133,8 @@ def _is_slip(sent: str, word: str) -> bool:
     if sent == word or (len(shorter) > 2 and longer in (shorter + "s", shorter + "es", shorter[:-1] + "ies")):
         return True
     if sent in _REAL_WORDS or sent.isdigit() or word.isdigit() or len(longer) < 3:
+        return False
+    if sent[1:] == word and sent[0] != word[0]:  # `block` for `lock`
         return False
     if any(longer == prefix + shorter for prefix in _REVERSING_PREFIXES):
         return False

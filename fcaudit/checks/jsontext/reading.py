@@ -117,6 +117,7 @@ def _decode_in_layers(text: str) -> Any:
     placeholder = f"0.{secrets.randbits(64)}e"
     cut: list[TooDeep] = []
     layers: list[tuple[int, list[str]]] = [(0, [])]
+    checked: set[str] = set()
     copied = 0
     for entering, position in _layer_edges(text):
         layers[-1][1].append(text[copied:position])
@@ -125,7 +126,9 @@ def _decode_in_layers(text: str) -> Any:
             layers.append((position, []))
             continue
         start, pieces = layers.pop()
-        _check_syntax("".join(pieces))
+        if (layer := "".join(pieces)) not in checked:
+            _check_syntax(layer)
+            checked.add(layer)
         layers[-1][1].append(f" {placeholder}{len(cut)} ")
         if len(layers) == 1:
             cut.append(TooDeep(text[start:position]))

@@ -1,5 +1,6 @@
 """Which subschemas apply to a value, and which branch of an `anyOf` or `oneOf` it was meant for."""
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -22,6 +23,16 @@ def allowed_types(nodes: list[Node]) -> frozenset[str]:
 
 def members_of(nodes: list[Node], step: str | int) -> list[Node]:
     return distinct(node.member(step) for node in nodes)
+
+
+def with_schemas(nodes: list[Node], value: Any) -> Iterator[tuple[Any, Any, list[Node]]]:
+    """Each member's name or index, its value and its subschemas."""
+    longest_prefix = max((len(node.prefix) for node in nodes), default=0)
+    schemas: list[Node] = []
+    for step, child in members(value):
+        if isinstance(step, str) or step <= longest_prefix:
+            schemas = members_of(nodes, step)
+        yield step, child, schemas
 
 
 def applicable(nodes: list[Node], value: Any) -> list[Node]:

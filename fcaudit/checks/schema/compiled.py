@@ -43,7 +43,7 @@ class Schema:
             with Effort():
                 return explain([self.root], value)
         expected = "text short and simple enough to be checked against its pattern"
-        return [Problem("bad_format", "$", expected) for _ in effort.undecided[:1]]
+        return [Problem("bad_format", "$", expected, text) for text in effort.undecided[:1]]
 
     def undeclared(self, value: dict[str, Any]) -> list[str]:
         """The top-level fields that the schema does not mention."""

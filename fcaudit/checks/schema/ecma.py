@@ -1,10 +1,15 @@
 """ECMA-262 patterns, respelled for the Rust engines, which read `.`, `\\b`, classes and braces differently."""
 
 import re
+from itertools import pairwise
 
-_SPACE = r"\t-\r \xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
 _WORD = "[0-9A-Za-z_]"
-_SETS = {"d": "[0-9]", "D": "[^0-9]", "w": _WORD, "W": "[^0-9A-Za-z_]", "s": f"[{_SPACE}]", "S": f"[^{_SPACE}]"}
+_SPACES = (0x20, 0xA0, 0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF)
+_SETS = {
+    "d": [(0x30, 0x39)],
+    "w": [(0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)],
+    "s": sorted([(0x09, 0x0D), (0x2000, 0x200A), *((code, code) for code in _SPACES)]),
+}
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0, "b": 8}
 _EVERYTHING = r"\x{0}-\x{10ffff}"
 _ESCAPE = (
@@ -49,17 +54,16 @@ def _respell_part(part: str) -> str:
         return _character_class(part[1:-1])
     if not part.startswith("\\") or _BACK_REFERENCE.fullmatch(part):
         return part
-    atom = _atom(part)
-    return atom if isinstance(atom, str) else _span(atom, atom)
+    return _character_class(part)
 
 
 def _atom(part: str) -> int | str:
-    """A character's code, or the text of a set."""
+    """A character's code, or a set as it is written inside brackets."""
     if len(part) == 1:
         return ord(part)
     letter, rest = part[1], part[2:]
     if not rest:
-        return _SETS.get(letter) or _CONTROLS.get(letter, ord(letter))
+        return _set(letter) if letter in "dDwWsS" else _CONTROLS.get(letter, ord(letter))
     if letter in "pP":
         return part
     if letter == "c":
@@ -69,19 +73,25 @@ def _atom(part: str) -> int | str:
     return int(rest.strip("{}"), 16)
 
 
+def _set(letter: str) -> str:
+    spans = _SETS[letter.lower()]
+    if letter.isupper():
+        edges = [(-1, -1), *spans, (0x110000, 0x110000)]
+        spans = [(before[1] + 1, after[0] - 1) for before, after in pairwise(edges) if after[0] - before[1] > 1]
+    return "".join(_span(first, last) for first, last in spans)
+
+
 def _span(first: int, last: int) -> str:
     # Surrogates never reach a pattern, and Rust has no name for them.
     first, last = 0xE000 if 0xD800 <= first < 0xE000 else first, 0xD7FF if 0xD800 <= last < 0xE000 else last
     if first == 0xE000 and last == 0xD7FF:
-        return f"[^{_EVERYTHING}]"
+        return ""
     return f"\\x{{{first:x}}}" if first == last else f"\\x{{{first:x}}}-\\x{{{last:x}}}"
 
 
 def _character_class(body: str) -> str:
     negated = body.startswith("^")
     parts = _CLASS_TOKEN.findall(body.removeprefix("^"))
-    if not parts:
-        return f"[{_EVERYTHING}]" if negated else f"[^{_EVERYTHING}]"
     pieces, index = [], 0
     while index < len(parts):
         first = _atom(parts[index])
@@ -92,4 +102,6 @@ def _character_class(body: str) -> str:
         else:
             pieces.append(first if isinstance(first, str) else _span(first, first))
             index += 1
+    if not any(pieces):
+        return f"[{_EVERYTHING}]" if negated else f"[^{_EVERYTHING}]"
     return f"[{'^' if negated else ''}{''.join(pieces)}]"

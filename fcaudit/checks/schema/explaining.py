@@ -10,10 +10,9 @@ from itertools import islice
 from typing import Any
 
 from fcaudit.checks.jsontext import JsonError, Location, Poison, find_poison, loads, location_text, printable
-from fcaudit.checks.paths import members
 from fcaudit.checks.problems import Problem, poison_problem
 from fcaudit.checks.schema import wording
-from fcaudit.checks.schema.branches import allowed_types, applicable, certain, is_tag, members_of
+from fcaudit.checks.schema.branches import allowed_types, applicable, certain, is_tag, members_of, with_schemas
 from fcaudit.checks.schema.node import FORMATS, Node, all_different, exact, has_type
 
 # Far more than are reported, so that the gravest is nearly always among them.
@@ -164,7 +163,7 @@ def _array(node: Node, items: list[Any], location: Location) -> Iterator[Problem
 def _missing(nodes: list[Node], value: dict[str, Any], location: Location) -> Iterator[Problem]:
     notes = {name: "" for node in nodes for name in node.required}
     for node in nodes:
-        for given in node.needs.keys() & value.keys():
+        for given in (name for name in node.needs if name in value):
             notes = {name: f", because {_quoted(given)} is given" for name in node.needs[given]} | notes
         for branches in node.choices:
             notes |= _alternatives(branches, nodes)
@@ -183,6 +182,8 @@ def _alternatives(branches: list[Node], applying: list[Node]) -> dict[str, str]:
 
 
 def _field_names(nodes: list[Node], value: dict[str, Any], location: Location) -> Iterator[Problem]:
+    for name in (name for node in nodes for name, then in node.dependents.items() if then.never and name in value):
+        yield _problem("unexpected_field", (*location, name), "no such field", value[name])
     for schema in (node.single["propertyNames"] for node in nodes if "propertyNames" in node.single):
         for name in value:
             if not schema.accepts(name):
@@ -193,8 +194,8 @@ def _field_names(nodes: list[Node], value: dict[str, Any], location: Location) -
 def _members(nodes: list[Node], value: Any, location: Location) -> Iterator[Problem]:
     keyword = "unevaluatedProperties" if isinstance(value, dict) else "unevaluatedItems"
     leftover = [node.single[keyword] for node in nodes if keyword in node.single and not node.accepts(value)]
-    for step, child in members(value):
-        schemas = members_of(nodes, step) or leftover
+    for step, child, declared in with_schemas(nodes, value):
+        schemas = declared or leftover
         if all(schema.accepts(child) for schema in schemas):
             continue
         if not any(schema.never for schema in schemas):

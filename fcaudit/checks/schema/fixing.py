@@ -5,9 +5,8 @@ from decimal import Decimal
 from typing import Any
 
 from fcaudit.checks.jsontext import JsonError, Location, RoundedFloat, find_poison, loads, location_text
-from fcaudit.checks.paths import members
 from fcaudit.checks.problems import Fixup, Problem
-from fcaudit.checks.schema.branches import allowed_types, applicable, certain, members_of
+from fcaudit.checks.schema.branches import allowed_types, applicable, certain, with_schemas
 from fcaudit.checks.schema.explaining import explain
 from fcaudit.checks.schema.node import Node, distinct, exact, has_type
 
@@ -23,10 +22,15 @@ class Fixer:
     fixups: list[Fixup] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
-    def fix(self, nodes: list[Node], value: Any, location: Location = ()) -> Any:
+    def fix(self, nodes: list[Node], value: Any) -> Any:
         """A corrected copy of `value`, made of ordinary JSON values."""
+        return self._fix(nodes, exact(value), ())
+
+    def _fix(self, nodes: list[Node], value: Any, location: Location) -> Any:
         if self.coerce and isinstance(value, str):
             value = self._coerced(nodes, value, location)
+        if isinstance(value, Decimal):
+            return self._rounded(nodes, value, location)
         if isinstance(value, float):
             return self._number(nodes, value, location)
         if not isinstance(value, dict | list):
@@ -34,16 +38,16 @@ class Fixer:
         # Nulls go first where they can, since a field that is present may decide which branch applies.
         value = self._without_nulls(certain(nodes), value, location)
         if any(len(node.possible) > 1 for node in nodes):
-            nodes = applicable(nodes, exact(value))
+            nodes = applicable(nodes, value)
             value = self._without_nulls(nodes, value, location)
         fixed = [
-            self.fix(members_of(nodes, step), child, (*location, step)) if self._may_change(child) else child
-            for step, child in members(value)
+            self._fix(schemas, child, (*location, step)) if self._may_change(child) else child
+            for step, child, schemas in with_schemas(nodes, value)
         ]
         return dict(zip(value, fixed, strict=True)) if isinstance(value, dict) else fixed
 
     def _may_change(self, value: Any) -> bool:
-        return isinstance(value, float | dict | list) or (self.coerce and isinstance(value, str))
+        return isinstance(value, float | Decimal | dict | list) or (self.coerce and isinstance(value, str))
 
     def _record(self, code: str, location: Location, before: Any, after: Any) -> Any:
         self.fixups.append(Fixup(code, location_text(location), before, after))
@@ -70,11 +74,9 @@ class Fixer:
             return text
         if not has_type(value, types) or any(find_poison(value, location=location)):
             return text
-        return self._record("coerced", location, text, value)
+        return exact(self._record("coerced", location, text, value))
 
     def _number(self, nodes: list[Node], number: float, location: Location) -> float | int:
-        if isinstance(number, RoundedFloat):
-            return self._rounded(nodes, number, location)
         if not number.is_integer():
             return number
         types = allowed_types(nodes)
@@ -84,8 +86,8 @@ class Fixer:
             return self._refuse_large(number, location)
         return self._record("whole_number", location, number, int(number))
 
-    def _rounded(self, nodes: list[Node], number: RoundedFloat, location: Location) -> float:
-        written = Decimal(number.literal)
+    def _rounded(self, nodes: list[Node], written: Decimal, location: Location) -> float:
+        number = RoundedFloat(str(written))
         if written == written.to_integral_value():
             return self._refuse_large(number, location)
         if all(node.accepts(written) for node in nodes):
@@ -100,6 +102,6 @@ class Fixer:
 
 
 def _means_absent(nodes: list[Node], name: str) -> bool:
-    if any(name in node.required for node in nodes):
+    if any(name in node.required for node in nodes) or not any(name in node.properties for node in nodes):
         return False
     return not all(schema.accepts(None) for schema in distinct(node.named(name) for node in nodes))

@@ -66,9 +66,13 @@ class Graph:
         self.root = self._read(self.document, (), _BASE, Draft202012)
         for node, location, base, reference in self._references:  # grows, as a target may hold more
             node.always.append(self._resolve(location, base, reference))
+        self._address = [address for address, location in self._resources.items() if not location][-1]
+        if self._address != _BASE:
+            self.document["id" if self.root.draft == Draft4 else "$id"] = self._address
         try:
             self.root.accepts = self._validator(self.document).is_valid
             for location, node in self.nodes.items():
+                node.types = node.types  # worked out now, before threads share the node
                 if location[-1:] == ("contentSchema",):
                     node.accepts = node.compile().is_valid
         except jsonschema_rs.ValidationError as error:
@@ -76,7 +80,7 @@ class Graph:
 
     @cached_property
     def _registry(self) -> jsonschema_rs.Registry:
-        return jsonschema_rs.Registry([(_BASE, self.document)], draft=self.root.draft, retriever=_never_fetch)
+        return jsonschema_rs.Registry([(self._address, self.document)], draft=self.root.draft, retriever=_never_fetch)
 
     def _validator(self, schema: Any, **options: Any) -> jsonschema_rs.Validator:
         keywords: Any = {OWN_KEYWORD: OwnChecks}
@@ -87,7 +91,7 @@ class Graph:
 
     def _compile(self, location: Location) -> jsonschema_rs.Validator:
         pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in location)
-        return self._validator({"$ref": f"{_BASE}#{quote(pointer)}"}, registry=self._registry)
+        return self._validator({"$ref": f"{self._address}#{quote(pointer)}"}, registry=self._registry)
 
     def _read(self, schema: Any, location: Location, base: str, draft: int) -> Node:
         if location in self.nodes:

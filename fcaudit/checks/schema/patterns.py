@@ -19,7 +19,7 @@ _BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=50_000)
 _LONGEST_BACKTRACKED = 2048
 _SECONDS_PER_CHECK = 1.0
 # The linear engine's worst case is the text's length times the largest count, as in `.{5000}`.
-_LINEAR_STEPS = 50_000_000
+_LINEAR_STEPS = 20_000_000
 _COUNT = re.compile(r"\{(?:\d+,)?(\d+),?\}")
 _TIMED_LENGTH = 256
 
@@ -49,10 +49,26 @@ def give_up(value: Any) -> bool:
     return False
 
 
+def _largest_count(parts: list[str]) -> int:
+    """The most times that any one piece is written out, as nested counts multiply."""
+    groups, last = [1], 1
+    for part in parts:
+        if found := _COUNT.fullmatch(part):
+            last *= max(int(found[1]), 1)
+        elif part == ")" and len(groups) > 1:
+            last = groups.pop()
+        else:
+            last = 1
+            if part.startswith("(") and not part.endswith(")"):
+                groups.append(1)
+        groups[-1] = max(groups[-1], last)
+    return max(groups)
+
+
 class _Engine:
     def __init__(self, parts: list[str]) -> None:
         self.backtracks = ecma.needs_backtracking(parts)
-        count = max([int(found[1]) for found in map(_COUNT.fullmatch, parts) if found] + [1])
+        count = _largest_count(parts)
         self.longest = _LONGEST_BACKTRACKED if self.backtracks else max(count, _LINEAR_STEPS // count)
         self.validator = jsonschema_rs.Draft202012Validator(
             {"pattern": ecma.respell(parts)}, pattern_options=_BACKTRACKING if self.backtracks else LINEAR
