@@ -1,0 +1,3 @@
+from fcaudit.settings import *  # noqa: F403
+
+ROOT_URLCONF = "config.urls"

@@ -1,0 +1,1 @@
+"""The record of what happened: every change is written with its event."""

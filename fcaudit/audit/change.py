@@ -1,0 +1,124 @@
+"""The one way to write: rows and their events commit together, or not at all."""
+
+import logging
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from django.db import Error, models
+from django.utils import timezone
+
+from fcaudit.audit.digests import row_digest
+from fcaudit.db import rows, sql
+from fcaudit.errors import Unavailable
+from fcaudit.models import Call, Event, Turn
+
+log = logging.getLogger("fcaudit.calls")
+Result = TypeVar("Result")
+
+_GIVE_UP_AFTER_S = 15
+
+
+class Change:
+    """Collects writes until `commit` sends them. Reads made meanwhile do not see them."""
+
+    def __init__(self, by: str, stack: ExitStack, *, contended: bool) -> None:
+        self.by = by
+        self.now = timezone.now()
+        # An earlier try lost a race, so locking first is now cheaper than losing again.
+        self.contended = contended
+        self._stack = stack
+        self._begun = False
+        self._inserts: dict[type[models.Model], list[models.Model]] = defaultdict(list)
+        self._statements: list[rows.Statement] = []
+        self._afterwards: list[Callable[[], object]] = []
+
+    def begin(self) -> None:
+        """Open the transaction now, for writes through the ORM."""
+        if not self._begun:
+            self._stack.enter_context(sql.atomic())
+            self._begun = True
+
+    def lock(self, *names: str) -> None:
+        self.begin()
+        sql.lock(*names)
+
+    def insert(self, row: models.Model) -> None:
+        self._inserts[type(row)].append(row)
+
+    def execute(self, statement: str, *parameters: Any) -> None:
+        self._statements.append(rows.Statement(statement, parameters))
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        self._afterwards.append(action)
+
+    def record(self, app_id: int | None, kind: str, subject: str, data: Any = None) -> None:
+        """Audit a change to anything but a call, such as a tool or a key."""
+        self._event(app_id=app_id, kind=kind, subject=subject, data=data)
+
+    def add_turn(self, turn: Turn) -> None:
+        self.insert(turn)
+        kind = "turn_refused" if turn.refusal else "turn"
+        self._event(app_id=turn.app_id, kind=kind, turn_id=turn.id, row_digest=row_digest(turn))
+
+    def add_call(self, call: Call) -> None:
+        self.insert(call)
+        self._call_event(call, "proposed")
+
+    def update_call(self, call: Call, kind: str, data: Any = None, **columns: Any) -> None:
+        """The commit fails as a race if anyone changed the call since it was read. Once for a call in a change."""
+        previous = {"previous_status": call.status, "previous_reason": call.reason}
+        columns["revision"] = call.revision + 1
+        call.__dict__.update(columns)
+        self._statements.append(rows.update(call, list(columns)))
+        self._call_event(call, kind, data=data, **previous)
+
+    def _call_event(self, call: Call, kind: str, **columns: Any) -> None:
+        state = {"revision": call.revision, "status": call.status, "reason": call.reason}
+        self._event(app_id=call.app_id, kind=kind, call_id=call.id, row_digest=row_digest(call), **state, **columns)
+        if call.ended:
+            fields = {"call_id": call.id, "tool": call.tool, "status": call.status, "reason": call.reason}
+            self.after_commit(lambda: log.info(kind, extra={"fields": fields}))
+
+    def _event(self, **columns: Any) -> None:
+        self.insert(rows.new(Event, at=self.now, by=self.by, **columns))
+
+    def _send(self) -> None:
+        if sql.POSTGRES:
+            statements = [*self._statements, *map(rows.insertion, self._inserts.values())]
+            if statements:
+                # One statement is atomic by itself, which saves the round trips of BEGIN and COMMIT.
+                steps = ", ".join(f"step{index} AS ({text})" for index, (text, _) in enumerate(statements))
+                sql.run(f"WITH {steps} SELECT", [value for _, values in statements for value in values])
+        elif self._statements or self._inserts:
+            self.begin()
+            for statement in self._statements:
+                sql.run(*statement)
+            for new_rows in self._inserts.values():
+                rows.insert(new_rows)
+
+
+def commit(by: str, work: Callable[[Change], Result]) -> Result:
+    """Run `work` and commit what it wrote. After a lost race it runs again, so it must read what it depends on."""
+    give_up = time.monotonic() + _GIVE_UP_AFTER_S
+    contended = False
+    while True:
+        try:
+            with ExitStack() as stack:
+                change = Change(by, stack, contended=contended)
+                result = work(change)
+                change._send()
+            break
+        except Error as error:
+            if not sql.is_race(error):
+                raise
+            if time.monotonic() > give_up:
+                raise Unavailable("Too many requests are changing the same thing. Try again.") from error
+            time.sleep(random.uniform(0, 0.01) if contended else 0)
+            contended = True
+    for action in change._afterwards:
+        action()
+    return result

@@ -1,0 +1,27 @@
+"""The `fcaudit` command."""
+
+import os
+import sys
+
+from platformdirs import user_data_path
+
+
+def main(settings: str = "fcaudit.settings") -> None:
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import execute_from_command_line
+
+    # Not taken from the environment: a shell set up for another Django project must not redirect this one.
+    os.environ["DJANGO_SETTINGS_MODULE"] = os.environ.get("FCAUDIT_SETTINGS_MODULE", settings)
+    if sys.argv[1:2] == ["demo"]:
+        _keep_demo_apart()
+    try:
+        execute_from_command_line(["fcaudit", *sys.argv[1:]])
+    except ImproperlyConfigured as error:
+        sys.exit(f"fcaudit: {error}")
+
+
+def _keep_demo_apart() -> None:
+    if not os.environ.get("FCAUDIT_DATA_DIR"):
+        os.environ["FCAUDIT_DATA_DIR"] = str(user_data_path("fcaudit-demo"))
+    handlers = [os.environ.get("FCAUDIT_HANDLERS", ""), "fcaudit.demo.handlers"]
+    os.environ["FCAUDIT_HANDLERS"] = ",".join(filter(None, handlers))

@@ -1,0 +1,47 @@
+"""Faults in a request or command. A blocked call is not one of them: it is a result."""
+
+
+class RequestError(Exception):
+    status = 400
+    code = "invalid_request"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+
+
+class Unauthorized(RequestError):
+    status, code = 401, "unauthorized"
+
+
+class Forbidden(RequestError):
+    status, code = 403, "forbidden"
+
+
+class NotFound(RequestError):
+    status, code = 404, "not_found"
+
+
+class Conflict(RequestError):
+    status, code = 409, "conflict"
+
+
+class TooLarge(RequestError):
+    status, code = 413, "body_too_large"
+
+
+class KeyReused(RequestError):
+    status, code = 422, "idempotency_key_reused"
+
+
+class Unavailable(RequestError):
+    status, code = 503, "unavailable"
+
+    def __init__(self, message: str, *, code: str | None = None, retry_after_s: int = 1) -> None:
+        super().__init__(message, code=code)
+        self.retry_after_s = retry_after_s
+
+
+class RateLimited(Unavailable):
+    status, code = 429, "rate_limited"

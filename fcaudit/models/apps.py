@@ -1,0 +1,68 @@
+import hmac
+from functools import lru_cache
+from typing import Any
+
+from django.db import models
+from django.utils import timezone
+
+from fcaudit import vault
+from fcaudit.models.fields import ID_LENGTH, JsonText, to_json
+
+SCOPES = ("turns", "tools", "ownership", "audit", "settle")
+
+_decrypted = lru_cache(maxsize=4096)(vault.decrypt)
+
+
+class App(models.Model):
+    """A client program. It sees nothing of any other."""
+
+    name = models.CharField(max_length=100, unique=True)
+    max_rounds = models.PositiveIntegerField(default=50, help_text="Turns with tool calls allowed in one run.")
+    max_repairs = models.PositiveIntegerField(default=1, help_text="Further tries at a tool after an invalid call.")
+    encrypted_signing_secret = models.TextField(editable=False)
+    encrypted_salt = models.TextField(editable=False)
+    # Changes with any tool or resolver. It is read with the key on each request, so no cache is ever stale.
+    registry_revision = models.CharField(max_length=32, default="", editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def signing_secret(self) -> str:
+        return _decrypted(self.encrypted_signing_secret)
+
+    def digest(self, *parts: Any) -> str:
+        """Identifies values without storing them. It is keyed, so a short secret cannot be guessed from it."""
+        return hmac.digest(_decrypted(self.encrypted_salt).encode(), to_json(parts).encode(), "sha256")[:20].hex()
+
+
+class ApiKey(models.Model):
+    app = models.ForeignKey(App, models.PROTECT, related_name="keys")
+    label = models.CharField(max_length=100, blank=True)
+    prefix = models.CharField(max_length=12, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    scopes = JsonText()
+    actor = models.CharField(
+        max_length=ID_LENGTH, null=True, blank=True, help_text="If set, the key can name and read this actor alone."
+    )
+    rate_per_minute = models.PositiveIntegerField(default=6_000_000)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        verbose_name = "API key"
+
+    def __str__(self) -> str:
+        return f"key {self.prefix}"
+
+
+class Allowance(models.Model):
+    """How much of a key's rate the web processes have drawn in the current minute."""
+
+    key = models.OneToOneField(ApiKey, models.CASCADE, primary_key=True)
+    minute = models.BigIntegerField()
+    drawn = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.drawn} requests"

@@ -1,0 +1,138 @@
+import json
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+
+from fcaudit import vault
+from fcaudit.models.fields import ID_LENGTH, JsonText, reference
+
+
+class Status(models.TextChoices):
+    BLOCKED = "blocked"
+    DUPLICATE = "duplicate"
+    ALLOWED = "allowed"
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    REFUSED = "refused"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    SKIPPED = "skipped"
+
+
+UNENDED = (Status.HELD, Status.QUEUED, Status.RUNNING)
+
+
+def _filter_index(column: str, *, sparse: bool = False) -> models.Index:
+    """Serves one filter of the calls API and the admin, newest first."""
+    condition = Q(**{f"{column}__isnull": False}) if sparse else None
+    return models.Index(fields=["app", column, "id"], condition=condition, name=f"call_by_{column}")
+
+
+class Call(models.Model):
+    """One proposed tool call, and its audit row. It changes only through `audit.change`, with an event."""
+
+    # What was proposed, and by whom.
+    id = models.UUIDField(primary_key=True)
+    app = reference("App", related_name="+")
+    turn = reference("Turn", related_name="calls")
+    position = models.PositiveSmallIntegerField()
+    created_at = models.DateTimeField()
+    actor = models.CharField(max_length=ID_LENGTH, null=True)
+    conversation = models.CharField(max_length=ID_LENGTH, null=True)
+    run = models.CharField(max_length=ID_LENGTH, null=True)
+    model = models.CharField(max_length=ID_LENGTH, null=True)
+    mode = models.CharField(max_length=8)
+    tool = models.CharField(max_length=ID_LENGTH)
+    # JSON text of the name, kept only where `tool` had to be escaped or cut.
+    raw_name = models.TextField(null=True)
+    # JSON text of the arguments as they came, but for redaction. Read it with `jsontext.loads`.
+    raw_arguments = models.TextField()
+    # What the dialect needs in order to answer, such as the provider's call id.
+    wire = JsonText()
+
+    # What the checks found.
+    tool_version = reference("ToolVersion", null=True, related_name="+")
+    is_write = models.BooleanField(default=False)
+    handler_type = models.CharField(max_length=8, default="")
+    arguments = JsonText(null=True)
+    fixups = JsonText(default=list)
+    undeclared = JsonText(default=list)
+    suggestion = models.CharField(max_length=128, null=True)
+    problems = JsonText(default=list)
+    would_block = models.CharField(max_length=32, null=True)
+    needs_approval = models.BooleanField(default=False)
+
+    # How it went.
+    status = models.CharField(max_length=16, choices=Status)
+    reason = models.CharField(max_length=32, null=True)
+    fault = models.CharField(max_length=16, null=True)
+    result = JsonText(null=True)
+    # A refusal's words, or what broke. Only a refusal's reach the model.
+    message = models.TextField(default="")
+    # Fixed when the call first ends: settling does not change what the model read.
+    told = JsonText(null=True)
+    duplicate_of = reference("Call", null=True, related_name="repeats")
+    decided_by = models.TextField(null=True)
+    settled_by = models.TextField(null=True)
+    # A result arrived after the call had been settled.
+    flagged = models.BooleanField(default=False)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    # What execution needs in order to resume.
+    revision = models.PositiveIntegerField(default=0)
+    # The true arguments, while `arguments` shows a mask and the call has not ended.
+    encrypted_arguments = models.TextField(null=True)
+    # Positions of the earlier calls that must end first.
+    waits_for = JsonText(default=list)
+    sequential = models.BooleanField(default=False)
+    # A later call of the turn waits for this one.
+    awaited = models.BooleanField(default=False)
+    # The run and actor, if they have made a write that has no business key.
+    keyless_run = models.CharField(max_length=40, null=True)
+    claim_pending = models.BooleanField(default=False)
+    # It was held or had to wait, so ownership is checked again before it starts.
+    recheck = models.BooleanField(default=False)
+    # The first attempt that may have had an effect, and why it did not finish.
+    doubt_attempt = models.PositiveSmallIntegerField(null=True)
+    doubt_reason = models.CharField(max_length=32, null=True)
+    # Held: when approval expires. Queued: when it may start, or null while it waits. Running: when it is given up.
+    due_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["turn", "position"], name="call_position"),
+            models.CheckConstraint(condition=Q(status__in=Status.values), name="call_status"),
+            models.CheckConstraint(
+                condition=Q(status__in=UNENDED, ended_at__isnull=True)
+                | (~Q(status__in=UNENDED) & Q(ended_at__isnull=False, encrypted_arguments__isnull=True)),
+                name="call_ended",
+            ),
+            models.CheckConstraint(
+                condition=Q(attempts=0) | ~Q(status__in=[Status.BLOCKED, Status.ALLOWED, Status.SKIPPED]),
+                name="call_stopped_never_ran",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["app", "id"], name="call_by_app"),
+            *(_filter_index(column) for column in ("status", "tool", "actor")),
+            *(_filter_index(column, sparse=True) for column in ("reason", "conversation", "model", "would_block")),
+            # The sweeper and the workers look only at what has not ended.
+            models.Index(fields=["status", "due_at"], condition=Q(ended_at__isnull=True), name="call_unended"),
+            models.Index(fields=["duplicate_of"], condition=Q(duplicate_of__isnull=False), name="call_repeats"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.tool} {self.id}"
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in UNENDED
+
+    @property
+    def true_arguments(self) -> Any:
+        return json.loads(vault.decrypt(self.encrypted_arguments)) if self.encrypted_arguments else self.arguments

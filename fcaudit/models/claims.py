@@ -1,0 +1,50 @@
+from django.db import models
+from django.db.models import Q
+
+from fcaudit.models.fields import JsonText, reference
+
+
+class Claim(models.Model):
+    """A write's hold on its key. It stores digests alone, so it can outlive the data of its call."""
+
+    digest = models.CharField(max_length=40, primary_key=True, db_index=False)
+    app = reference("App", related_name="+")
+    call = reference("Call", related_name="claims")
+    # The tool, actor and arguments: equal for a repeat, different for a conflict.
+    fingerprint = models.CharField(max_length=40)
+    # Set for a business key.
+    scope = models.CharField(max_length=128, null=True)
+    # Set for a write without one, whose claim a later write to the same resources ends.
+    keyless_run = models.CharField(max_length=40, null=True)
+    resources = JsonText(null=True)
+    created_at = models.DateTimeField()
+    expires_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name = "idempotency key"
+        indexes = [
+            models.Index(fields=["call"], name="claim_by_call"),
+            models.Index(fields=["app", "scope"], name="claim_by_scope"),
+            models.Index(fields=["keyless_run"], condition=Q(keyless_run__isnull=False), name="claim_by_run"),
+        ]
+
+    def __str__(self) -> str:
+        return self.digest[:12]
+
+
+class Spend(models.Model):
+    """What one call counts against one cap."""
+
+    bucket = models.CharField(max_length=40)
+    call = reference("Call", related_name="+")
+    # Decimal text: SQLite would turn a number into a float.
+    amount = models.TextField()
+    # Null until the call succeeds. Until then it counts in every window.
+    succeeded_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["call", "bucket"], name="spend_once")]
+        indexes = [models.Index(fields=["bucket", "succeeded_at"], name="spend_in_window")]
+
+    def __str__(self) -> str:
+        return self.amount

@@ -1,0 +1,35 @@
+from django.db import models
+from django.utils import timezone
+
+from fcaudit.models.apps import App
+from fcaudit.models.fields import JsonText
+
+
+class Tool(models.Model):
+    app = models.ForeignKey(App, models.PROTECT, related_name="tools")
+    name = models.CharField(max_length=128)
+    current = models.ForeignKey("ToolVersion", models.PROTECT, null=True, related_name="+", editable=False)
+    retired_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["app", "name"], name="tool_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ToolVersion(models.Model):
+    """A definition as it stood. It never changes, so it can be compiled once."""
+
+    tool = models.ForeignKey(Tool, models.PROTECT, related_name="versions")
+    number = models.PositiveIntegerField()
+    definition = JsonText()
+    encrypted_headers = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    created_by = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tool", "number"], name="tool_version_number")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"

@@ -1,0 +1,145 @@
+"""Django settings, read from FCAUDIT_* variables. docs/settings.md lists them."""
+
+from pathlib import Path
+from typing import Any
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+from platformdirs import user_data_path
+
+from fcaudit import datadir
+
+env = environ.Env()
+PACKAGE = Path(__file__).resolve().parent
+
+
+def _items(name: str) -> list[str]:
+    return [item.strip() for item in env.list(name, default=[]) if item.strip()]
+
+
+def _number(name: str, default: int) -> int:
+    text = env.str(name, "").strip() or str(default)
+    if not text.isdecimal() or int(text) < 1:
+        raise ImproperlyConfigured(f"{name} must be a whole number of 1 or more, not {text!r}.")
+    return int(text)
+
+
+def _database(url: str) -> dict[str, Any]:
+    if not url:
+        return {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": datadir.private_file(FCAUDIT_DATA_DIR / "fcaudit.sqlite3"),
+            "CONN_MAX_AGE": None,
+            "OPTIONS": {
+                "transaction_mode": "IMMEDIATE",
+                "timeout": 30,
+                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST",
+            },
+        }
+    if not url.startswith(("postgres://", "postgresql://")):
+        raise ImproperlyConfigured("FCAUDIT_DATABASE_URL must start with postgresql://. Leave it unset for SQLite.")
+    database = env.db_url_config(url)
+    pool = {"min_size": 1, "max_size": _number("FCAUDIT_DATABASE_CONNECTIONS", 12), "timeout": 10}
+    database["OPTIONS"] = {"connect_timeout": 5, "prepare_threshold": 1, "pool": pool, **database.get("OPTIONS", {})}
+    return database
+
+
+FCAUDIT_DATA_DIR = Path(env.str("FCAUDIT_DATA_DIR", "") or user_data_path("fcaudit")).expanduser().resolve()
+FCAUDIT_REDIS_URL = env.str("FCAUDIT_REDIS_URL", "")
+FCAUDIT_HANDLERS = _items("FCAUDIT_HANDLERS")
+FCAUDIT_ALLOWED_TOOL_HOSTS = _items("FCAUDIT_ALLOWED_TOOL_HOSTS")
+FCAUDIT_PUBLIC_URL = env.str("FCAUDIT_PUBLIC_URL", "").rstrip("/")
+FCAUDIT_WEB_PROCESSES = _number("FCAUDIT_WEB_PROCESSES", 1)
+FCAUDIT_WEB_THREADS = _number("FCAUDIT_WEB_THREADS", 512)
+FCAUDIT_WORKER_SLOTS = _number("FCAUDIT_WORKER_SLOTS", 512)
+FCAUDIT_MAX_BACKLOG = _number("FCAUDIT_MAX_BACKLOG", 10_000)
+FCAUDIT_START_WITHIN_S = _number("FCAUDIT_START_WITHIN_S", 300)
+
+try:
+    SECRET_KEY = env.str("FCAUDIT_SECRET_KEY", "") or datadir.stored_secret(FCAUDIT_DATA_DIR / "secret.key")
+    DATABASES = {"default": _database(env.str("FCAUDIT_DATABASE_URL", ""))}
+except OSError as error:
+    raise ImproperlyConfigured(f"Cannot use the data directory (set FCAUDIT_DATA_DIR): {error}") from error
+
+DEBUG = False
+# No link is built from the Host header, so any host is safe as a default.
+ALLOWED_HOSTS = _items("FCAUDIT_ALLOWED_HOSTS") or ["*"]
+ROOT_URLCONF = "fcaudit.urls"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+INSTALLED_APPS = [
+    "fcaudit",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "django_filters",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel holds the templates inside the package; a checkout has them beside it.
+        "DIRS": [] if (PACKAGE / "templates").is_dir() else [PACKAGE.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "UNAUTHENTICATED_USER": None,
+    "URL_FORMAT_OVERRIDE": None,
+}
+
+SPECTACULAR_SETTINGS = {
+    "TITLE": "fcaudit",
+    "DESCRIPTION": "The gate between a language model's proposed tool calls and their execution.",
+    "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"validatorUrl": None},
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": "fcaudit.logs.JsonFormatter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "fcaudit": {"level": env.str("FCAUDIT_LOG_LEVEL", "INFO").upper()},
+        "django": {"handlers": [], "level": "ERROR"},
+    },
+}
