@@ -86,6 +86,13 @@ class Change:
     def _event(self, **columns: Any) -> None:
         self.insert(rows.new(Event, at=self.now, by=self.by, **columns))
 
+    def flush(self) -> None:
+        """Send what has been collected so far, inside the transaction, to keep a long load out of memory."""
+        self.begin()
+        self._send()
+        self._statements.clear()
+        self._inserts.clear()
+
     def _send(self) -> None:
         if sql.POSTGRES:
             statements = [*self._statements, *map(rows.insertion, self._inserts.values())]

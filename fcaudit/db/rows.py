@@ -80,7 +80,7 @@ table: Callable[[type[models.Model]], Table] = cache(Table)
 _records = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
-def new(model: type[Row], **columns: Any) -> Row:
+def new(model: type[Row], /, **columns: Any) -> Row:
     """An unsaved row. Give references by id, as `app_id`."""
     layout = table(model)
     return layout.instance({**layout.defaults, **{name: make() for name, make in layout.factories}, **columns})

@@ -95,3 +95,7 @@ def recover() -> None:
         release()
         if POSTGRES:
             connection().pool.check()
+
+
+def as_uuid(stored: UUID | str) -> UUID:
+    return stored if isinstance(stored, UUID) else UUID(stored)

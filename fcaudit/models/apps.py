@@ -38,6 +38,8 @@ class App(models.Model):
 
 
 class ApiKey(models.Model):
+    app_id: int
+
     app = models.ForeignKey(App, models.PROTECT, related_name="keys")
     label = models.CharField(max_length=100, blank=True)
     prefix = models.CharField(max_length=12, editable=False)

@@ -1,5 +1,6 @@
 import json
 from typing import Any
+from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
@@ -33,6 +34,11 @@ def _filter_index(column: str, *, sparse: bool = False) -> models.Index:
 
 class Call(models.Model):
     """One proposed tool call, and its audit row. It changes only through `audit.change`, with an event."""
+
+    app_id: int
+    turn_id: UUID
+    tool_version_id: Any
+    duplicate_of_id: UUID | None
 
     # What was proposed, and by whom.
     id = models.UUIDField(primary_key=True)
@@ -94,6 +100,8 @@ class Call(models.Model):
     awaited = models.BooleanField(default=False)
     # The run and actor, if they have made a write that has no business key.
     keyless_run = models.CharField(max_length=40, null=True)
+    # In such a run: digests of the call and of its resources, to tell which claims its success ends.
+    footprint = JsonText(null=True)
     claim_pending = models.BooleanField(default=False)
     # It was held or had to wait, so ownership is checked again before it starts.
     recheck = models.BooleanField(default=False)

@@ -1,3 +1,5 @@
+from uuid import UUID
+
 from django.db import models
 from django.db.models import Q
 
@@ -7,7 +9,10 @@ from fcaudit.models.fields import JsonText, reference
 class Claim(models.Model):
     """A write's hold on its key. It stores digests alone, so it can outlive the data of its call."""
 
-    digest = models.CharField(max_length=40, primary_key=True, db_index=False)
+    app_id: int
+    call_id: UUID
+
+    digest = models.CharField(max_length=40, primary_key=True)
     app = reference("App", related_name="+")
     call = reference("Call", related_name="claims")
     # The tool, actor and arguments: equal for a repeat, different for a conflict.

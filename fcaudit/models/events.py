@@ -7,6 +7,10 @@ from fcaudit.models.fields import JsonText, reference
 class Event(models.Model):
     """One thing that happened, and who did it. It is written in the same transaction as the change."""
 
+    app_id: int | None
+    call_id: Any
+    turn_id: Any
+
     app = reference("App", null=True, related_name="+")
     at = models.DateTimeField()
     kind = models.CharField(max_length=32)

@@ -6,6 +6,8 @@ from fcaudit.models.fields import JsonText
 
 
 class Tool(models.Model):
+    app_id: int
+
     app = models.ForeignKey(App, models.PROTECT, related_name="tools")
     name = models.CharField(max_length=128)
     current = models.ForeignKey("ToolVersion", models.PROTECT, null=True, related_name="+", editable=False)

@@ -7,6 +7,8 @@ from fcaudit.models.fields import ID_LENGTH, JsonText, reference
 class Turn(models.Model):
     """One model response, or a request that was refused. It is written once."""
 
+    app_id: int
+
     id = models.UUIDField(primary_key=True)
     app = reference("App", related_name="+")
     created_at = models.DateTimeField()

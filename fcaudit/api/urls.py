@@ -1,0 +1,18 @@
+from django.urls import path
+
+from fcaudit.api import calls, ownership, tools, turns
+
+urlpatterns = [
+    path("turns", turns.Turns.as_view()),
+    path("turns/<str:id>", turns.TurnDetail.as_view()),
+    path("calls", calls.Calls.as_view()),
+    path("calls/<str:id>", calls.CallDetail.as_view()),
+    path("calls/<str:id>/outcome", calls.CallOutcome.as_view()),
+    path("calls/<str:id>/decision", calls.CallDecision.as_view()),
+    path("tools", tools.Tools.as_view()),
+    path("tools/import", tools.ToolImport.as_view(), {"name": "import"}),
+    path("tools/<str:name>", tools.ToolDetail.as_view()),
+    path("ownership", ownership.Records.as_view()),
+    path("ownership/revoke", ownership.Revocations.as_view()),
+    path("resolvers/<str:type>", ownership.ResolverDetail.as_view()),
+]

@@ -1,0 +1,1 @@
+"""All that happens to a call after the gate lets it in."""

@@ -1,0 +1,87 @@
+"""Celery and Redis. Only ids pass through them, and an outage slows nothing but the start of calls."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import redis
+from celery import Celery
+from django.conf import settings
+from kombu.exceptions import KombuError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from fcaudit.execution.pool import Job
+
+log = logging.getLogger(__name__)
+
+QUEUE = "fcaudit"
+RUN_CALL = "fcaudit.run_call"
+_CHANNEL = "fcaudit.turns"
+_TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 1}
+_REST_AFTER_FAILURE_S = 1
+
+app = Celery("fcaudit", broker=settings.FCAUDIT_REDIS_URL or "memory://")
+app.conf.update(
+    task_default_queue=QUEUE,
+    task_ignore_result=True,
+    task_protocol=1,
+    task_publish_retry=False,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    # Redelivery would cost three more commands for each message, and the database already provides it.
+    broker_transport_options={"ack_emulation": False, "max_retries": 0, **_TIMEOUTS},
+    worker_prefetch_multiplier=0,
+    worker_hijack_root_logger=False,
+    worker_redirect_stdouts=False,
+    worker_enable_remote_control=False,
+    beat_scheduler="celery.beat:Scheduler",
+)
+
+_resting_until = 0.0
+
+
+@cache
+def client() -> redis.Redis:
+    return redis.Redis.from_url(settings.FCAUDIT_REDIS_URL, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
+
+
+@contextmanager
+def _tolerating_outage() -> Iterator[None]:
+    global _resting_until
+    try:
+        yield
+    except (redis.RedisError, KombuError, OSError) as error:
+        _resting_until = time.monotonic() + _REST_AFTER_FAILURE_S
+        log.warning("Redis is unreachable (%s). Calls are found by polling meanwhile.", type(error).__name__)
+
+
+def send(job: Job) -> None:
+    if time.monotonic() > _resting_until:
+        with _tolerating_outage():
+            app.send_task(RUN_CALL, [job.call_id.hex, job.app_id, job.tool], ignore_result=True)
+
+
+def publish(turn: str) -> None:
+    if time.monotonic() > _resting_until:
+        with _tolerating_outage():
+            client().publish(_CHANNEL, turn)
+
+
+@cache
+def listen(on_turn: Callable[[str], None]) -> None:
+    """Start this process's one subscriber."""
+
+    def subscribe() -> None:
+        while True:
+            with _tolerating_outage(), client().pubsub(ignore_subscribe_messages=True) as subscription:
+                subscription.subscribe(_CHANNEL)
+                while True:
+                    if message := subscription.get_message(timeout=30):
+                        on_turn(message["data"].decode())
+            time.sleep(_REST_AFTER_FAILURE_S)
+
+    threading.Thread(target=subscribe, name="subscriber", daemon=True).start()

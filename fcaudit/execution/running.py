@@ -1,0 +1,77 @@
+"""One attempt at one call: take it, run the handler outside any transaction, store the outcome."""
+
+import logging
+import time
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import Error
+
+from fcaudit.db import sql
+from fcaudit.errors import NotFound, Unavailable
+from fcaudit.execution import flow, steps
+from fcaudit.execution.steps import Step
+from fcaudit.models import Status
+from fcaudit.runners import by_type
+from fcaudit.runners.attempts import Attempt, Outcome
+
+log = logging.getLogger(__name__)
+
+# An outcome exists only in this thread's memory, so it is worth holding through a database restart.
+_KEEP_OUTCOME_S = 300
+
+
+def run_call(call_id: UUID) -> None:
+    try:
+        _run(call_id)
+    except NotFound:
+        log.warning("A message named a call that is not in this database.", extra={"fields": {"call_id": call_id}})
+    except Error:
+        sql.recover()
+        raise
+    finally:
+        sql.release()
+
+
+def _run(call_id: UUID) -> None:
+    step, changed = flow.apply(call_id, "worker", _start)
+    call = step.call
+    if not changed or call.status != Status.RUNNING or call.due_at is None:
+        return
+    arguments, tool = call.true_arguments, step.tool
+    sql.release()
+    attempt = Attempt(
+        id=str(call.id),
+        app=step.app.name,
+        actor=call.actor,
+        tool=call.tool,
+        arguments=arguments,
+        body={"call_id": str(call.id), "tool": call.tool, "arguments": arguments, "actor": call.actor},
+        signing_secret=step.app.signing_secret,
+        timeout_s=tool.timeout_s,
+        not_after=time.monotonic() + (call.due_at.timestamp() - time.time()) - 1,
+    )
+    _store(step, by_type.run(tool.handler, attempt), arguments)
+
+
+def _start(step: Step) -> None:
+    if step.call.handler_type != "app":
+        steps.start(step)
+
+
+def _store(started: Step, outcome: Outcome, arguments: dict[str, Any]) -> None:
+    call = started.call
+    action = partial(steps.report, attempt=call.attempts, outcome=outcome, arguments=arguments)
+    known: Any = (call, started.app)
+    give_up = time.monotonic() + _KEEP_OUTCOME_S
+    while True:
+        try:
+            flow.apply(call.id, "worker", action, known)
+            return
+        except (Error, Unavailable):
+            if time.monotonic() > give_up:
+                raise
+            known = None
+            sql.recover()
+            time.sleep(0.5)

@@ -1,0 +1,1 @@
+"""A turn's one way in, shared by the REST API, MCP, replay and the demo."""

@@ -1,0 +1,16 @@
+"""What the scheduler runs. Each job must be safe to run twice at once, and to be killed at any point."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fcaudit.audit import sealing
+
+
+class ScheduledJob(NamedTuple):
+    every_s: float
+    run: Callable[[], object]
+
+
+JOBS = {
+    "seal": ScheduledJob(5, sealing.seal),
+}

@@ -1,0 +1,22 @@
+import sys
+from argparse import ArgumentParser
+from typing import Any
+
+from fcaudit.management import base
+from fcaudit.serving import roles, web
+
+
+class Command(base.Command):
+    help = "Migrate, then run the web server, a worker and the scheduler until stopped."
+    upgrades_postgres = True
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--bind", default="127.0.0.1:8000", metavar="HOST:PORT")
+        parser.add_argument("--only", choices=roles.ROLES, help="run one role; needs Redis")
+
+    def handle(self, *args: Any, bind: str, only: str | None, **options: Any) -> None:
+        if only in (None, "web"):
+            web.resolve(bind)
+            self.stdout.write(f"fcaudit is starting at http://{bind}/ (admin: /admin/, API reference: /api/docs).")
+            self.stdout.flush()
+        sys.exit(roles.serve(bind, only))

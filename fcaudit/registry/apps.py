@@ -1,0 +1,86 @@
+"""Apps and their signing secrets."""
+
+import base64
+import re
+import secrets
+
+from fcaudit import vault
+from fcaudit.audit.change import Change, commit
+from fcaudit.errors import Conflict, NotFound, RequestError
+from fcaudit.models import App
+
+_NAME = re.compile(r"\w[\w .-]{0,99}")
+_LARGEST_SETTING = 1_000_000
+
+
+def find(name: str) -> App:
+    app = App.objects.filter(name=name).first() if _NAME.fullmatch(name) else None
+    if app is None:
+        raise NotFound(f"There is no app named {name!r}. Create it with: fcaudit createapp NAME")
+    return app
+
+
+def create(name: str, *, by: str, **limits: int) -> App:
+    if not _NAME.fullmatch(name):
+        raise RequestError("An app's name is 1 to 100 letters, digits, spaces, dots, dashes or underscores.")
+    _check(limits)
+
+    def work(change: Change) -> App:
+        change.begin()
+        if App.objects.filter(name=name).exists():
+            raise Conflict(f"An app named {name!r} already exists.")
+        salt = vault.encrypt(secrets.token_hex(32))
+        app = App.objects.create(name=name, encrypted_signing_secret=_new_secret(), encrypted_salt=salt, **limits)
+        data = {"name": name, "max_rounds": app.max_rounds, "max_repairs": app.max_repairs}
+        change.record(app.pk, "app_created", f"app {name}", data)
+        return app
+
+    return commit(by, work)
+
+
+def update(app: App, *, by: str, **settings: int | None) -> App:
+    """Change an app's limits, recording each old and new value."""
+    _check(settings)
+
+    def work(change: Change) -> App:
+        stored = locked(change, app)
+        changed = {name: [old, new] for name, new in settings.items() if (old := getattr(stored, name)) != new}
+        if changed:
+            App.objects.filter(pk=app.pk).update(**settings)
+            change.record(app.pk, "app_changed", f"app {app.name}", changed)
+        return App.objects.get(pk=app.pk)
+
+    return commit(by, work)
+
+
+def rotate_signing_secret(app: App, *, by: str) -> str:
+    def work(change: Change) -> str:
+        stored = locked(change, app)
+        stored.encrypted_signing_secret = _new_secret()
+        stored.save(update_fields=["encrypted_signing_secret"])
+        change.record(app.pk, "secret_rotated", f"app {app.name}")
+        return stored.signing_secret
+
+    return commit(by, work)
+
+
+def locked(change: Change, app: App) -> App:
+    """The app as stored, with other changes to its set-up kept out until the commit."""
+    change.lock(f"app {app.pk}")
+    return App.objects.get(pk=app.pk)
+
+
+def mark_registry_changed(app: App) -> None:
+    app.registry_revision = secrets.token_hex(16)
+    App.objects.filter(pk=app.pk).update(registry_revision=app.registry_revision)
+
+
+def _new_secret() -> str:
+    return vault.encrypt("whsec_" + base64.b64encode(secrets.token_bytes(32)).decode())
+
+
+def _check(settings: dict[str, int] | dict[str, int | None]) -> None:
+    for name, value in settings.items():
+        least = 0 if name == "max_repairs" else 1
+        if value is not None and not least <= value <= _LARGEST_SETTING:
+            raise RequestError(f"{name} must be from {least} to {_LARGEST_SETTING:,}.")

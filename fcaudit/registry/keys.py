@@ -1,0 +1,81 @@
+"""API keys. Only their digests are stored."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fcaudit.audit.change import Change, commit
+from fcaudit.checks.jsontext import printable
+from fcaudit.db import rows
+from fcaudit.errors import Forbidden, RequestError
+from fcaudit.models import SCOPES, ApiKey, App
+from fcaudit.models.fields import ID_LENGTH
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is asking: the app, the name for the audit, and the one actor that it is limited to, if any."""
+
+    app: App
+    by: str
+    actor: str | None = None
+    # Keeps this caller's runs apart from others with the same ids.
+    run_space: str | None = None
+
+    def must_speak_for(self, actor: str | None) -> None:
+        if self.actor is not None and actor != self.actor:
+            raise Forbidden("This key is bound to another actor.", code="wrong_actor")
+
+    def may_see(self, app_id: int, actor: str | None) -> bool:
+        return app_id == self.app.pk and self.actor in (None, actor)
+
+
+def _digest(token: str) -> str:
+    # A key has 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def create(
+    app: App,
+    *,
+    by: str,
+    scopes: Iterable[str] = SCOPES,
+    actor: str | None = None,
+    label: str = "",
+    rate_per_minute: int | None = None,
+) -> tuple[ApiKey, str]:
+    """The key's row, and the key itself, which cannot be read again."""
+    wanted = set(scopes)
+    if not wanted or not wanted <= set(SCOPES):
+        raise RequestError(f"A key needs one or more of these scopes: {', '.join(SCOPES)}.")
+    if actor is not None and (actor in ("", "*") or printable(actor, ID_LENGTH) != actor):
+        raise RequestError(f"A key's actor is 1 to {ID_LENGTH} printable characters, and not *.")
+    if rate_per_minute is not None and not 1 <= rate_per_minute < 2**31:
+        raise RequestError(f"A key's rate is from 1 to {2**31 - 1:,} requests a minute.")
+    token = "fca_" + secrets.token_hex(32)
+    fields = {"scopes": [scope for scope in SCOPES if scope in wanted], "actor": actor, "label": printable(label, 100)}
+    rate = {} if rate_per_minute is None else {"rate_per_minute": rate_per_minute}
+
+    def work(change: Change) -> ApiKey:
+        change.begin()
+        key = ApiKey.objects.create(app=app, prefix=token[:12], digest=_digest(token), **fields, **rate)
+        change.record(app.pk, "key_created", str(key), {**fields, "rate_per_minute": key.rate_per_minute})
+        return key
+
+    return commit(by, work), token
+
+
+def revoke(key: ApiKey, *, by: str) -> None:
+    def work(change: Change) -> None:
+        change.begin()
+        if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=change.now):
+            change.record(key.app_id, "key_revoked", str(key))
+
+    commit(by, work)
+
+
+def authenticate(token: str) -> tuple[ApiKey, App] | None:
+    """Never cached: a revoked key, a new limit or a changed tool holds from the next request."""
+    join = "fcaudit_app.id = app_id WHERE digest = %s AND revoked_at IS NULL"
+    return next(iter(rows.select_pairs(ApiKey, App, join, _digest(token))), None)

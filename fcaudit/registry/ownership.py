@@ -1,0 +1,109 @@
+"""Ownership records, and the resolvers that replace them."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+from fcaudit.audit.change import Change, commit
+from fcaudit.checks.definition import DefinitionError, parse_handler
+from fcaudit.checks.jsontext import printable
+from fcaudit.db import rows, sql
+from fcaudit.errors import NotFound, RequestError
+from fcaudit.models import App, Ownership, Resolver
+from fcaudit.registry import apps, catalog
+from fcaudit.runners import hosts
+
+BATCH = 10_000
+
+_REVIVE = (
+    " ON CONFLICT (app_id, resource_id, resource_type, owner) DO UPDATE SET revoked_at = NULL"
+    " WHERE fcaudit_ownership.revoked_at IS NOT NULL"
+)
+
+
+class Record(NamedTuple):
+    resource_type: str
+    resource_id: str
+    owner: str
+
+
+def add(app: App, records: Iterable[Record], *, by: str) -> int:
+    """Add all or none, holding only a batch in memory. Gives the number of records read."""
+    remaining = iter(records)
+
+    def work(change: Change) -> int:
+        if change.contended:
+            raise RequestError("Another request was changing the same records. Nothing was added; try again.")
+        change.lock(f"ownership {app.pk}")
+        count = 0
+        while batch := list(islice(remaining, BATCH)):
+            count += len(batch)
+            distinct = list(dict.fromkeys(batch))
+            shared = {"app_id": app.pk, "created_at": change.now}
+            rows.insert([rows.new(Ownership, **shared, **record._asdict()) for record in distinct], _REVIVE)
+            change.record(app.pk, "ownership_added", "ownership", {"records": distinct})
+            change.flush()
+        return count
+
+    return commit(by, work)
+
+
+def revoke(app: App, records: Iterable[Record], *, by: str) -> int:
+    """Gives the number of records that were in force."""
+    wanted = set(records)
+
+    def work(change: Change) -> int:
+        change.lock(f"ownership {app.pk}")
+        named, ids = sql.among("resource_id", {record.resource_id for record in wanted})
+        found = sql.run(
+            "SELECT id, resource_type, resource_id, owner FROM fcaudit_ownership"
+            f" WHERE app_id = %s AND {named} AND revoked_at IS NULL",
+            [app.pk, ids],
+        )
+        revoked = {row[0]: row[1:] for row in found if row[1:] in wanted}
+        if revoked:
+            Ownership.objects.filter(pk__in=revoked).update(revoked_at=change.now)
+            change.record(app.pk, "ownership_revoked", "ownership", {"records": list(revoked.values())})
+        return len(revoked)
+
+    return commit(by, work)
+
+
+def find_resolver(app: App, resource_type: str) -> Resolver:
+    resolver = Resolver.objects.filter(app=app, resource_type=printable(resource_type, 128)).first()
+    if resolver is None:
+        raise NotFound(f"There is no resolver for '{printable(resource_type, 128)}'.")
+    return resolver
+
+
+def put_resolver(
+    app: App, resource_type: str, handler: Any, timeout_s: float, *, by: str
+) -> tuple[Resolver, bool, list[str]]:
+    """The resolver, whether it is new, and any warnings."""
+    if resource_type == "actor" or printable(resource_type, 128) != resource_type:
+        raise RequestError("A resolver's type is up to 128 printable characters, and not 'actor'.")
+    try:
+        parsed = parse_handler(handler, ("http", "python"))
+    except DefinitionError as error:
+        raise RequestError(str(error), code="invalid_definition") from None
+    shown, headers = catalog.without_headers(parsed)
+
+    def work(change: Change) -> tuple[Resolver, bool]:
+        apps.locked(change, app)
+        apps.mark_registry_changed(app)
+        fields = {"handler": shown, "timeout_s": timeout_s}
+        change.record(app.pk, "resolver_saved", f"resolver {resource_type}", fields)
+        defaults = {**fields, "encrypted_headers": headers}
+        return Resolver.objects.update_or_create(app=app, resource_type=resource_type, defaults=defaults)
+
+    return (*commit(by, work), hosts.warnings(parsed))
+
+
+def delete_resolver(app: App, resource_type: str, *, by: str) -> None:
+    def work(change: Change) -> None:
+        apps.locked(change, app)
+        find_resolver(app, resource_type).delete()
+        apps.mark_registry_changed(app)
+        change.record(app.pk, "resolver_removed", f"resolver {resource_type}")
+
+    commit(by, work)

@@ -1,0 +1,1 @@
+"""Running the roles: web, worker and scheduler."""

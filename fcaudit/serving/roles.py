@@ -1,0 +1,31 @@
+"""What `serve` starts."""
+
+from functools import partial
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from fcaudit.runners import python
+from fcaudit.serving import processes, web
+
+ROLES = ("web", "worker", "scheduler")
+
+
+def serve(bind: str, only: str | None = None) -> int:
+    """Runs until stopped, and gives the exit code."""
+    if only and not settings.FCAUDIT_REDIS_URL:
+        raise ImproperlyConfigured("--only needs FCAUDIT_REDIS_URL. Without Redis, one process takes every role.")
+    if only != "scheduler":
+        python.check_modules()
+    if only == "web" or not settings.FCAUDIT_REDIS_URL:
+        web.serve(*web.resolve(bind))
+        return 0
+
+    from fcaudit.serving import celery_roles
+
+    others = {"worker": celery_roles.run_worker, "scheduler": celery_roles.run_scheduler}
+    processes.prepare_to_fork()
+    if only:
+        others[only]()
+        return 0
+    return processes.supervise(partial(web.serve, *web.resolve(bind)), others)

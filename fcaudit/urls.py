@@ -1,0 +1,46 @@
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.urls import include, path
+from django.views import defaults
+from django.views.generic import RedirectView
+from drf_spectacular.views import SpectacularAPIView, SpectacularJSONAPIView, SpectacularSwaggerView
+
+from fcaudit.api import health
+from fcaudit.api.base import error_answer
+
+urlpatterns = [
+    path("api/v1/", include("fcaudit.api.urls")),
+    path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("api/schema.yaml", SpectacularAPIView.as_view()),
+    path("api/docs", SpectacularSwaggerView.as_view(url_name="schema")),
+    path("healthz", health.ready),
+    path("livez", health.alive),
+    path("admin/", admin.site.urls),
+    path("", RedirectView.as_view(url="/admin/")),
+]
+
+
+def _for_programs(request: HttpRequest) -> bool:
+    return request.path.startswith(("/api/", "/mcp"))
+
+
+def handler400(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if _for_programs(request):
+        return error_answer(400, "invalid_request", "The request's host or query string is not acceptable.")
+    return defaults.bad_request(request, exception)
+
+
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if _for_programs(request):
+        return error_answer(
+            404, "not_found", "There is no such route. They are listed at /api/docs, and none ends in /."
+        )
+    return defaults.page_not_found(request, exception)
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    if _for_programs(request):
+        return error_answer(
+            500, "internal_error", "fcaudit broke. A turn may exist: retry with the same Idempotency-Key."
+        )
+    return defaults.server_error(request)

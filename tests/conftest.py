@@ -1,0 +1,107 @@
+"""Real parts for the tests: `server` is a running fcaudit, once in each mode."""
+
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.support import services
+from tests.support.deployment import ROOT, Deployment
+from tests.support.tool_server import ToolServer
+from tests.support.tools import REFUND
+
+MODES = ("embedded", "celery")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public recordings beside the checkout."""
+    if not (ROOT.parent / "shared/data").is_dir():
+        pytest.skip("../shared/data, with the public recordings, is not beside the checkout")
+    return ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not services.postgres_programs():
+        pytest.skip("PostgreSQL is not installed")
+    with closing(services.Postgres()) as server:
+        yield server
+
+
+def _deployment(request, stack, mode, directory, **options):
+    urls = {}
+    if mode == "celery":
+        if not shutil.which("redis-server"):
+            pytest.skip("redis-server is not installed")
+        database_url = request.getfixturevalue("postgres").new_database()
+        redis = stack.enter_context(closing(services.Redis()))
+        urls = {"database_url": database_url, "redis_url": redis.url}
+    deployment = stack.enter_context(closing(Deployment(directory, **urls, **options)))
+    deployment.mode, deployment.redis = mode, redis if urls else None
+    return deployment
+
+
+@pytest.fixture(scope="session")
+def embedded_server(request, tmp_path_factory):
+    """For what cannot differ between the modes."""
+    with ExitStack() as stack:
+        yield _deployment(request, stack, "embedded", tmp_path_factory.mktemp("embedded")).serve()
+
+
+@pytest.fixture(scope="session")
+def celery_server(request, tmp_path_factory, postgres):
+    with ExitStack() as stack:
+        yield _deployment(request, stack, "celery", tmp_path_factory.mktemp("celery")).serve()
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def server(request, mode):
+    """Shared by the whole run: a test keeps to its own app, and stops nothing."""
+    return request.getfixturevalue(f"{mode}_server")
+
+
+@pytest.fixture
+def deploy(request, tmp_path_factory):
+    """`deploy(mode, VARIABLE=…)` gives a deployment of the test's own, not yet serving."""
+    with ExitStack() as stack:
+        yield lambda mode, **options: _deployment(request, stack, mode, tmp_path_factory.mktemp(mode), **options)
+
+
+@pytest.fixture
+def app(server):
+    with closing(server.new_app()) as api:
+        yield api
+
+
+@pytest.fixture(scope="session")
+def endpoint():
+    """`endpoint(reply)` makes a new HTTP tool."""
+    with ToolServer() as tools:
+        yield tools.endpoint
+        tools.shutdown()
+
+
+@pytest.fixture
+def refunds(app, endpoint):
+    """The `refund` tool's endpoint. u-7 owns TKT-A, and u-8 owns TKT-B."""
+    tool = endpoint(lambda received: {"refunded": received.arguments["amount"]})
+    app.tool("refund", **REFUND, handler=tool.handler)
+    app.own("u-7", "ticket", "TKT-A")
+    app.own("u-8", "ticket", "TKT-B")
+    return tool

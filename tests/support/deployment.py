@@ -1,0 +1,144 @@
+"""A real fcaudit, started and used as an operator would."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+import psutil
+import psycopg
+
+from tests.support.api import Api
+from tests.support.services import free_port, until
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Process:
+    """One `fcaudit serve`, with all its descendants."""
+
+    def __init__(self, deployment, only=None, port=None, command="serve", env=None):
+        self.deployment, self.only, self.command, self.env = deployment, only, command, env or {}
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = deployment.directory / f"{only or command}-{uuid4().hex[:6]}.log"
+        self.start()
+
+    def start(self):
+        role = ["--only", self.only] if self.only else []
+        with self.log.open("a") as log:
+            self.popen = subprocess.Popen(
+                [*self.deployment.program, self.command, "--bind", f"127.0.0.1:{self.port}", *role],
+                env=self.deployment.env | self.env,
+                cwd=self.deployment.directory,
+                stdout=log,
+                stderr=log,
+            )
+
+    def wait_for(self, path="/healthz"):
+        def answers():
+            assert self.popen.poll() is None, self.log.read_text()
+            with suppress(httpx.TransportError):
+                return httpx.get(self.url + path, verify=False).status_code == 200
+
+        until(answers, 90, f"{path} ({self.log})")
+        return self
+
+    def family(self):
+        with suppress(psutil.NoSuchProcess):
+            if self.popen.poll() is None:
+                root = psutil.Process(self.popen.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    def kill(self):
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.popen.wait()
+
+    def stop(self):
+        self.popen.terminate()
+        return self.popen.wait(60)
+
+
+class Deployment:
+    """A data directory, maybe PostgreSQL and Redis, and the processes that serve from them."""
+
+    def __init__(self, directory, database_url="", redis_url="", program=None, **variables):
+        self.directory, self.database_url = Path(directory), database_url
+        self.program = program or [sys.executable, "-m", "fcaudit"]
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("FCAUDIT_")} | {
+            "FCAUDIT_DATA_DIR": str(self.directory / "data"),
+            "FCAUDIT_DATABASE_URL": database_url,
+            "FCAUDIT_REDIS_URL": redis_url,
+            "FCAUDIT_ALLOWED_TOOL_HOSTS": "127.0.0.1",
+            "FCAUDIT_HANDLERS": "tests.support.handlers",
+            "PYTHONPATH": str(ROOT),
+            **variables,
+        }
+        self.processes = []
+        self._shell = None
+
+    @property
+    def url(self):
+        return next(process.url for process in self.processes if process.only in (None, "web"))
+
+    def start(self, only=None, **options):
+        self.processes.append(Process(self, only, **options))
+        return self.processes[-1]
+
+    def serve(self):
+        self.start().wait_for()
+        return self
+
+    def close(self):
+        if self._shell:
+            self._shell.kill()
+            self._shell.communicate()
+        for process in self.processes:
+            process.kill()
+
+    def run(self, *arguments, check=True, **options):
+        """Run an fcaudit command."""
+        command = [*self.program, *map(str, arguments)]
+        done = subprocess.run(command, env=self.env, cwd=self.directory, capture_output=True, text=True, **options)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def quickly(self, *arguments):
+        """The output of a command that succeeds, without the time that a new process takes to start."""
+        if self._shell is None:
+            command = [*self.program, "shell", "-v0", "-c", "import tests.support.command_loop"]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._shell = subprocess.Popen(command, env=self.env, cwd=self.directory, text=True, **pipes)
+        print("\t".join(map(str, arguments)), file=self._shell.stdin, flush=True)
+        output = "".join(iter(lambda: self._shell.stdout.readline() or "\0\n", "\0\n"))
+        assert not output.startswith("Traceback"), output
+        return output
+
+    def new_app(self, *flags):
+        name = f"app-{uuid4().hex[:8]}"
+        lines = self.quickly("createapp", name, *flags).splitlines()
+        secret = next(word for line in lines for word in line.split() if word.startswith("whsec_"))
+        return Api(self.url, lines[-1], name, secret)
+
+    def new_key(self, app, *flags):
+        """The same app through another key, as in `new_key(app, "--scopes", "audit")`."""
+        return Api(self.url, self.quickly("createkey", "--app", app.name, *flags).strip(), app.name, app.secret)
+
+    def sql(self, statement, *parameters):
+        """Raw SQL, with %s for parameters."""
+        if self.database_url:
+            with psycopg.connect(self.database_url, autocommit=True) as connection:
+                cursor = connection.execute(statement, parameters or None)
+                return cursor.fetchall() if cursor.description else []
+        with closing(sqlite3.connect(self.directory / "data/fcaudit.sqlite3", timeout=30)) as connection, connection:
+            return connection.execute(statement.replace("%s", "?"), parameters).fetchall()
+
+    def logs(self):
+        return "".join(process.log.read_text() for process in self.processes)

@@ -1,0 +1,96 @@
+"""PostgreSQL and Redis of our own, on loopback. Tests and benchmarks share this."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from uuid import uuid4
+
+import psycopg
+import redis
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def until(condition, seconds=30, what="the condition"):
+    """Gives the first true value of `condition()`."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > give_up:
+            raise TimeoutError(f"Gave up waiting for {what}.")
+        time.sleep(0.05)
+    return value
+
+
+def postgres_programs():
+    """The directory that holds initdb, or None."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+    return found[-1] and Path(found[-1]).resolve().parent
+
+
+class Postgres:
+    def __init__(self, durable=False):
+        self.port = free_port()
+        self.directory = Path(tempfile.mkdtemp(prefix="fcaudit-postgres-"))
+        # PostgreSQL refuses to run as root.
+        self.user = "nobody" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.directory, self.user)
+        self._run("initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync")
+        settings = {"port": self.port, "listen_addresses": "'127.0.0.1'", "unix_socket_directories": "''"}
+        settings |= {"max_connections": 300, "fsync": "on" if durable else "off"}
+        with (self.directory / "data/postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = {value}\n" for name, value in settings.items())
+        self.start()
+
+    def _run(self, program, *arguments):
+        command = [postgres_programs() / program, "-D", self.directory / "data", *arguments]
+        subprocess.run(command, check=True, capture_output=True, user=self.user, cwd=self.directory)
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", "--log", self.directory / "log")
+
+    def stop(self, mode="immediate"):
+        self._run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.directory)
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"fcaudit_{uuid4().hex[:12]}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Redis:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
+        until(self._answers, what="Redis")
+
+    def _answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    close = stop
