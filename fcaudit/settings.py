@@ -71,7 +71,7 @@ USE_I18N = False
 
 INSTALLED_APPS = [
     "fcaudit",
-    "django.contrib.admin",
+    "fcaudit.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",

@@ -1,1 +1,5 @@
-"""The reviewer's pages."""
+"""The reviewer's pages. Importing a module here adds its pages to the site."""
+
+from fcaudit.admin import (  # noqa: F401
+    calls,
+)

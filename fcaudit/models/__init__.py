@@ -1,3 +1,4 @@
+from fcaudit.models.access import LoginAttempt, Membership
 from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
 from fcaudit.models.claims import Claim, Spend
@@ -16,6 +17,8 @@ __all__ = [
     "Call",
     "Claim",
     "Event",
+    "LoginAttempt",
+    "Membership",
     "Ownership",
     "Resolver",
     "Spend",

@@ -1,0 +1,97 @@
+"""Who may see and do what. Every page asks here.
+
+A user has one role, from the group of that name, and holds it in each app that is open to them.
+A superuser has every role in every app, and alone manages users.
+"""
+
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest
+
+from fcaudit.models import App, Membership
+
+Row = TypeVar("Row", bound=Model)
+
+
+class Role(IntEnum):
+    """Each includes those before it."""
+
+    NONE = 0
+    # Reads and exports.
+    VIEWER = 1
+    # Also approves, settles and triages.
+    REVIEWER = 2
+    # Also edits apps, keys, tools and ownership, and releases idempotency keys.
+    OPERATOR = 3
+    SUPERUSER = 4
+
+
+GROUPS = {role.name.lower(): role for role in (Role.VIEWER, Role.REVIEWER, Role.OPERATOR)}
+
+
+def role_of(user: Any) -> Role:
+    if not (user.is_active and user.is_staff):
+        return Role.NONE
+    if user.is_superuser:
+        return Role.SUPERUSER
+    return max((GROUPS.get(group.name, Role.NONE) for group in user.groups.all()), default=Role.NONE)
+
+
+def _grant(request: HttpRequest) -> tuple[Role, list[App]]:
+    """Read once for each request, so that a change of rights holds from the next."""
+    if "fcaudit_grant" not in request.__dict__:
+        role, visible = role_of(request.user), App.objects.order_by("name")
+        if role == Role.NONE:
+            visible = visible.none()
+        elif role != Role.SUPERUSER:
+            opened = set(Membership.objects.filter(user=request.user.pk).values_list("app", flat=True))
+            visible = visible if None in opened else visible.filter(pk__in=opened)
+        request.__dict__["fcaudit_grant"] = role, list(visible)
+    return request.__dict__["fcaudit_grant"]
+
+
+def role(request: HttpRequest) -> Role:
+    return _grant(request)[0]
+
+
+def has(request: HttpRequest, least: Role) -> bool:
+    return role(request) >= least
+
+
+def require(request: HttpRequest, least: Role) -> None:
+    if not has(request, least):
+        raise PermissionDenied(f"This needs the role {least.name.lower()}. Ask a superuser for it.")
+
+
+def apps(request: HttpRequest) -> list[App]:
+    """Every app that the user may see, by name."""
+    return _grant(request)[1]
+
+
+def chosen_apps(request: HttpRequest) -> list[App]:
+    """The app that `?app=NAME` names, or else all that the user may see."""
+    if not (name := request.GET.get("app")):
+        return apps(request)
+    if not (named := [app for app in apps(request) if app.name == name]):
+        raise Http404("There is no such app, or it is not open to you.")
+    return named
+
+
+def scoped(request: HttpRequest, rows: QuerySet[Row], app_field: str = "app") -> QuerySet[Row]:
+    return rows.filter(**{f"{app_field}__in": [app.pk for app in apps(request)]})
+
+
+def find(request: HttpRequest, rows: QuerySet[Row], pk: Any, app_field: str = "app") -> Row:
+    """One row. A malformed id, a missing row and another app's row are the same 404."""
+    try:
+        return scoped(request, rows, app_field).get(pk=pk)
+    except (rows.model.DoesNotExist, ValidationError, ValueError):
+        raise Http404(f"There is no such {rows.model._meta.verbose_name}, or it is not open to you.") from None
+
+
+def by(request: HttpRequest) -> str:
+    """The user's name in the audit."""
+    return f"user {request.user.get_username()}"

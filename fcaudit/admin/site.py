@@ -1,0 +1,170 @@
+"""The admin site: its pages, its navigation, and what is done around every view.
+
+A module adds a page like this, and is then imported in `fcaudit/admin/__init__.py`:
+
+    @site.page("problems/", "problems", nav=Entry("Review", 20, "Problems"))
+    def problems(request):
+        return site.render(request, "fcaudit/problems.html", "Problems", apps=access.chosen_apps(request))
+
+Its URL is `admin:problems`. The page at "" with the name "index" is the home page. Templates extend
+`admin/base_site.html`. Scripts must be static files: the content security policy refuses inline ones.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+from django.contrib import admin
+from django.contrib.admin.exceptions import DisallowedModelAdminLookup
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+
+from fcaudit.admin import access
+from fcaudit.admin.access import Role
+from fcaudit.checks.jsontext.text import storable
+from fcaudit.errors import RequestError
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+SECTIONS = ("Review", "Queues", "Log", "Set-up")
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+class Entry(NamedTuple):
+    """A link in the navigation. `badge` gives a short text, such as a count; it runs on every page."""
+
+    section: str
+    order: int
+    label: str
+    badge: Callable[[HttpRequest], str] | None = None
+
+
+def link(name: str, *args: Any, **query: Any) -> str:
+    """The URL of an admin page. Parameters that are None or empty are left out."""
+    given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
+    return reverse(f"admin:{name}", args=args) + (f"?{given}" if given else "")
+
+
+class Site(admin.AdminSite):
+    site_header = site_title = "fcaudit"
+    site_url = None
+    enable_nav_sidebar = False
+
+    def __init__(self) -> None:
+        super().__init__(name="admin")
+        self.disable_action("delete_selected")
+        self._pages: list[URLPattern] = []
+        self._entries: list[tuple[Entry, str, Role]] = []
+
+    def page(
+        self, route: str, name: str, *, role: Role = Role.VIEWER, nav: Entry | None = None
+    ) -> Callable[[View], View]:
+        """Serve a view under /admin/ to users with at least this role. The view still scopes its rows by app."""
+
+        def register(view: View) -> View:
+            def checked(request: HttpRequest, **arguments: Any) -> Any:
+                access.require(request, role)
+                return view(request, **arguments)
+
+            self._pages.append(path(route, self.admin_view(checked), name=name))
+            if nav:
+                self.add_entry(nav, name, role)
+            return view
+
+        return register
+
+    def add_entry(self, entry: Entry, url_name: str, role: Role = Role.VIEWER) -> None:
+        self._entries.append((entry, url_name, role))
+        self._entries.sort(key=lambda item: (SECTIONS.index(item[0].section), item[0].order))
+
+    def render(
+        self, request: HttpRequest, template: str, title: str, /, *, http_status: int = 200, **context: Any
+    ) -> HttpResponse:
+        request.current_app = self.name
+        context = {**self.each_context(request), "title": title, **context}
+        return TemplateResponse(request, template, context, status=http_status).render()
+
+    def get_urls(self) -> list[Any]:
+        return [*self._pages, *super().get_urls()]
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        role = access.role(request)
+        return super().each_context(request) | {
+            "navigation": self._navigation(request),
+            "visible_apps": access.apps(request),
+            "role": role.name.lower() if role else "no role",
+            "may_review": role >= Role.REVIEWER,
+            "may_operate": role >= Role.OPERATOR,
+        }
+
+    def _navigation(self, request: HttpRequest) -> list[dict[str, Any]]:
+        """The chosen app follows the user from page to page."""
+        chosen = next((app.name for app in access.apps(request) if app.name == request.GET.get("app")), None)
+        shown = [(entry, name) for entry, name, role in self._entries if access.has(request, role)]
+        paths = [link(name) for _, name in shown]
+        here = max((one for one in paths if request.path.startswith(one)), key=len, default=None)
+        if here == link("index") != request.path:
+            here = None
+        return [
+            {
+                "section": entry.section,
+                "label": entry.label,
+                "url": link(name, app=chosen),
+                "current": entry_path == here,
+                "badge": entry.badge(request) if entry.badge else "",
+            }
+            for (entry, name), entry_path in zip(shown, paths, strict=True)
+        ]
+
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
+        """The navigation takes its place."""
+        return []
+
+    def app_index(self, request: HttpRequest, app_label: str, extra_context: Any = None) -> Any:
+        return redirect("admin:index")
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        @wraps(view)
+        def guarded(request: HttpRequest, *args: Any, **arguments: Any) -> Any:
+            # PostgreSQL refuses to compare text that holds NUL.
+            request.GET = _storable(request.GET)  # type: ignore[assignment]
+            try:
+                if "\0" in request.path:
+                    raise Http404
+                response = view(request, *args, **arguments)
+            except Http404 as error:
+                response = self._error(request, 404, "Not found", str(error) or "There is no such page.")
+            except PermissionDenied as error:
+                response = self._error(request, 403, "Not allowed", str(error) or "Your role does not allow this.")
+            except DisallowedModelAdminLookup:
+                response = self._error(request, 400, "That did not work", "This list has no such filter.")
+            except RequestError as error:
+                response = self._error(request, error.status, "That did not work", error.message)
+            response.setdefault("Content-Security-Policy", _POLICY)
+            return response
+
+        return super().admin_view(guarded, cacheable)
+
+    def _error(self, request: HttpRequest, status: int, title: str, message: str) -> HttpResponse:
+        return self.render(request, "fcaudit/error.html", title, http_status=status, message=storable(message))
+
+
+def _storable(query: QueryDict) -> QueryDict:
+    cleaned = QueryDict(mutable=True)
+    for name, values in query.lists():
+        cleaned.setlist(storable(name), [storable(value) for value in values])
+    return cleaned
+
+
+site = Site()
+
+
+def default_site() -> Site:
+    return site

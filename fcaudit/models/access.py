@@ -1,0 +1,29 @@
+from django.conf import settings
+from django.db import models
+
+from fcaudit.models.apps import App
+
+
+class Membership(models.Model):
+    """Opens an app to a user of the admin. What they may do there follows from their group."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    # Null opens every app, later ones too.
+    app = models.ForeignKey(App, models.CASCADE, null=True, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "app"], name="membership_once")]
+
+    def __str__(self) -> str:
+        return str(self.app or "every app")
+
+
+class LoginAttempt(models.Model):
+    """A login that has not succeeded. Name and address are digests: people type passwords into the name field."""
+
+    name = models.CharField(max_length=64)
+    address = models.CharField(max_length=64)
+    at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"attempt at {self.at}"
