@@ -2,24 +2,29 @@
 
 import logging
 import random
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from django.db import Error, models
 from django.utils import timezone
 
-from fcaudit.audit.digests import row_digest
+from fcaudit.audit import proofs, signing
+from fcaudit.audit.digests import digest, row_digest
 from fcaudit.db import rows, sql
 from fcaudit.errors import Unavailable
-from fcaudit.models import Call, Event, Turn
+from fcaudit.models import Call, Event, ToolVersion, Turn
+from fcaudit.models.fields import to_json
 
 log = logging.getLogger("fcaudit.calls")
 Result = TypeVar("Result")
 
 _GIVE_UP_AFTER_S = 15
+_event_values = itemgetter(*proofs.EVENT_FIELDS)
 
 
 class Change:
@@ -55,9 +60,13 @@ class Change:
     def after_commit(self, action: Callable[[], object]) -> None:
         self._afterwards.append(action)
 
-    def record(self, app_id: int | None, kind: str, subject: str, data: Any = None) -> None:
+    def record(
+        self, app_id: int | None, kind: str, subject: str, data: Any = None, version: ToolVersion | None = None
+    ) -> None:
         """Audit a change to anything but a call, such as a tool or a key."""
-        self._event(app_id=app_id, kind=kind, subject=subject, data=data)
+        # The nonce tells two equal changes from one event and a copy of it.
+        columns = {"app_id": app_id, "kind": kind, "subject": subject, "data": data}
+        self._event(secrets.token_hex(8), row_digest=version and row_digest(version), **columns)
 
     def add_turn(self, turn: Turn) -> None:
         self.insert(turn)
@@ -71,20 +80,27 @@ class Change:
     def update_call(self, call: Call, kind: str, data: Any = None, **columns: Any) -> None:
         """The commit fails as a race if anyone changed the call since it was read. Once for a call in a change."""
         previous = {"previous_status": call.status, "previous_reason": call.reason}
+        # Without this, an honest change would vouch for whatever had been done to the row since the last one.
+        previous["previous_digest"] = call.__dict__.get("_digest") or row_digest(call)
         columns["revision"] = call.revision + 1
         call.__dict__.update(columns)
         self._statements.append(rows.update(call, list(columns)))
         self._call_event(call, kind, data=data, **previous)
 
     def _call_event(self, call: Call, kind: str, **columns: Any) -> None:
-        state = {"revision": call.revision, "status": call.status, "reason": call.reason}
-        self._event(app_id=call.app_id, kind=kind, call_id=call.id, row_digest=row_digest(call), **state, **columns)
+        state: dict[str, Any] = {"revision": call.revision, "status": call.status, "reason": call.reason}
+        state["row_digest"] = call.__dict__["_digest"] = row_digest(call)
+        self._event(app_id=call.app_id, kind=kind, call_id=call.id, **state, **columns)
         if call.ended:
             fields = {"call_id": call.id, "tool": call.tool, "status": call.status, "reason": call.reason}
             self.after_commit(lambda: log.info(kind, extra={"fields": fields}))
 
-    def _event(self, **columns: Any) -> None:
-        self.insert(rows.new(Event, at=self.now, by=self.by, **columns))
+    def _event(self, nonce: str = "", **columns: Any) -> None:
+        event = rows.new(Event, at=self.now, by=self.by, **columns)
+        if event.data is not None:
+            event.data_digest = digest(to_json(event.data))
+        event.mac = signing.event_mac(proofs.encode(_event_values(event.__dict__)), nonce)
+        self.insert(event)
 
     def flush(self) -> None:
         """Send what has been collected so far, inside the transaction, to keep a long load out of memory."""
@@ -102,6 +118,9 @@ class Change:
                 sql.run(f"WITH {steps} SELECT", [value for _, values in statements for value in values])
         elif self._statements or self._inserts:
             self.begin()
+            # Events go first, so that a change to a stale call fails as a race and not at a guard.
+            if events := self._inserts.pop(Event, None):
+                rows.insert(events)
             for statement in self._statements:
                 sql.run(*statement)
             for new_rows in self._inserts.values():

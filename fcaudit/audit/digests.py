@@ -1,35 +1,45 @@
 """Digests that tie an event to the row that reviewers read."""
 
-import hashlib
-import json
-from datetime import UTC, datetime
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
-from fcaudit.models import Call, Turn
+from fcaudit.audit import proofs, signing
+from fcaudit.models import Call, ToolVersion, Turn
+
+# A call's columns that are fixed when it is recorded.
+PROPOSAL = (
+    *("id", "app_id", "turn_id", "position", "created_at", "actor", "conversation", "run", "model", "mode"),
+    *("tool", "raw_name", "raw_arguments", "wire", "tool_version_id", "is_write", "handler_type", "arguments"),
+    *("fixups", "undeclared", "suggestion"),
+)
+# Those that are fixed when it ends.
+OUTCOME = (
+    *("problems", "would_block", "needs_approval", "status", "reason", "fault", "result", "message", "told"),
+    *("duplicate_of_id", "decided_by", "settled_by", "attempts", "started_at", "ended_at"),
+)
+_WORKING = (
+    *("flagged", "revision", "encrypted_arguments", "waits_for", "sequential", "awaited", "keyless_run"),
+    *("footprint", "claim_pending", "recheck", "doubt_attempt", "doubt_reason", "due_at"),
+)
 
 # Listed by name: a column added later must not change the digests already stored.
-COVERED = {
-    Call: (
-        *("id", "app_id", "turn_id", "position", "created_at", "actor", "conversation", "run", "model", "mode"),
-        *("tool", "raw_name", "raw_arguments", "wire", "tool_version_id", "is_write", "handler_type", "arguments"),
-        *("fixups", "undeclared", "suggestion", "problems", "would_block", "needs_approval", "status", "reason"),
-        *("fault", "result", "message", "told", "duplicate_of_id", "decided_by", "settled_by", "flagged"),
-        *("attempts", "started_at", "ended_at", "revision"),
-    ),
+COVERED: dict[type, tuple[str, ...]] = {
+    Call: (*PROPOSAL, *OUTCOME, *_WORKING),
     Turn: (
         *("id", "app_id", "created_at", "by", "actor", "conversation", "run", "model", "dialect", "mode", "roles"),
         *("allowed_tools", "metadata", "finish_reason", "conclusion", "refusal", "idempotency_key", "ordinal"),
+        *("body_digest", "run_key", "run_state"),
     ),
+    ToolVersion: ("id", "tool_id", "number", "definition", "encrypted_headers", "created_at", "created_by"),
 }
+_covered_values: dict[type, Callable[[Any], Any]] = {model: itemgetter(*names) for model, names in COVERED.items()}
 
 
-def _text(value: Any) -> str:
-    return value.astimezone(UTC).isoformat() if isinstance(value, datetime) else str(value)
+def digest(text: str) -> str:
+    content = proofs.content_hash(text)
+    return proofs.salted(signing.salt(content), content)
 
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=_text).encode
-
-
-def row_digest(row: Call | Turn) -> str:
-    values = row.__dict__
-    return hashlib.sha256(_encode([values[column] for column in COVERED[type(row)]]).encode()).hexdigest()
+def row_digest(row: Call | Turn | ToolVersion) -> str:
+    return digest(proofs.encode(_covered_values[type(row)](row.__dict__)))

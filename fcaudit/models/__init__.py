@@ -5,6 +5,7 @@ from fcaudit.models.claims import Claim, Spend
 from fcaudit.models.events import Event
 from fcaudit.models.ownership import Ownership, Resolver
 from fcaudit.models.tools import Tool, ToolVersion
+from fcaudit.models.trail import Checkpoint, Erasure, RetentionMark
 from fcaudit.models.turns import Turn
 from fcaudit.models.workers import Worker
 
@@ -15,12 +16,15 @@ __all__ = [
     "ApiKey",
     "App",
     "Call",
+    "Checkpoint",
     "Claim",
+    "Erasure",
     "Event",
     "LoginAttempt",
     "Membership",
     "Ownership",
     "Resolver",
+    "RetentionMark",
     "Spend",
     "Status",
     "Tool",

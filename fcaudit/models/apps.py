@@ -19,6 +19,9 @@ class App(models.Model):
     name = models.CharField(max_length=100, unique=True)
     max_rounds = models.PositiveIntegerField(default=50, help_text="Turns with tool calls allowed in one run.")
     max_repairs = models.PositiveIntegerField(default=1, help_text="Further tries at a tool after an invalid call.")
+    retention_days = models.PositiveIntegerField(
+        null=True, blank=True, help_text="Days after which the data in calls and turns is erased. Empty: never."
+    )
     encrypted_signing_secret = models.TextField(editable=False)
     encrypted_salt = models.TextField(editable=False)
     # Changes with any tool or resolver. It is read with the key on each request, so no cache is ever stale.

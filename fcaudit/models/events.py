@@ -30,11 +30,19 @@ class Event(models.Model):
     reason = models.CharField(max_length=32, null=True)
     previous_status = models.CharField(max_length=16, null=True)
     previous_reason = models.CharField(max_length=32, null=True)
-    # Of the call or turn as this event left it.
+    # Of the call, turn or tool version as this event left it, and as it found it.
     row_digest = models.CharField(max_length=64, null=True)
+    previous_digest = models.CharField(max_length=64, null=True)
+    data_digest = models.CharField(max_length=64, null=True)
+    # Shows that fcaudit wrote the event. Without it, the event is never sealed.
+    mac = models.CharField(max_length=48, default="")
+    # Set when an erasure has removed some or all of `data`.
+    erasure_mac = models.CharField(max_length=32, null=True)
 
     # Its place in the sealed trail. Unlike `id`, it has no gaps and follows the order of commits.
     seq = models.BigIntegerField(null=True)
+    # The hash of the trail up to and including this event.
+    chain = models.CharField(max_length=64, null=True)
 
     class Meta:
         constraints = [

@@ -117,7 +117,8 @@ def _add_version(change: Change, tool: Tool, definition: ToolDefinition) -> None
     )
     tool.retired_at = None
     tool.save()
-    change.record(tool.app_id, "tool_saved", f"tool {tool.name}", {"version": number, "definition": shown})
+    data = {"version": number, "definition": shown}
+    change.record(tool.app_id, "tool_saved", f"tool {tool.name}", data, version=tool.current)
 
 
 def _refuse_new_key(change: Change, app: App, before: dict[str, Any], after: ToolDefinition) -> None:
