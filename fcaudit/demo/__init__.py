@@ -1,0 +1,1 @@
+"""Two sample apps, and scripted conversations that pass through the real gate."""

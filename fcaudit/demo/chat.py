@@ -1,0 +1,87 @@
+"""One scripted conversation, sent to the gate in its model's dialect."""
+
+import json
+import random
+from contextlib import suppress
+from typing import Any
+
+from fcaudit.errors import RequestError
+from fcaudit.execution import decisions
+from fcaudit.gate import turns
+from fcaudit.models import Call, Status
+from fcaudit.registry import ownership
+from fcaudit.registry.keys import Caller
+from fcaudit.runners import attempts
+
+Proposed = tuple[str, Any]
+
+# Made-up names: the mistakes are scripted, and say nothing of any real model.
+DIALECTS = {"atlas-large": "anthropic", "nova-2": "openai-chat", "nova-2-mini": "openai-chat", "wren-8b": "gemini"}
+
+
+class Chat:
+    def __init__(self, caller: Caller, number: int, model: str, dice: random.Random) -> None:
+        self.caller, self.number, self.model, self.dice = caller, number, model, dice
+        self.actor = f"u-{number}"
+        self._runs = 1
+
+    def ticket(self, last_digit: str = "", owner: str = "") -> str:
+        """A ticket of this conversation's customer, or of `owner`."""
+        ticket_id = f"TKT-{self.number}{last_digit or self.dice.randint(0, 6)}"
+        ownership.add(self.caller.app, [ownership.Record("ticket", ticket_id, owner or self.actor)], by=self.caller.by)
+        return ticket_id
+
+    def user_writes_again(self) -> None:
+        self._runs += 1
+
+    def call(self, tool: str, /, **arguments: Any) -> Call:
+        return self.turn((tool, arguments))[0]
+
+    def turn(self, *calls: Proposed, cut_off: bool = False, **fields: Any) -> list[Call]:
+        # Only this dialect carries arguments as text, which is how they come to be broken.
+        as_text = cut_off or any(isinstance(arguments, str) for _, arguments in calls)
+        dialect = "openai-chat" if as_text else DIALECTS[self.model]
+        body = {
+            "actor": self.actor,
+            "dialect": dialect,
+            "proposal": _proposal(dialect, calls, cut_off),
+            "conversation": f"chat-{self.number}",
+            "run": f"message-{self._runs}",
+            "model": self.model,
+            **fields,
+        }
+        try:
+            return turns.submit(self.caller, body).calls
+        except RequestError as error:
+            turns.record_refusal(self.caller, error, json.dumps(body).encode(), body)
+            return []
+
+    def decide(self, call: Call, *, approve: bool, note: str) -> None:
+        # The tool may have been edited since the last start, so that nothing is held.
+        with suppress(RequestError):
+            decisions.decide(call.id, approve=approve, person="demo script", note=note, by=self.caller.by)
+
+    def settle_as_not_done(self, call: Call, message: str) -> None:
+        if call.status == Status.UNKNOWN:
+            outcome = attempts.not_done(message)
+            decisions.record_outcome(call.id, outcome, by=self.caller.by, as_app=False, may_settle=True)
+
+
+def _proposal(dialect: str, calls: tuple[Proposed, ...], cut_off: bool) -> dict[str, Any]:
+    numbered = [(f"call_{index}", name, arguments) for index, (name, arguments) in enumerate(calls)]
+    if dialect == "anthropic":
+        uses = [{"type": "tool_use", "id": id, "name": name, "input": given} for id, name, given in numbered]
+        return {"role": "assistant", "content": uses or [{"type": "text", "text": "Done."}]}
+    if dialect == "gemini":
+        parts: list[Any] = [{"functionCall": {"name": name, "args": given}} for name, given in calls]
+        return {"role": "model", "parts": parts or [{"text": "Done."}]}
+    functions = [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": _text(given)}}
+        for id, name, given in numbered
+    ]
+    message = {"role": "assistant", "tool_calls": functions} if calls else {"role": "assistant", "content": "Done."}
+    return {"choices": [{"message": message, "finish_reason": "length" if cut_off else "stop"}]}
+
+
+def _text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
