@@ -1,0 +1,1 @@
+"""What reviewers read: counts, problems, unknown names and reports."""

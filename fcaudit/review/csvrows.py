@@ -1,0 +1,51 @@
+"""Calls as CSV: a header, then one row for each call."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fcaudit.checks.jsontext import dumps
+from fcaudit.checks.jsontext.text import shorten, storable
+from fcaudit.models import App, Call
+
+HEADER = (
+    *("id", "created_at", "app", "tool", "status", "reason", "fault", "would_block", "actor", "model"),
+    *("conversation", "run", "mode", "path", "expected", "received", "suggestion", "duplicate_of", "raw_arguments"),
+)
+
+# A spreadsheet's cell holds 32,767 characters.
+_LONGEST_CELL = 32_000
+# Spreadsheets skip leading space, and some take the full-width signs too.
+_FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+
+
+def cell(value: Any) -> str:
+    """Text that no spreadsheet evaluates."""
+    text = "" if value is None else shorten(storable(str(value)[: _LONGEST_CELL + 1]), _LONGEST_CELL)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def line(values: Iterable[Any]) -> str:
+    written = io.StringIO()
+    csv.writer(written).writerow(map(cell, values))
+    return written.getvalue()
+
+
+def lines(calls: Iterable[Call]) -> Iterator[str]:
+    """Holds one call at a time. `path`, `expected` and `received` are those of the call's first problem."""
+    app_names = dict(App.objects.values_list("pk", "name"))
+    yield line(HEADER)
+    for call in calls:
+        problem = call.problems[0] if call.problems else {}
+        received = problem.get("received")
+        special = {
+            "created_at": call.created_at.isoformat(timespec="microseconds").replace("+00:00", "Z"),
+            "app": app_names.get(call.app_id),
+            "path": problem.get("path"),
+            "expected": problem.get("expected"),
+            "received": received if received is None or isinstance(received, str) else dumps(received),
+            "duplicate_of": call.duplicate_of_id,
+        }
+        yield line(special[name] if name in special else getattr(call, name) for name in HEADER)
