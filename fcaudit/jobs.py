@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fcaudit.audit import sealing
+from fcaudit.review import rollup
 
 
 class ScheduledJob(NamedTuple):
@@ -13,4 +14,5 @@ class ScheduledJob(NamedTuple):
 
 JOBS = {
     "seal": ScheduledJob(5, sealing.seal),
+    "roll_up": ScheduledJob(5, rollup.count_all),
 }

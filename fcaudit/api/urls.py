@@ -1,6 +1,6 @@
 from django.urls import path
 
-from fcaudit.api import calls, ownership, tools, turns
+from fcaudit.api import calls, names, ownership, tools, turns
 
 urlpatterns = [
     path("turns", turns.Turns.as_view()),
@@ -15,4 +15,5 @@ urlpatterns = [
     path("ownership", ownership.Records.as_view()),
     path("ownership/revoke", ownership.Revocations.as_view()),
     path("resolvers/<str:type>", ownership.ResolverDetail.as_view()),
+    path("unknown-names", names.UnknownNames.as_view()),
 ]

@@ -4,6 +4,17 @@ from fcaudit.models.calls import UNENDED, Call, Status
 from fcaudit.models.claims import Claim, Spend
 from fcaudit.models.events import Event
 from fcaudit.models.ownership import Ownership, Resolver
+from fcaudit.models.problems import (
+    MissingParameter,
+    NameGroup,
+    NameGrouping,
+    Problem,
+    ProblemNote,
+    Rejection,
+    UnknownName,
+)
+from fcaudit.models.reports import Delivery, Report, ReportSchedule
+from fcaudit.models.rollups import CallCount, DurationCount, ProblemCount, RollupCursor
 from fcaudit.models.tools import Tool, ToolVersion
 from fcaudit.models.trail import Checkpoint, Erasure, RetentionMark
 from fcaudit.models.turns import Turn
@@ -16,19 +27,33 @@ __all__ = [
     "ApiKey",
     "App",
     "Call",
+    "CallCount",
     "Checkpoint",
     "Claim",
+    "Delivery",
+    "DurationCount",
     "Erasure",
     "Event",
     "LoginAttempt",
     "Membership",
+    "MissingParameter",
+    "NameGroup",
+    "NameGrouping",
     "Ownership",
+    "Problem",
+    "ProblemCount",
+    "ProblemNote",
+    "Rejection",
+    "Report",
+    "ReportSchedule",
     "Resolver",
     "RetentionMark",
+    "RollupCursor",
     "Spend",
     "Status",
     "Tool",
     "ToolVersion",
     "Turn",
+    "UnknownName",
     "Worker",
 ]

@@ -1,0 +1,93 @@
+"""Which group an unknown name belongs to, and what to do about each kind."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from rapidfuzz import fuzz, process
+from rapidfuzz.distance import Levenshtein
+
+from fcaudit.checks import names
+
+ADVICE = {
+    "typo": "The model miscopied a tool's name. Keep internal field names that look like it out of results, and prefer "
+    "short names that are spelt as they sound.",
+    "variant": "The model knew the tool, and wrote it with another prefix, case, separator or word order, or with a "
+    "control token. Spell the name one way in prompts, examples and results, and check the chat template.",
+    "echoed": "The model took a field of an earlier result for a tool. Keep internal field names out of results.",
+    "invented": "The model expected a tool that does not exist. Tighten descriptions that promise too much, or add the "
+    "tool.",
+}
+KINDS = tuple(ADVICE)
+# The kind of a name that has since become a tool. It is shown nowhere.
+REGISTERED = "registered"
+OTHER_NAMES = "(other names)"
+
+MOST_HEADS = 5000
+_SHORTLIST = 8
+
+
+class Name(NamedTuple):
+    name: str
+    calls: int
+    echo_of: str | None = None
+
+
+class Grouper:
+    """`heads` are those of the invented groups so far, oldest first."""
+
+    def __init__(self, tools: Collection[str], heads: Iterable[str] = ()) -> None:
+        self.tools, self.heads = frozenset(tools), list(heads)
+        self._folded = [head.lower() for head in self.heads]
+
+    def place(self, name: str, echo_of: str | None) -> tuple[str, str]:
+        """Its kind and head."""
+        if name in self.tools:
+            return REGISTERED, name
+        if name == OTHER_NAMES:
+            return "invented", name
+        if found := names.match(name, self.tools):
+            return found.kind, found.tool
+        return ("echoed", name) if echo_of else ("invented", self._head(name))
+
+    def _head(self, name: str) -> str:
+        # The careful comparison is too slow to make with every head.
+        near = process.extract(name.lower(), self._folded, scorer=fuzz.ratio, limit=_SHORTLIST, score_cutoff=50)
+        head = names.cluster_key(name, [self.heads[index] for _, _, index in near])
+        if head == name:
+            self.heads.append(name)
+            self._folded.append(name.lower())
+            del self.heads[:-MOST_HEADS], self._folded[:-MOST_HEADS]
+        return head
+
+
+def describe(kind: str, head: str, members: Iterable[Name]) -> dict[str, Any]:
+    """A group as the API gives it."""
+    listed = [
+        {"name": name, "count": calls, "distance": Levenshtein.distance(name, head), "echo_of": echo_of}
+        for name, calls, echo_of in sorted(members, key=lambda member: (-member[1], member[0]))
+    ]
+    return {
+        "kind": kind,
+        "tool": head if kind in ("typo", "variant") else None,
+        "count": sum(member["count"] for member in listed),
+        "names": listed,
+        "advice": ADVICE[kind],
+    }
+
+
+def collect(placed: Iterable[tuple[str, str, Name]]) -> list[dict[str, Any]]:
+    """The groups of names whose kind and head are known, commonest first."""
+    members = defaultdict(list)
+    for kind, head, name in placed:
+        if kind != REGISTERED:
+            members[kind, head].append(name)
+    groups = [describe(kind, head, listed) for (kind, head), listed in sorted(members.items())]
+    return sorted(groups, key=lambda group: -group["count"])
+
+
+def group(found: Iterable[Name], tools: Collection[str]) -> list[dict[str, Any]]:
+    """Groups formed from these names alone."""
+    grouper = Grouper(tools)
+    commonest_first = sorted(found, key=lambda one: (-one.calls, one.name))
+    return collect((*grouper.place(one.name, one.echo_of), one) for one in commonest_first)

@@ -1,0 +1,115 @@
+"""Files a batch's blocked and duplicate calls under their problems and their unknown names."""
+
+import json
+from collections import Counter, defaultdict
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from fcaudit.db import rows, sql
+from fcaudit.models import Problem, ProblemCount, Rejection, ToolVersion
+from fcaudit.review import buckets, counts, echoes, fingerprints, repairs, store
+from fcaudit.review.namebook import NameBook
+
+MOST_PATHS = 50
+_TALLIES = ("count", "retried", "repaired")
+
+
+class Rejections:
+    """Reads and decides first; `save` then writes."""
+
+    def __init__(self, after: int, through: int) -> None:
+        self._paths, self._declared = cache(_room_for_paths), cache(_declared)
+        self._books: dict[int, NameBook] = {}
+        self._problems: dict[tuple[int, str, str, str], store.Seen] = {}
+        self._tallies: dict[tuple[int, int, int], Counter[str]] = defaultdict(Counter)
+        self._new: dict[UUID, Any] = {}
+        self._verdicts: dict[bool, list[UUID]] = {True: [], False: []}
+        for row in _read(after, through):
+            self._file(*row)
+        for book in self._books.values():
+            book.place_noted()
+        new_problems = {call_id: rejection.problem_id for call_id, rejection in self._new.items()}
+        for block, repaired in repairs.judge(after, through, new_problems):
+            self._judged(block, repaired)
+
+    def _file(
+        self, call_id: Any, app_id: int, at: Any, tool: str, version: int | None, reason: str, *more: Any
+    ) -> None:
+        hour, problems, turn_id, *speaker = more
+        call_id, at, echo_of = sql.as_uuid(call_id), store.aware(at), None
+        if reason == "unknown_tool":
+            echo_of = self._note_name(echoes.Sent(app_id, tool, call_id, sql.as_uuid(turn_id), at, *speaker))
+        path = ""
+        if version is None:
+            tool = counts.NONE
+        elif found := json.loads(problems or "[]"):
+            path = fingerprints.general_path(found[0].get("path", ""), reason, self._declared(version))
+            path = self._paths(app_id, tool, reason).admit(path)
+        store.note(self._problems, (app_id, tool, reason, path), at)
+        problem_id = fingerprints.problem_id(app_id, tool, reason, path)
+        self._tallies[app_id, hour, problem_id]["count"] += 1
+        columns = {"call_id": call_id, "app_id": app_id, "problem_id": problem_id, "at": at, "echo_of": echo_of}
+        self._new[call_id] = rows.new(Rejection, **columns)
+
+    def _note_name(self, sent: echoes.Sent) -> str | None:
+        if sent.app_id not in self._books:
+            self._books[sent.app_id] = NameBook(sent.app_id)
+        echo = echoes.find(sent)
+        self._books[sent.app_id].note(sent.name, sent.at, echo.tool if echo else None)
+        return echo.tool if echo and echo.same_actor else None
+
+    def _judged(self, block: repairs.Try, repaired: bool) -> None:
+        assert block.problem_id is not None
+        self._tallies[block.app_id, block.hour, block.problem_id].update(retried=1, repaired=int(repaired))
+        if (call_id := sql.as_uuid(block.call_id)) in self._new:
+            self._new[call_id].repaired = repaired
+        else:
+            self._verdicts[repaired].append(call_id)
+
+    def save(self) -> None:
+        problems = [
+            dict(zip(("app_id", "tool", "reason", "path"), key, strict=True), id=fingerprints.problem_id(*key))
+            | vars(seen)
+            for key, seen in self._problems.items()
+        ]
+        store.add(Problem, ["id"], store.SEEN, problems)
+        store.add(ProblemCount, ["app_id", "span", "start", "problem_id"], _TALLIES, self._bucketed())
+        if self._new:
+            rows.insert(list(self._new.values()))
+        for repaired, call_ids in self._verdicts.items():
+            Rejection.objects.filter(pk__in=call_ids).update(repaired=repaired)
+        for book in self._books.values():
+            book.save()
+
+    def _bucketed(self) -> list[dict[str, int]]:
+        found: dict[tuple[int, ...], Counter[str]] = defaultdict(Counter)
+        for (app_id, hour, problem_id), tallies in self._tallies.items():
+            for span, start in buckets.containing(hour):
+                found[app_id, span, start, problem_id].update(tallies)
+        return [
+            {"app_id": app_id, "span": span, "start": start, "problem_id": problem_id}
+            | {name: tallies[name] for name in _TALLIES}
+            for (app_id, span, start, problem_id), tallies in found.items()
+        ]
+
+
+def _read(after: int, through: int) -> list[tuple[Any, ...]]:
+    return store.select(
+        f"SELECT c.id, c.app_id, e.at, c.tool, c.tool_version_id, e.reason, {store.hour('c.created_at')}, c.problems,"
+        " c.turn_id, c.actor, c.conversation, c.run FROM fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
+        " WHERE e.seq > %s AND e.seq <= %s AND e.status IN ('blocked', 'duplicate')"
+        " AND (e.revision = 0 OR e.previous_status NOT IN ('blocked', 'duplicate'))",
+        after,
+        through,
+    )
+
+
+def _room_for_paths(app_id: int, tool: str, reason: str) -> store.Room:
+    taken = Problem.objects.filter(app=app_id, tool=tool, reason=reason).values_list("path", flat=True)
+    return store.Room(taken, MOST_PATHS, fingerprints.OTHER_PATHS)
+
+
+def _declared(version_id: int) -> frozenset[str]:
+    definition = ToolVersion.objects.values_list("definition", flat=True).get(pk=version_id)
+    return fingerprints.declared_steps(definition["parameters"])

@@ -1,0 +1,79 @@
+"""Follows the sealed events, and counts each exactly once. None of it is on the request path."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from fcaudit.audit import sealing
+from fcaudit.db import sql
+from fcaudit.models import RollupCursor
+from fcaudit.review import namebook, store
+from fcaudit.review.rejections import Rejections
+from fcaudit.review.tallies import Tallies
+
+_BATCH = 2000
+# A page leaves a longer backlog of sealing to the scheduler.
+_MOST_SEALED_FOR_A_PAGE = 20_000
+
+# Threads that prepared the same batch would all but one throw it away.
+_one_at_a_time = threading.Lock()
+
+
+class _Prepared(Protocol):
+    def save(self) -> None: ...
+
+
+def catch_up(seconds: float = 2) -> bool:
+    """Count what has been committed, for about this long at most. Gives whether that was all of it."""
+    give_up = time.monotonic() + seconds
+    [(unsealed, last)] = store.select(
+        "SELECT (SELECT count(*) FROM (SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT %s) AS unsealed),"
+        " (SELECT coalesce(max(seq), 0) FROM fcaudit_event WHERE seq IS NOT NULL)",
+        _MOST_SEALED_FOR_A_PAGE,
+    )
+    may_seal = unsealed < _MOST_SEALED_FOR_A_PAGE or seconds == math.inf
+    if unsealed and may_seal:
+        last = sealing.seal()
+    while (left := give_up - time.monotonic()) > 0 and _one_at_a_time.acquire(timeout=min(left, 3600)):
+        try:
+            if not _advance(last):
+                return may_seal
+        finally:
+            _one_at_a_time.release()
+    return False
+
+
+def count_all() -> None:
+    catch_up(math.inf)
+
+
+def _advance(last: int) -> bool:
+    """One step. Gives whether there was anything to do."""
+    cursor = RollupCursor.objects.filter(pk=1).first() or _first_cursor()
+    if apps := namebook.out_of_date():
+        book = namebook.NameBook(apps[0])
+        book.follow_registry()
+        _save(cursor, cursor.seq, [book])
+    elif cursor.seq < last:
+        through = min(last, cursor.seq + _BATCH)
+        _save(cursor, through, [Tallies(cursor.seq, through), Rejections(cursor.seq, through)])
+    else:
+        return False
+    return True
+
+
+def _first_cursor() -> RollupCursor:
+    with sql.atomic():
+        return RollupCursor.objects.get_or_create(pk=1)[0]
+
+
+def _save(cursor: RollupCursor, through: int, prepared: Sequence[_Prepared]) -> None:
+    """Saves nothing if another process got there first."""
+    with sql.atomic():
+        if RollupCursor.objects.filter(pk=1, revision=cursor.revision).update(
+            seq=through, revision=cursor.revision + 1
+        ):
+            for work in prepared:
+                work.save()

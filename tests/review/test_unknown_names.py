@@ -1,0 +1,60 @@
+from tests.support.api import ok
+from tests.support.tools import parameters
+
+
+def groups(api):
+    found = ok(api.get("unknown-names"))["results"]
+    return {(one["kind"], one["tool"], *((name["name"], name["count"]) for name in one["names"])) for one in found}
+
+
+def send(app, *names, **fields):
+    return app.turn(*((name, {}) for name in names), **fields)
+
+
+def test_names_group_by_kind_as_soon_as_they_are_sent(app, endpoint):
+    order = endpoint(lambda received: {"parcels": [{"tracking_link": "x", "state": "lost_parcel"}]})
+    app.tool("get_order_details", effect="read", handler=order.handler)
+    app.tool("get_user", effect="read")
+    send(app, "get_order_details", conversation="c", run="1")
+    send(app, "tracking_link", "lost_parcel", conversation="c", run="2")
+    send(app, "get_order_detials", "get_order_detials", "functions.get_order_details", "set_user", "parcels")
+    send(app, "book_flight", "book_flight", "bookFlight")
+
+    assert groups(app) == {
+        ("typo", "get_order_details", ("get_order_detials", 2)),
+        ("variant", "get_order_details", ("functions.get_order_details", 1)),
+        ("echoed", None, ("tracking_link", 1)),
+        ("invented", None, ("book_flight", 2), ("bookFlight", 1)),
+        *(("invented", None, (name, 1)) for name in ("set_user", "parcels", "lost_parcel")),
+    }
+    first, second, *_ = ok(app.get("unknown-names"))["results"]
+    assert (first["count"], second["names"][0]["distance"]) == (3, 2)
+
+
+def test_groups_follow_the_registry(app):
+    send(app, "book_flight", "book_flight", "book_fligth", "zap")
+    invented = {("invented", None, ("book_flight", 2), ("book_fligth", 1)), ("invented", None, ("zap", 1))}
+    assert groups(app) == invented
+    app.tool("book_flight", parameters=parameters())
+    assert groups(app) == {("typo", "book_flight", ("book_fligth", 1)), ("invented", None, ("zap", 1))}
+    assert app.delete("tools/book_flight").is_success
+    assert groups(app) == invented
+
+
+def test_a_key_sees_only_its_own_app_and_actor(server, app, endpoint):
+    app.tool("look", effect="read", handler=endpoint(lambda received: {"secret_field": 1}).handler)
+    send(app, "look", "book_flight", "book_flight", actor="u-8", conversation="c", run="1")
+    send(app, "secret_field", "bookFlight", actor="u-7", conversation="c", run="2")
+
+    with server.new_key(app, "--actor", "u-7") as bound, server.new_app() as other:
+        assert groups(bound) == {("invented", None, ("secret_field", 1)), ("invented", None, ("bookFlight", 1))}
+        assert "book_flight" not in bound.get("unknown-names").text
+        assert groups(other) == set()
+    with server.new_key(app, "--scopes", "turns") as unscoped:
+        assert unscoped.get("unknown-names").status_code == 403
+    assert ("echoed", None, ("secret_field", 1)) in groups(app)
+
+
+def test_poisoned_names_are_counted_as_text(app):
+    send(app, "a\0b", "\ud800", "", "x" * 5000, "100%s", conversation="c", run="1")
+    assert {name for _, _, (name, _) in groups(app)} == {"a\\u0000b", "\\ud800", "", "x" * 254 + "…", "100%s"}
