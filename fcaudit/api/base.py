@@ -2,13 +2,13 @@
 
 import json
 import logging
-from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured, SuspiciousOperation
 from django.db import Error
 from django.http import HttpResponse
+from django.utils.functional import cached_property
 from rest_framework import exceptions
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.renderers import JSONRenderer
@@ -83,6 +83,7 @@ class KeyedView(APIView):
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
         return response
 
+    # Not functools' decorator: before Python 3.12 it holds one lock for all instances, so a slow body would stall all.
     @cached_property
     def raw_body(self) -> bytes:
         environ, limit = self.request.META, shapes.LARGEST_BODY

@@ -3,11 +3,11 @@
 import random
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from fcaudit.audit.change import Change
 from fcaudit.checks.definition import ToolDefinition
