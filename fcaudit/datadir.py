@@ -18,6 +18,14 @@ def private_file(path: Path) -> Path:
     # Closing any descriptor of an open database would drop SQLite's locks on it, so an existing file is left alone.
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    return _closed_to_others(path)
+
+
+def _closed_to_others(path: Path) -> Path:
+    """A file that was copied here may have come with wider permissions. A mounted one may not be ours to change."""
+    if path.stat().st_mode & 0o077:
+        with suppress(OSError):
+            path.chmod(path.stat().st_mode & 0o700)
     return path
 
 
@@ -30,4 +38,4 @@ def stored_secret(path: Path) -> str:
             os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 os.link(draft.name, path)
-    return path.read_text().strip()
+    return _closed_to_others(path).read_text().strip()

@@ -7,21 +7,17 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
 
-from fcaudit import datadir
+from fcaudit import datadir, variables
 
 env = environ.Env()
 PACKAGE = Path(__file__).resolve().parent
 
 
-def _items(name: str) -> list[str]:
-    return [item.strip() for item in env.list(name, default=[]) if item.strip()]
-
-
-def _number(name: str, default: int) -> int:
-    text = env.str(name, "").strip() or str(default)
-    if not text.isdecimal() or int(text) < 1:
-        raise ImproperlyConfigured(f"{name} must be a whole number of 1 or more, not {text!r}.")
-    return int(text)
+def _secret_key() -> str:
+    if given := variables.text("FCAUDIT_SECRET_KEY"):
+        return variables.strong_secret(given, "FCAUDIT_SECRET_KEY")
+    path = FCAUDIT_DATA_DIR / "secret.key"
+    return variables.strong_secret(datadir.stored_secret(path), str(path))
 
 
 def _database(url: str) -> dict[str, Any]:
@@ -36,38 +32,46 @@ def _database(url: str) -> dict[str, Any]:
                 "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST",
             },
         }
-    if not url.startswith(("postgres://", "postgresql://")):
-        raise ImproperlyConfigured("FCAUDIT_DATABASE_URL must start with postgresql://. Leave it unset for SQLite.")
     database = env.db_url_config(url)
-    pool = {"min_size": 1, "max_size": _number("FCAUDIT_DATABASE_CONNECTIONS", 12), "timeout": 10}
+    pool = {"min_size": 1, "max_size": variables.number("FCAUDIT_DATABASE_CONNECTIONS", 12), "timeout": 10}
     database["OPTIONS"] = {"connect_timeout": 5, "prepare_threshold": 1, "pool": pool, **database.get("OPTIONS", {})}
     return database
 
 
 FCAUDIT_DATA_DIR = Path(env.str("FCAUDIT_DATA_DIR", "") or user_data_path("fcaudit")).expanduser().resolve()
-FCAUDIT_REDIS_URL = env.str("FCAUDIT_REDIS_URL", "")
-FCAUDIT_HANDLERS = _items("FCAUDIT_HANDLERS")
-FCAUDIT_ALLOWED_TOOL_HOSTS = _items("FCAUDIT_ALLOWED_TOOL_HOSTS")
-FCAUDIT_PUBLIC_URL = env.str("FCAUDIT_PUBLIC_URL", "").rstrip("/")
-FCAUDIT_WEB_PROCESSES = _number("FCAUDIT_WEB_PROCESSES", 1)
-FCAUDIT_WEB_THREADS = _number("FCAUDIT_WEB_THREADS", 512)
-FCAUDIT_WORKER_SLOTS = _number("FCAUDIT_WORKER_SLOTS", 512)
-FCAUDIT_MAX_BACKLOG = _number("FCAUDIT_MAX_BACKLOG", 10_000)
-FCAUDIT_START_WITHIN_S = _number("FCAUDIT_START_WITHIN_S", 300)
+FCAUDIT_REDIS_URL = variables.redis_url("FCAUDIT_REDIS_URL")
+FCAUDIT_HANDLERS = variables.items("FCAUDIT_HANDLERS")
+FCAUDIT_ALLOWED_TOOL_HOSTS = variables.hosts("FCAUDIT_ALLOWED_TOOL_HOSTS")
+FCAUDIT_PUBLIC_URL = variables.web_url("FCAUDIT_PUBLIC_URL")
+FCAUDIT_TLS_PROXY = variables.switch("FCAUDIT_TLS_PROXY")
+FCAUDIT_HEARTBEAT_FILE = variables.text("FCAUDIT_HEARTBEAT_FILE")
+FCAUDIT_WEB_PROCESSES = variables.number("FCAUDIT_WEB_PROCESSES", 1)
+FCAUDIT_WEB_THREADS = variables.number("FCAUDIT_WEB_THREADS", 512)
+FCAUDIT_WORKER_SLOTS = variables.number("FCAUDIT_WORKER_SLOTS", 512)
+FCAUDIT_MAX_BACKLOG = variables.number("FCAUDIT_MAX_BACKLOG", 10_000)
+FCAUDIT_START_WITHIN_S = variables.number("FCAUDIT_START_WITHIN_S", 300)
 
 try:
-    SECRET_KEY = env.str("FCAUDIT_SECRET_KEY", "") or datadir.stored_secret(FCAUDIT_DATA_DIR / "secret.key")
-    DATABASES = {"default": _database(env.str("FCAUDIT_DATABASE_URL", ""))}
+    SECRET_KEY = _secret_key()
+    DATABASES = {"default": _database(variables.database_url("FCAUDIT_DATABASE_URL"))}
 except OSError as error:
     raise ImproperlyConfigured(f"Cannot use the data directory (set FCAUDIT_DATA_DIR): {error}") from error
 
 DEBUG = False
 # No link is built from the Host header, so any host is safe as a default.
-ALLOWED_HOSTS = _items("FCAUDIT_ALLOWED_HOSTS") or ["*"]
+ALLOWED_HOSTS = variables.hosts("FCAUDIT_ALLOWED_HOSTS") or ["*"]
 ROOT_URLCONF = "fcaudit.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
+
+if FCAUDIT_TLS_PROXY:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_HSTS_SECONDS = 365 * 86_400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+# For a proxy that does not pass the Host header on.
+CSRF_TRUSTED_ORIGINS = ["/".join(FCAUDIT_PUBLIC_URL.split("/")[:3])] if FCAUDIT_PUBLIC_URL else []
 
 INSTALLED_APPS = [
     "fcaudit",
@@ -140,7 +144,9 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
-        "fcaudit": {"level": env.str("FCAUDIT_LOG_LEVEL", "INFO").upper()},
+        "fcaudit": {
+            "level": variables.choice("FCAUDIT_LOG_LEVEL", ("debug", "info", "warning", "error"), "info").upper()
+        },
         "django": {"handlers": [], "level": "ERROR"},
     },
 }

@@ -15,6 +15,7 @@ from fcaudit import datadir
 from fcaudit.db import sql
 from fcaudit.errors import RequestError
 from fcaudit.loaders.errors import LoadError
+from fcaudit.management import preflight
 
 _MIGRATION_LOCK = 0x66636175646974
 
@@ -57,6 +58,7 @@ class Command(BaseCommand):
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
+            preflight.database_answers()
             self.prepare_database()
             return super().execute(*args, **options)
         except (RequestError, LoadError) as error:
@@ -73,6 +75,7 @@ class Command(BaseCommand):
                 sql.run("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
                 if not _is_migrated():
                     raise CommandError("The database is from an earlier version. Run: fcaudit migrate")
+        preflight.secret_key_matches()
 
     def warn(self, text: str) -> None:
         self.stderr.write(f"Warning: {text}", self.style.WARNING)

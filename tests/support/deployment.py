@@ -21,7 +21,9 @@ ROOT = Path(__file__).resolve().parents[2]
 class Process:
     """One `fcaudit serve`, with all its descendants."""
 
-    def __init__(self, deployment, only=None, port=None, command="serve", env=None):
+    def __init__(self, deployment, only=None, port=None, command="serve", env=None, own_group=False):
+        # In a process group of its own, as a shell starts it, it can be sent Ctrl-C.
+        self.own_group = own_group
         self.deployment, self.only, self.command, self.env = deployment, only, command, env or {}
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -37,6 +39,7 @@ class Process:
                 cwd=self.deployment.directory,
                 stdout=log,
                 stderr=log,
+                process_group=0 if self.own_group else None,
             )
 
     def wait_for(self, path="/healthz"):

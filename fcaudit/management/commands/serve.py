@@ -2,7 +2,7 @@ import sys
 from argparse import ArgumentParser
 from typing import Any
 
-from fcaudit.management import base
+from fcaudit.management import base, preflight
 from fcaudit.serving import roles, web
 
 
@@ -15,6 +15,8 @@ class Command(base.Command):
         parser.add_argument("--only", choices=roles.ROLES, help="run one role; needs Redis")
 
     def handle(self, *args: Any, bind: str, only: str | None, **options: Any) -> None:
+        if problem := preflight.redis_problem():
+            self.warn(problem)
         if only in (None, "web"):
             web.resolve(bind)
             self.stdout.write(f"fcaudit is starting at http://{bind}/ (admin: /admin/, API reference: /api/docs).")

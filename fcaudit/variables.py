@@ -1,0 +1,86 @@
+"""Reads environment variables, and refuses a bad value with a hint. A URL is never quoted: it may hold a password."""
+
+import os
+from urllib.parse import SplitResult, urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+
+_SWITCH = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+_ESCAPE_HINT = "Percent-encode any / ? # or @ in the password."
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def items(name: str) -> list[str]:
+    return [item.strip() for item in text(name).split(",") if item.strip()]
+
+
+def number(name: str, default: int) -> int:
+    given = text(name, str(default))
+    if not given.isdecimal() or int(given) < 1:
+        raise ImproperlyConfigured(f"{name} must be a whole number of 1 or more, not {given!r}.")
+    return int(given)
+
+
+def choice(name: str, choices: tuple[str, ...], default: str) -> str:
+    given = text(name, default)
+    if given.lower() not in choices:
+        raise ImproperlyConfigured(f"{name} must be one of {', '.join(choices)}, not {given!r}.")
+    return given.lower()
+
+
+def switch(name: str) -> bool:
+    return _SWITCH[choice(name, tuple(_SWITCH), "false")]
+
+
+def hosts(name: str) -> list[str]:
+    if any("/" in host or " " in host for host in items(name)):
+        raise ImproperlyConfigured(f"{name} takes hosts, separated by commas, with no scheme or path.")
+    return items(name)
+
+
+def _split(url: str, *schemes: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url)
+        return parts if url.startswith(tuple(f"{scheme}://" for scheme in schemes)) and parts.port != 0 else None
+    except ValueError:
+        return None
+
+
+def database_url(name: str) -> str:
+    url = text(name)
+    if url and not ((parts := _split(url, "postgres", "postgresql")) and parts.path.strip("/")):
+        raise ImproperlyConfigured(
+            f"{name} must look like postgresql://user:password@host:5432/name. {_ESCAPE_HINT} "
+            "Leave it unset for SQLite."
+        )
+    return url
+
+
+def redis_url(name: str) -> str:
+    url = text(name)
+    parts = _split(url, "redis", "rediss")
+    if url and not (parts and parts.hostname and (parts.path.strip("/") or "0").isdecimal()):
+        raise ImproperlyConfigured(
+            f"{name} must look like redis://:password@host:6379/0, or start with rediss:// for TLS. {_ESCAPE_HINT} "
+            "Leave it unset to run without Redis."
+        )
+    return url
+
+
+def web_url(name: str) -> str:
+    url = text(name).rstrip("/")
+    if url and not ((parts := _split(url, "http", "https")) and parts.hostname):
+        raise ImproperlyConfigured(f"{name} must look like https://fcaudit.example.com.")
+    return url
+
+
+def strong_secret(secret: str, source: str) -> str:
+    if len(secret) < 32 or len(set(secret)) < 8:
+        raise ImproperlyConfigured(
+            f"The secret key in {source} is too weak: it needs 32 or more random characters. "
+            "For a new database, make one with: openssl rand -hex 32"
+        )
+    return secret
