@@ -1,5 +1,7 @@
 """What `serve` starts."""
 
+import logging
+import sys
 from functools import partial
 
 from django.conf import settings
@@ -15,6 +17,8 @@ def serve(bind: str, only: str | None = None) -> int:
     """Runs until stopped, and gives the exit code."""
     if only and not settings.FCAUDIT_REDIS_URL:
         raise ImproperlyConfigured("--only needs FCAUDIT_REDIS_URL. Without Redis, one process takes every role.")
+    logging.captureWarnings(True)
+    processes.on_stop(sys.exit)
     if only != "scheduler":
         python.check_modules()
     if only == "web" or not settings.FCAUDIT_REDIS_URL:

@@ -2,19 +2,22 @@
 
 import gc
 import multiprocessing
+import os
 import signal
 import socket
-from typing import Any
+import sys
+from typing import Any, cast
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from granian import Granian
 from granian.constants import HTTPModes, Interfaces
+from granian.log import LogLevels
 from granian.server import MPServer
 
 from fcaudit.execution.periodic import Periodic
 from fcaudit.execution.worker import Worker
 from fcaudit.gate import progress
+from fcaudit.gate.request import LONGEST_WAIT_S
 from fcaudit.jobs import JOBS
 from fcaudit.serving import processes
 from fcaudit.serving.wsgi import Application, create_application
@@ -34,9 +37,23 @@ def resolve(bind: str) -> tuple[str, int]:
     return str(address[0]), int(port)
 
 
+class _Server(MPServer):
+    def signal_handler_reload(self, *arguments: Any, **options: Any) -> None:
+        if processes.STOPS_ON_HANGUP:
+            self.signal_handler_interrupt()
+
+    def shutdown(self, exit_code: int = 0) -> None:
+        processes.end_all(cast(Any, self.wrks))
+        # Ctrl-C reaches the children too, and one that ends before we ask it to has not failed.
+        if self.interrupt_signal:
+            self.interrupt_children.clear()
+        super().shutdown(exit_code)
+
+
 def _start_process(*arguments: Any) -> None:
     """Runs in each of Granian's processes, around its own loop."""
     processes.die_with_parent()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     worker, scheduler = Worker(), Periodic()
     embedded = not settings.FCAUDIT_REDIS_URL
     if embedded:
@@ -47,16 +64,25 @@ def _start_process(*arguments: Any) -> None:
         MPServer._spawn_wsgi_worker(*arguments)
     finally:
         processes.on_stop(lambda: None)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
         if embedded:
             scheduler.stop()
             worker.stop()
 
 
 def _release_waiters_on_stop(application: Application) -> Application:
-    reader, writer = socket.socketpair()
-    writer.setblocking(False)
-    signal.set_wakeup_fd(writer.detach())
-    progress.close_when(lambda: reader.recv(1))
+    # Granian replaces the signal handlers, but Python writes each signal to this pipe as well.
+    signals, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+
+    def told_to_stop() -> None:
+        os.read(signals, 1)
+        # No request waits this long, so any that is still open by then belongs to a client that has stalled.
+        signal.alarm(LONGEST_WAIT_S + 5)
+
+    progress.close_when(told_to_stop)
     return application
 
 
@@ -66,7 +92,7 @@ def serve(host: str, port: int) -> None:
     multiprocessing.set_start_method("fork", force=True)
     # What is loaded by now is shared with the children, for as long as the collector leaves it untouched.
     gc.freeze()
-    Granian(
+    _Server(
         "fcaudit",
         address=host,
         port=port,
@@ -78,5 +104,7 @@ def serve(host: str, port: int) -> None:
         backlog=4096,
         backpressure=8192,
         respawn_failed_workers=True,
-        log_enabled=False,
+        # Its errors go to our JSON log.
+        log_level=LogLevels.error,
+        log_dictconfig={"loggers": {"_granian": {"propagate": True}}},
     ).serve(_start_process, lambda: _release_waiters_on_stop(application), wrap_loader=False)

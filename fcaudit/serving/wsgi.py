@@ -9,24 +9,34 @@ from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 from django.urls import get_resolver
 
-_KEYED = ("/api/v1/", "/mcp")
+_KEYED = ("/api/v1/", "/mcp", "/metrics")
+# Probes come over plain HTTP and by IP address, so no rule about TLS or host names applies to them.
+_PROBES = ("/healthz", "/livez")
 
 Application = Callable[[dict[str, Any], Any], Iterable[bytes]]
+
+
+def _handler(middleware: list[str]) -> WSGIHandler:
+    usual, settings.MIDDLEWARE = settings.MIDDLEWARE, middleware
+    try:
+        return WSGIHandler()
+    finally:
+        settings.MIDDLEWARE = usual
 
 
 def create_application() -> Application:
     django.setup(set_prefix=False)
     with warnings.catch_warnings(action="ignore"):
         pages = WSGIHandler()
-    middleware, settings.MIDDLEWARE = settings.MIDDLEWARE, []
-    api = WSGIHandler()
-    settings.MIDDLEWARE = middleware
+    bare = _handler([])
+    keyed = _handler(["fcaudit.serving.tls.guard_keys"]) if settings.FCAUDIT_TLS_PROXY else bare
     get_resolver().check()
 
     def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        if not environ["PATH_INFO"].startswith(_KEYED):
-            return pages(environ, start_response)
-        response: Any = api(environ, start_response)
+        path = environ["PATH_INFO"]
+        if not path.startswith(_KEYED):
+            return (bare if path in _PROBES else pages)(environ, start_response)
+        response: Any = keyed(environ, start_response)
         try:
             # As a list, the body goes out with the headers in one write.
             return list(response)

@@ -1,0 +1,101 @@
+"""`fcaudit serve` as an operator meets it: starting, signals and exit codes."""
+
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.support.operating import gated_tool, living, log_records, wait_until_gone
+from tests.support.services import until
+
+
+def status(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, verify=False).status_code
+
+
+def test_static_files_are_served_and_debug_is_off(server):
+    styles = httpx.get(f"{server.url}/static/admin/css/base.css")
+    assert (styles.status_code, styles.headers["Content-Type"][:8]) == (200, "text/css")
+    missing = httpx.get(f"{server.url}/no-such-page")
+    assert missing.status_code == 404
+    assert "URLconf" not in missing.text
+
+
+def test_a_port_in_use_is_refused(server):
+    done = server.run("serve", "--bind", server.url.removeprefix("http://"), check=False, timeout=60)
+    assert done.returncode == 1
+    assert "Address already in use" in done.stderr
+    assert "Choose another with --bind" in done.stderr
+
+
+@pytest.mark.parametrize("stop", ["SIGTERM", "Ctrl-C"])
+def test_a_stop_lets_running_calls_finish_and_leaves_no_process(deploy, mode, endpoint, stop):
+    deployment = deploy(mode, FCAUDIT_HANDLERS="")
+    serve = deployment.start(own_group=True).wait_for()
+    app = deployment.new_app()
+    tool, release = gated_tool(app, endpoint)
+    app.tool("risky", approval={"when": {}})
+    with ThreadPoolExecutor() as threads, httpx.Client() as idle, socket.socket() as silent:
+        idle.get(f"{serve.url}/livez")
+        silent.connect(("127.0.0.1", serve.port))
+        held = threads.submit(app.propose, ("risky", {}), wait_s=60)
+        running = threads.submit(app.call, "slow", {}, wait_s=60)
+        until(lambda: tool.received and app.get("calls?status=held").json()["results"])
+        family = serve.family()
+
+        if stop == "Ctrl-C":
+            os.killpg(serve.popen.pid, signal.SIGINT)
+        else:
+            serve.popen.terminate()
+        assert held.result(20).status_code == 202
+        until(lambda: status(f"{serve.url}/livez") is None)
+        assert serve.popen.poll() is None
+        release.set()
+
+        assert running.result(20)["result"] == {"released": True}
+        assert serve.popen.wait(20) == 0
+    assert living(family) == []
+    assert len(tool.received) == 1
+    assert deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(0,)]
+    assert "error" not in {record["level"] for record in log_records(serve.log.read_text())}
+
+
+def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, mode):
+    deployment = deploy(mode)
+    serve = deployment.start(own_group=True).wait_for()
+    app = deployment.new_app()
+    app.tool("echo", effect="read", handler={"type": "python", "name": "echo"})
+    worker = next(process for process in serve.family() if "python_host" in " ".join(process.cmdline())).parent()
+    hosts = worker.children()
+
+    worker.kill()
+    until(lambda: deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(2,)], what="a new worker")
+    serve.wait_for()
+    assert app.call("echo", {})["status"] == "succeeded"
+    assert "error" in {record["level"] for record in log_records(serve.log.read_text())}
+
+    family = serve.family()
+    serve.popen.kill()
+    wait_until_gone(family + hosts)
+
+
+def test_a_hangup_stops_it_even_while_it_starts(deploy, mode):
+    serve = deploy(mode, FCAUDIT_HANDLERS="").start(own_group=True)
+    until(lambda: len(serve.family()) > 1, 60)
+    serve.popen.send_signal(signal.SIGHUP)
+    assert serve.popen.wait(30) == 0
+    with pytest.raises(ProcessLookupError):
+        os.killpg(serve.popen.pid, 0)
+
+
+def test_it_fails_when_its_web_server_is_lost(deploy):
+    serve = deploy("celery", FCAUDIT_HANDLERS="").start().wait_for()
+    family = serve.family()
+    next(child for child in family[0].children() if child.children()).kill()
+    assert serve.popen.wait(30) == 1
+    wait_until_gone(family)
