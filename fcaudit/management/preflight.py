@@ -36,7 +36,7 @@ def secret_key_matches() -> None:
 
 
 def redis_problem() -> str | None:
-    """An outage is only worth a warning, as calls run without Redis. A refusal will not pass by itself, so it raises."""
+    """An outage is worth only a warning, as calls run without Redis. A refusal will not pass, so it raises."""
     if not settings.FCAUDIT_REDIS_URL:
         return None
     import redis
