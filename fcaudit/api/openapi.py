@@ -116,5 +116,10 @@ def route(
     refusals = dict.fromkeys((400, 401, 403, 404, 409, 413, 422, 429, 503), Error)
     bearer: Any = [{"key": []}]
     return extend_schema(
-        summary=summary, request=request, responses=responses | refusals, parameters=parameters, auth=bearer, **options
+        summary=summary,
+        request=request,
+        responses=responses | refusals,
+        parameters=[*parameters],
+        auth=bearer,
+        **options,
     )

@@ -29,7 +29,7 @@ def create_application() -> Application:
     with warnings.catch_warnings(action="ignore"):
         pages = WSGIHandler()
     bare = _handler([])
-    keyed = _handler(["fcaudit.serving.tls.guard_keys"]) if settings.FCAUDIT_TLS_PROXY else bare
+    keyed = _handler(["fcaudit.api.tls.guard_keys"]) if settings.FCAUDIT_TLS_PROXY else bare
     get_resolver().check()
 
     def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:

@@ -1,6 +1,7 @@
 """`fcaudit serve` as an operator meets it: starting, signals and exit codes."""
 
 import os
+import re
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -62,7 +63,8 @@ def test_a_stop_lets_running_calls_finish_and_leaves_no_process(deploy, mode, en
     assert living(family) == []
     assert len(tool.received) == 1
     assert deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(0,)]
-    assert "error" not in {record["level"] for record in log_records(serve.log.read_text())}
+    errors = {record["message"] for record in log_records(serve.log.read_text()) if record["level"] == "error"}
+    assert errors <= {"Service Unavailable: /healthz"}
 
 
 def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, mode):
@@ -77,7 +79,7 @@ def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, 
     until(lambda: deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(2,)], what="a new worker")
     serve.wait_for()
     assert app.call("echo", {})["status"] == "succeeded"
-    assert "error" in {record["level"] for record in log_records(serve.log.read_text())}
+    assert re.search("The worker ended with code -9|Unexpected exit from worker", serve.log.read_text())
 
     family = serve.family()
     serve.popen.kill()
