@@ -5,7 +5,7 @@ from django.views import defaults
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularJSONAPIView, SpectacularSwaggerView
 
-from fcaudit.api import health
+from fcaudit.api import health, metrics
 from fcaudit.api.base import error_answer
 
 urlpatterns = [
@@ -13,6 +13,7 @@ urlpatterns = [
     path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/schema.yaml", SpectacularAPIView.as_view()),
     path("api/docs", SpectacularSwaggerView.as_view(url_name="schema")),
+    path("metrics", metrics.Metrics.as_view(schema=None)),
     path("healthz", health.ready),
     path("livez", health.alive),
     path("admin/", admin.site.urls),
@@ -21,7 +22,7 @@ urlpatterns = [
 
 
 def _for_programs(request: HttpRequest) -> bool:
-    return request.path.startswith(("/api/", "/mcp"))
+    return request.path.startswith(("/api/", "/mcp", "/metrics"))
 
 
 def handler400(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from fcaudit.api import calls, names, ownership, tools, turns
+from fcaudit.api import calls, metrics, names, ownership, tools, turns
 
 urlpatterns = [
     path("turns", turns.Turns.as_view()),
@@ -9,6 +9,7 @@ urlpatterns = [
     path("calls/<str:id>", calls.CallDetail.as_view()),
     path("calls/<str:id>/outcome", calls.CallOutcome.as_view()),
     path("calls/<str:id>/decision", calls.CallDecision.as_view()),
+    path("metrics", metrics.Metrics.as_view()),
     path("tools", tools.Tools.as_view()),
     path("tools/import", tools.ToolImport.as_view(), {"name": "import"}),
     path("tools/<str:name>", tools.ToolDetail.as_view()),

@@ -1,0 +1,104 @@
+"""One app's Prometheus metrics. They are read from the database, so every process gives the same answer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db.models import Count, Min
+from django.http import HttpResponse
+from django.utils import timezone
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from rest_framework.request import Request
+
+from fcaudit.api.base import KeyedView
+from fcaudit.api.openapi import route
+from fcaudit.errors import Forbidden
+from fcaudit.execution import worker
+from fcaudit.models import UNENDED, App, Call, DurationCount, Status
+from fcaudit.review import buckets, counts, rollup
+
+# The rollups keep durations in steps. A bucket ends where a step ends, once for each doubling, so its count is exact.
+_LAST_STEPS = [counts.step_of(2**doublings) for doublings in range(1, 18)]
+_STEP_RATIO = 2 ** (1 / counts.step_of(2))
+
+
+class Metrics(KeyedView):
+    scopes = ("audit",)
+
+    @route("The app's metrics, for Prometheus", {(200, "text/plain"): str})  # type: ignore[dict-item]
+    def get(self, request: Request) -> HttpResponse:
+        if self.caller.actor is not None:
+            raise Forbidden("Metrics count every actor's calls, and this key is bound to one.", code="wrong_actor")
+        encode, content_type = choose_encoder(request.META.get("HTTP_ACCEPT", ""))
+        body = encode(_Collector(self.caller.app))
+        return HttpResponse(body, content_type=content_type, headers={"Cache-Control": "no-store"})
+
+
+@dataclass
+class _Collector:
+    app: App
+
+    def collect(self) -> Iterator[Metric]:
+        current = rollup.catch_up(seconds=1)
+        yield from self._verdicts()
+        yield self._durations()
+        yield from self._queue()
+        yield self._gauge("worker_up", "Whether any worker is running.", worker.any_alive())
+        yield self._gauge("counts_current", "Whether the counts include every call up to this scrape.", current)
+
+    def _gauge(self, name: str, meaning: str, value: float) -> Metric:
+        gauge = GaugeMetricFamily(f"fcaudit_{name}", meaning, labels=["app"])
+        gauge.add_metric([self.app.name], value)
+        return gauge
+
+    def _verdicts(self) -> Iterator[Metric]:
+        labels = ["app", "tool", "status", "reason"]
+        final = CounterMetricFamily("fcaudit_calls", "Calls that reached a final status.", labels=labels)
+        observed = CounterMetricFamily(
+            "fcaudit_would_block", "Calls that observe mode let through.", labels=["app", "tool", "reason"]
+        )
+        unknown = 0
+        every_status = [*Status.values, counts.WOULD_BLOCK]
+        for tool, status, reason, calls in counts.by([self.app.pk], *labels[1:], status__in=every_status):
+            if status == counts.WOULD_BLOCK:
+                observed.add_metric([self.app.name, tool, reason], calls)
+            elif status == Status.UNKNOWN:
+                # Settling takes calls out of this status, and a counter must never fall.
+                unknown += calls
+            elif status not in UNENDED:
+                final.add_metric([self.app.name, tool, status, reason], calls)
+        yield from (final, observed)
+        yield self._gauge("unknown_calls", "Writes that may have happened, and wait to be settled.", unknown)
+
+    def _durations(self) -> Metric:
+        by_tool: dict[str, Counter[int]] = defaultdict(Counter)
+        rows = DurationCount.objects.filter(buckets.covering(None, None), app=self.app)
+        for tool, step, calls in rows.values_list("tool", "step", "count"):
+            by_tool[tool][step] += calls
+        histogram = HistogramMetricFamily(
+            "fcaudit_call_duration_seconds", "From a call's first attempt to its end.", labels=["app", "tool"]
+        )
+        for tool, steps in by_tool.items():
+            bounded = [
+                (f"{_seconds(last + 0.5):.3g}", sum(calls for step, calls in steps.items() if step <= last))
+                for last in _LAST_STEPS
+            ]
+            total_s = sum(_seconds(step) * calls for step, calls in steps.items())
+            histogram.add_metric([self.app.name, tool], [*bounded, ("+Inf", steps.total())], total_s)
+        return histogram
+
+    def _queue(self) -> Iterator[Metric]:
+        unended = Call.objects.filter(app=self.app, status__in=UNENDED, ended_at=None).values_list("status")
+        found = {status: rest for status, *rest in unended.annotate(Count("id"), Min("due_at"))}
+        waiting = GaugeMetricFamily("fcaudit_unended_calls", "Calls that have not ended.", labels=["app", "status"])
+        for status in UNENDED:
+            waiting.add_metric([self.app.name, status.value], found.get(status, [0])[0])
+        yield waiting
+        ready_since = found.get(Status.QUEUED, [None])[-1]
+        age_s = max(0, (timezone.now() - ready_since).total_seconds()) if ready_since else 0
+        yield self._gauge("queue_age_seconds", "How long the oldest call that could start has waited.", age_s)
+
+
+def _seconds(step: float) -> float:
+    return _STEP_RATIO**step / 1000
