@@ -1,6 +1,8 @@
 """Real parts for the tests: `server` is a running fcaudit, once in each mode."""
 
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -105,3 +107,28 @@ def refunds(app, endpoint):
     app.own("u-7", "ticket", "TKT-A")
     app.own("u-8", "ticket", "TKT-B")
     return tool
+
+
+@pytest.fixture
+def at_once():
+    """`at_once(count, action)` calls `action(index)` in that many threads, released together."""
+
+    def run(count, action):
+        start = threading.Barrier(count)
+
+        def when_all_are_ready(index):
+            start.wait()
+            return action(index)
+
+        with ThreadPoolExecutor(count) as threads:
+            return list(threads.map(when_all_are_ready, range(count)))
+
+    return run
+
+
+@pytest.fixture
+def latch():
+    """Holds a handler until the test sets it."""
+    event = threading.Event()
+    yield event
+    event.set()

@@ -1,0 +1,47 @@
+import argparse
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+
+from benchmarks.faults import __doc__ as description
+from benchmarks.faults.run import run
+from tests.support import services
+from tests.support.deployment import Deployment
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=description)
+    parser.add_argument("--writes", type=int, default=10_000)
+    parser.add_argument("--faults", type=int, default=102)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--embedded", action="store_true", help="SQLite and one process, not PostgreSQL and Redis")
+    parser.add_argument("--break-claims", action="store_true", help="switch keys off, to see the run fail")
+    options = parser.parse_args()
+
+    began = time.monotonic()
+    with ExitStack() as stack:
+        postgres = redis = None
+        settings = {"FCAUDIT_HANDLERS": ""}
+        if not options.embedded:
+            postgres = stack.enter_context(closing(services.Postgres(durable=True)))
+            redis = stack.enter_context(closing(services.Redis()))
+            settings |= {"database_url": postgres.new_database(), "redis_url": redis.url}
+        if options.break_claims:
+            settings |= {"program": [sys.executable, "-m", "tests.support.sabotage"], "SABOTAGE": "claims"}
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        deployment = stack.enter_context(closing(Deployment(directory, **settings)))
+        report = run(deployment, postgres, redis, writes=options.writes, faults=options.faults, seed=options.seed)
+
+    print(f"{options.writes:,} writes, seed {options.seed}, {time.monotonic() - began:.0f} s")
+    print(f"{report.faults.total()} faults: {dict(report.faults)}")
+    print(f"{report.statuses.total():,} calls: {dict(report.statuses.most_common())}")
+    print(f"{report.effects:,} effects, {report.retries:,} client retries")
+    print(f"Waited {report.all_ended_after_s:.1f} s after the last fault for every call to end")
+    for name, count in report.violations.items():
+        print(f"{count:>6}  {name}")
+    return int(any(report.violations.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
