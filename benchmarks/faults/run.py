@@ -71,7 +71,7 @@ def _drive(clients: Clients, saboteur: Saboteur, bank: Bank, writes: int, faults
 
         for batch in batches:
             busy_at = len(bank.effects) + saboteur.chance.randint(1, max(1, len(batch) // 2))
-            sent += [threads.submit(clients.write, number) for number in batch]
+            sent.extend(threads.submit(clients.write, number) for number in batch)
             if faults:
                 wait_until(lambda busy_at=busy_at: len(bank.effects) >= busy_at)
                 saboteur.strike()

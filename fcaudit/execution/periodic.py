@@ -14,7 +14,7 @@ def attempt(task: Callable[[], object]) -> None:
     try:
         task()
     except Exception:
-        log.exception("The task %s failed, and will run again.", task.__name__)
+        log.exception("The task %s failed.", getattr(task, "__name__", "for a late result"))
         sql.recover()
     finally:
         sql.release()

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -10,9 +11,9 @@ from django.db import Error
 
 from fcaudit.db import sql
 from fcaudit.errors import NotFound, Unavailable
-from fcaudit.execution import flow, steps
+from fcaudit.execution import flow, periodic, steps
 from fcaudit.execution.steps import Step
-from fcaudit.models import Status
+from fcaudit.models import App, Call, Status
 from fcaudit.runners import by_type
 from fcaudit.runners.attempts import Attempt, Outcome
 
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # An outcome exists only in this thread's memory, so it is worth holding through a database restart.
 _KEEP_OUTCOME_S = 300
+
+_late = ThreadPoolExecutor(2, thread_name_prefix="late")
 
 
 def run_call(call_id: UUID) -> None:
@@ -51,8 +54,13 @@ def _run(call_id: UUID) -> None:
         signing_secret=step.app.signing_secret,
         timeout_s=tool.timeout_s,
         not_after=time.monotonic() + (call.due_at.timestamp() - time.time()) - 1,
+        wants_late_answer=tool.is_write and call.attempts > tool.retries,
     )
-    _store(step, by_type.run(tool.handler, attempt), arguments)
+    outcome = by_type.run(tool.handler, attempt)
+    store = partial(_store, call.id, call.attempts, arguments)
+    store(outcome, (call, step.app))
+    if outcome.late:
+        outcome.late.add_done_callback(lambda reply: _late.submit(periodic.attempt, partial(store, reply.result())))
 
 
 def _start(step: Step) -> None:
@@ -60,14 +68,14 @@ def _start(step: Step) -> None:
         steps.start(step)
 
 
-def _store(started: Step, outcome: Outcome, arguments: dict[str, Any]) -> None:
-    call = started.call
-    action = partial(steps.report, attempt=call.attempts, outcome=outcome, arguments=arguments)
-    known: Any = (call, started.app)
+def _store(
+    call_id: UUID, attempt: int, arguments: dict[str, Any], outcome: Outcome, known: tuple[Call, App] | None = None
+) -> None:
+    action = partial(steps.report, attempt=attempt, outcome=outcome, arguments=arguments)
     give_up = time.monotonic() + _KEEP_OUTCOME_S
     while True:
         try:
-            flow.apply(call.id, "worker", action, known)
+            flow.apply(call_id, "worker", action, known)
             return
         except (Error, Unavailable):
             if time.monotonic() > give_up:

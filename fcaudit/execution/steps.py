@@ -209,7 +209,7 @@ def report(step: Step, attempt: int, outcome: Outcome, arguments: dict[str, Any]
     only_attempt = call.status == Status.UNKNOWN and call.doubt_attempt == call.attempts == attempt
     if in_question and (outcome.status == "succeeded" or (only_attempt and outcome.status != "unknown")):
         conclude(step, outcome, arguments, "late_result")
-    else:
+    elif outcome.status != "unknown":
         note_late(step, outcome, arguments)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,6 +27,8 @@ class Attempt:
     timeout_s: float
     # On the monotonic clock. Soon after this the call is given up as lost, so nothing may still be running.
     not_after: float
+    # An answer is worth having even after the timeout, since it would end the doubt about a write.
+    wants_late_answer: bool = False
 
     def seconds_left(self) -> float:
         return min(self.timeout_s, self.not_after - time.monotonic())
@@ -39,6 +42,8 @@ class Outcome:
     reason: str | None = None
     result: Any = None
     message: str = ""
+    # After a timeout: the real outcome, if the handler still answers.
+    late: "Future[Outcome] | None" = None
 
 
 def succeeded(result: Any) -> Outcome:

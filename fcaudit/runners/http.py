@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
@@ -17,15 +19,19 @@ from fcaudit.runners.attempts import Attempt, Outcome
 _REFUSALS = (400, 404, 422)
 _TURNED_AWAY = (401, 403, 405, 429)
 
-_connected = ContextVar("connected", default=False)
+# How long after a write's timeout its connection is kept open, and for how many at once. None holds a worker's slot.
+_LISTEN_S = 60
+_listeners = threading.Semaphore(1000)
+
+_on_connect: ContextVar[Callable[[], None]] = ContextVar("on_connect")
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Notes the moment after which a request may have been sent."""
+    """Reports the moment after which a request may have been sent."""
 
     async def connect(self, *args: Any, **kwargs: Any) -> Any:
         connection = await super().connect(*args, **kwargs)
-        _connected.set(True)
+        _on_connect.get()()
         return connection
 
 
@@ -56,27 +62,45 @@ def run(handler: Handler, attempt: Attempt) -> Outcome:
         return attempts.not_done(hosts.NOT_ALLOWED)
     body = json.dumps(attempt.body)
     headers = {**handler.headers, **signature_headers(attempt.signing_secret, attempt.id, body)}
-    reply = loop.wait_for(_post(handler.url, body.encode(), headers, attempt))
-    return reply if isinstance(reply, Outcome) else _interpret(*reply)
+    reply = loop.start(_post(handler.url, body.encode(), headers, attempt))
+    try:
+        # The margin lets a request that never connected say so itself.
+        return reply.result(attempt.seconds_left() + 0.05 if attempt.wants_late_answer else None)
+    except TimeoutError:
+        if not _listeners.acquire(blocking=False):
+            reply.cancel()
+            return attempts.in_doubt(_too_slow(attempt), "timeout")
+        reply.add_done_callback(lambda _: _listeners.release())
+        return Outcome("unknown", "timeout", message=_too_slow(attempt), late=reply)
 
 
-async def _post(url: str, body: bytes, headers: dict[str, str], attempt: Attempt) -> Outcome | tuple[int, bytes, str]:
+def _too_slow(attempt: Attempt) -> str:
+    return f"No complete answer within {attempt.timeout_s:g} s."
+
+
+async def _post(url: str, body: bytes, headers: dict[str, str], attempt: Attempt) -> Outcome:
     if (seconds := attempt.seconds_left()) <= 0:
         return attempts.not_done("The worker was held up until the deadline had passed.", "timeout")
+    deadline, connected = asyncio.timeout(seconds), False
+
+    def on_connect() -> None:
+        nonlocal connected
+        connected = True
+        if attempt.wants_late_answer:
+            deadline.reschedule((deadline.when() or 0) + _LISTEN_S)
+
+    _on_connect.set(on_connect)
     try:
-        async with (
-            asyncio.timeout(seconds),
-            _session().post(url, data=body, headers=headers, allow_redirects=False) as response,
-        ):
+        async with deadline, _session().post(url, data=body, headers=headers, allow_redirects=False) as response:
             content = bytearray()
             while len(content) <= attempts.LARGEST_RESULT and (chunk := await response.content.readany()):
                 content += chunk
-            return response.status, bytes(content), response.charset or "utf-8"
+        return _interpret(response.status, bytes(content), response.charset or "utf-8")
     except TimeoutError:
-        reason, message = "timeout", f"No complete answer within {attempt.timeout_s:g} s."
+        reason, message = "timeout", _too_slow(attempt)
     except (aiohttp.ClientError, OSError, ValueError) as error:
         reason, message = "tool_error", f"The request failed: {type(error).__name__}."
-    if _connected.get():
+    if connected:
         return attempts.in_doubt(message, reason)
     return attempts.not_done(f"{message} No connection was made.", reason)
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Coroutine
+from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,7 +19,11 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
+def start(work: Coroutine[Any, Any, Result]) -> Future[Result]:
     with _starting:
         loop = _loop()
-    return asyncio.run_coroutine_threadsafe(work, loop).result()
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
+    return start(work).result()

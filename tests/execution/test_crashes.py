@@ -3,8 +3,10 @@
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.api import ok, verdicts
@@ -17,13 +19,13 @@ CRASH_POINTS = {
     "after committing proposed": ("succeeded", 1),
     "before dispatch": ("succeeded", 1),
     "before committing started": ("succeeded", 1),
+    "after committing succeeded": ("succeeded", 1),
+    "before committing ready": ("succeeded", 1),
+    "after committing ready": ("succeeded", 1),
     "after committing started": ("unknown", 0),
     "in the handler": ("unknown", 1),
     "after the handler": ("unknown", 1),
     "before committing succeeded": ("unknown", 1),
-    "after committing succeeded": ("succeeded", 1),
-    "before committing ready": ("succeeded", 1),
-    "after committing ready": ("succeeded", 1),
     # The worker is racing the kill, so it may have got as far as any of the points above.
     "after dispatch": None,
 }
@@ -46,7 +48,7 @@ def test_resuming_from_each_crash_point(deploy, mode, endpoint):
         if received.arguments["ticket_id"] == "in the handler":
             armed.unlink()
             for process in server.processes[0].family()[:0:-1]:
-                with suppress(Exception):
+                with suppress(psutil.NoSuchProcess):
                     process.kill()
         return {"ok": True}
 
@@ -60,28 +62,24 @@ def test_resuming_from_each_crash_point(deploy, mode, endpoint):
         calls = [refund(point), ("look", {"ticket_id": point})]
         return app.propose(*calls, headers={"Idempotency-Key": point}, wait_s=wait_s)
 
+    def finished(point):
+        return until(lambda: (turn := ok(send(point, 0)))["calls"][1]["status"] == "running" and turn, what=point)
+
     for point, expected in CRASH_POINTS.items():
         crashed.unlink(missing_ok=True)
         armed.write_text(point)
         with suppress(httpx.TransportError):
             send(point, 5)
         until(crashed.exists, what=point)
-        call = ok(answered(lambda point=point: send(point, 0)))["calls"][0]
+        answered(partial(send, point, 0))
+        # A call that is still moving would set off the next crash point. One that was lost only waits.
         if expected and expected[0] == "succeeded":
-            app.wait_until(call, "succeeded")
-        # Nothing of this turn may still be moving when the next point is armed.
-        armed.write_text("")
-        while expected and expected[0] == "succeeded" and ok(send(point, 0))["calls"][1]["status"] != "running":
-            pass
-        if expected and expected[0] == "unknown" and point == "before committing succeeded":
-            until(
-                lambda: (
-                    server.sql("SELECT count(*) FROM fcaudit_call WHERE status = 'queued' AND due_at IS NULL") == [(0,)]
-                )
-            )
+            finished(point)
+        else:
+            until(lambda: not server.sql("SELECT 1 FROM fcaudit_call WHERE tool = 'refund' AND status = 'queued'"))
 
     for point, expected in CRASH_POINTS.items():
-        turn = until(lambda point=point: (turn := ok(send(point, 0)))["calls"][1]["status"] == "running" and turn)
+        turn = finished(point)
         repeat = app.call(*refund(point))
         seen = sum(received.arguments["ticket_id"] == point for received in tool.received)
         outcome = (turn["calls"][0]["status"], seen)

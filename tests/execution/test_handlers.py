@@ -96,6 +96,20 @@ def test_a_reply_that_hangs_or_drips_ends_while_its_neighbour_succeeds(app, endp
     assert verdicts(app.turn(("hang", {}), ("drip", {}), ("quick", {}))) == ["timeout", "timeout", "succeeded"]
 
 
+@pytest.mark.parametrize(("reply", "settled"), [(200, "succeeded"), (422, "refused")])
+def test_an_answer_after_the_timeout_settles_the_write(app, endpoint, latch, reply, settled):
+    app.tool("act", timeout_s=0.2, handler=endpoint(lambda _: latch.wait() and (reply, {})).handler)
+    call = app.call("act", {})
+    assert (call["status"], call["reason"]) == ("unknown", "timeout")
+    latch.set()
+    row = app.wait_until(call, settled)
+    assert (row["events"][-1]["kind"], row["told"]["error"]["code"], row["flagged"]) == (
+        "late_result",
+        "timeout",
+        False,
+    )
+
+
 @pytest.mark.parametrize("how", ["sleep", "spin"])
 def test_a_stuck_python_handler_is_killed(app, tmp_path, how):
     app.tool("act", **MISBEHAVE, timeout_s=0.5)

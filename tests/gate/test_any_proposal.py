@@ -56,10 +56,9 @@ def test_a_call_gets_the_same_verdict_in_every_dialect(app, refunds, dialect):
 @pytest.mark.parametrize("kind", POISON)
 def test_poison_in_arguments_blocks_that_call_alone(app, anything, kind, as_text):
     arguments, reason = POISON[kind]
-    calls = '[{"name": "take", "arguments": %s}, {"name": "take", "arguments": {"a": 1}}]'
-    body = (
-        '{"actor": "u", "dialect": "plain", "proposal": %s}' % calls % (json.dumps(arguments) if as_text else arguments)
-    )
+    calls = [{"name": "take", "arguments": "HERE"}, {"name": "take", "arguments": {"a": 1}}]
+    body = json.dumps({"actor": "u", "dialect": "plain", "proposal": calls})
+    body = body.replace('"HERE"', json.dumps(arguments) if as_text else arguments)
     turn = strictly(app.post("turns", content=body, headers={"Idempotency-Key": "k"}))
 
     assert verdicts(turn) == [reason, "succeeded"]
