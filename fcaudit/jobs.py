@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fcaudit.audit import sealing
 from fcaudit.review import rollup
+from fcaudit.review.reports import schedules
 
 
 class ScheduledJob(NamedTuple):
@@ -15,4 +16,5 @@ class ScheduledJob(NamedTuple):
 JOBS = {
     "seal": ScheduledJob(5, sealing.seal),
     "roll_up": ScheduledJob(5, rollup.count_all),
+    "report": ScheduledJob(5, schedules.report_and_deliver),
 }

@@ -1,5 +1,6 @@
 """Django settings, read from FCAUDIT_* variables. docs/settings.md lists them."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,15 @@ def _database(url: str) -> dict[str, Any]:
     return database
 
 
+def _mail_server(url: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if url.startswith(("smtp://", "smtp+tls://", "smtp+ssl://")):
+            return env.email_url_config(url)
+    raise ImproperlyConfigured(
+        "FCAUDIT_EMAIL_URL must be smtp://, smtp+tls:// or smtp+ssl://, then [user:password@]host:port."
+    )
+
+
 FCAUDIT_DATA_DIR = Path(env.str("FCAUDIT_DATA_DIR", "") or user_data_path("fcaudit")).expanduser().resolve()
 FCAUDIT_REDIS_URL = variables.redis_url("FCAUDIT_REDIS_URL")
 FCAUDIT_HANDLERS = variables.items("FCAUDIT_HANDLERS")
@@ -56,6 +66,12 @@ try:
     DATABASES = {"default": _database(variables.database_url("FCAUDIT_DATABASE_URL"))}
 except OSError as error:
     raise ImproperlyConfigured(f"Cannot use the data directory (set FCAUDIT_DATA_DIR): {error}") from error
+
+FCAUDIT_EMAIL_URL = env.str("FCAUDIT_EMAIL_URL", "").strip()
+DEFAULT_FROM_EMAIL = env.str("FCAUDIT_EMAIL_FROM", "") or "fcaudit@localhost"
+EMAIL_TIMEOUT = 30
+if FCAUDIT_EMAIL_URL:
+    globals().update(_mail_server(FCAUDIT_EMAIL_URL))
 
 DEBUG = False
 # No link is built from the Host header, so any host is safe as a default.

@@ -2,4 +2,8 @@
 
 from fcaudit.admin import (  # noqa: F401
     calls,
+    dashboard,
+    problems,
+    reports,
+    unknown_names,
 )

@@ -23,10 +23,10 @@ def of_actor(app_id: int, actor: str) -> list[dict[str, Any]]:
     )
 
 
-def names_among(app_id: int, rejections: QuerySet[Rejection]) -> list[Name]:
+def names_among(app_id: int, rejections: QuerySet[Rejection], most: int = namebook.MOST_NAMES) -> list[Name]:
     unknown = rejections.filter(problem=fingerprints.problem_id(app_id, NONE, "unknown_tool", ""))
     counted = unknown.values_list("call__tool").annotate(calls=Count("*"), source=Max("echo_of")).order_by("-calls")
-    return [Name(*row) for row in counted[: namebook.MOST_NAMES]]
+    return [Name(*row) for row in counted[:most]]
 
 
 def totals(apps: Iterable[int]) -> dict[str, tuple[int, int]]:

@@ -11,7 +11,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from fcaudit.demo import setup, traffic
+from fcaudit.demo import review, setup, traffic
 from fcaudit.management import base
 from fcaudit.serving import processes, roles, web
 
@@ -61,6 +61,7 @@ def _send_traffic() -> None:
     # No Celery worker runs yet, so this process hands calls to its own.
     settings.FCAUDIT_REDIS_URL = ""
     traffic.send(stopping)
+    review.fill()
 
 
 def _greet(address: tuple[str, int], welcome: str) -> None:

@@ -1,0 +1,87 @@
+"""Charts as SVG. Widths are percentages, so a chart fills its card while its text keeps its size."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+from fcaudit.review import buckets
+from fcaudit.review.buckets import Period
+
+_TOP, _BOTTOM, _HEIGHT = 10, 170, 194
+_LEFT = 5
+_MOST_LABELS = 8
+
+
+class Series(NamedTuple):
+    label: str
+    tone: str
+    values: Sequence[int]
+    # The calls between two moments.
+    link: Callable[[datetime, datetime], str]
+
+
+def stacked(period: Period, series: Sequence[Series], description: str) -> SafeString:
+    """A bar for each bucket, with the first series at its foot."""
+    step = _round_step(max((sum(values) for values in zip(*(one.values for one in series), strict=True)), default=0))
+    parts = [*_grid(step), *_labels(period), *_bars(period, series, (_BOTTOM - _TOP) / (4 * step))]
+    frame = '<svg class="chart" width="100%" height="{}" role="group" aria-label="{}">{}</svg>'
+    return format_html(frame, _HEIGHT, description, format_html_join("", "{}", zip(parts)))
+
+
+def sparkline(values: Sequence[int]) -> SafeString:
+    most = max(*values, 1)
+    heights = (max(20 * value / most, 2) if value else 0.5 for value in values)
+    outline = "".join(f"M{place} 20h.8v-{height:.1f}h-.8z" for place, height in enumerate(heights))
+    frame = '<svg class="spark" viewBox="0 0 {} 20" preserveAspectRatio="none" role="img" aria-label="{}">{}</svg>'
+    return format_html(frame, len(values), f"Trend, peaking at {most:,}", format_html('<path d="{}"/>', outline))
+
+
+def _round_step(most: int) -> int:
+    """A round number of which four reach `most`."""
+    power = 10 ** int(math.log10(max(most / 4, 1)))
+    return next(step * power for step in (1, 2, 3, 4, 5, 6, 8, 10) if 4 * step * power >= most)
+
+
+def _grid(step: int) -> Iterator[SafeString]:
+    for line in range(5):
+        y, value = _BOTTOM - line * (_BOTTOM - _TOP) // 4, line * step
+        text = f"{value / 1e6:g}M" if step >= 1e6 else f"{value / 1e3:g}k" if value and step >= 1e3 else value
+        yield format_html('<line x1="{0}%" x2="100%" y1="{1}" y2="{1}"/>', _LEFT, y)
+        yield format_html('<text x="{}%" dx="-6" y="{}" dy="4" text-anchor="end">{}</text>', _LEFT, y, text)
+
+
+def _across(period: Period, place: float) -> str:
+    return f"{_LEFT + (100 - _LEFT) * place / period.length:.2f}%"
+
+
+def _when(period: Period, start: int) -> str:
+    moment = buckets.moment(start)
+    return f"{moment:%H:%M}" if period.span == buckets.HOUR else f"{moment.day} {moment:%b}"
+
+
+def _labels(period: Period) -> Iterator[SafeString]:
+    every = math.ceil(period.length / _MOST_LABELS)
+    for place in range(every // 2, period.length - every // 2, every):
+        markup = '<text x="{}" y="{}" text-anchor="middle">{}</text>'
+        yield format_html(markup, _across(period, place + 0.5), _HEIGHT - 6, _when(period, period.starts[place]))
+
+
+def _bars(period: Period, series: Sequence[Series], scale: float) -> Iterator[SafeString]:
+    markup = '<a href="{}" class="{}"><title>{}</title><rect x="{}" width="{}" y="{}" height="{}"/></a>'
+    width = f"{0.7 * (100 - _LEFT) / period.length:.2f}%"
+    for place, start in enumerate(period.starts):
+        y = float(_BOTTOM)
+        for one in series:
+            if value := one.values[place]:
+                # One failure among a million calls must still be there to click.
+                height = max(value * scale, 2)
+                y -= height
+                url = one.link(buckets.moment(start), buckets.moment(start + period.span))
+                title = f"{_when(period, start)}: {value:,} {one.label.lower()}"
+                yield format_html(
+                    markup, url, one.tone, title, _across(period, place + 0.15), width, f"{y:.1f}", f"{height:.1f}"
+                )

@@ -1,0 +1,102 @@
+"""Report schedules, and the reports that they made."""
+
+import calendar
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.shortcuts import redirect
+
+from fcaudit.admin import access
+from fcaudit.admin.access import Role
+from fcaudit.admin.report_form import ScheduleForm, time_zones
+from fcaudit.admin.scope import Scope
+from fcaudit.admin.site import Entry, link, site
+from fcaudit.models import Delivery, Report, ReportSchedule
+from fcaudit.review.reports import delivery, rendering, schedules
+
+_TONES = {"sent": "good", "failed": "bad", "retrying": "warn", "pending": "info", "kept": "neutral"}
+
+
+def _shown(one: Delivery) -> dict[str, Any]:
+    status = "retrying" if one.status == "pending" and one.error else one.status
+    # The rest of a webhook's address is often its password.
+    target = one.target if one.channel == "email" else urlsplit(one.target).hostname
+    return vars(one) | {"status": status, "tone": _TONES[status], "target": target}
+
+
+def _timing(schedule: ReportSchedule) -> str:
+    day = f"{calendar.day_name[schedule.weekday]}s" if schedule.frequency == "weekly" else "Daily"
+    return "Hourly" if schedule.frequency == "hourly" else f"{day} at {schedule.hour:02}:00"
+
+
+@site.page("reports/", "reports", nav=Entry("Review", 50, "Reports"))
+def report_list(request: HttpRequest) -> HttpResponse:
+    scope = Scope(request)
+    planned = ReportSchedule.objects.filter(app__in=scope.apps).select_related("app").order_by("name", "pk")
+    made = Report.objects.filter(app__in=scope.apps).prefetch_related("deliveries").order_by("-pk")[scope.window]
+    return scope.render(
+        "reports",
+        "Reports",
+        schedules=[(one, _timing(one), schedules.rhythm(one).after(one.covered_until)) for one in planned],
+        has_mail_server=bool(settings.FCAUDIT_EMAIL_URL),
+        has_public_url=bool(settings.FCAUDIT_PUBLIC_URL),
+        **scope.paged([(one, rendering.period_text(one.content), _statuses(one)) for one in made]),
+    )
+
+
+def _statuses(report: Any) -> dict[str, str]:
+    return {one["status"]: one["tone"] for one in map(_shown, report.deliveries.all())}
+
+
+@site.page("reports/schedules/new/", "new_schedule", role=Role.OPERATOR)
+@site.page("reports/schedules/<int:pk>/", "schedule", role=Role.OPERATOR)
+def schedule_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    schedule = ReportSchedule() if pk is None else access.find(request, ReportSchedule.objects.all(), pk)
+    if pk is not None and "delete" in request.POST:
+        schedules.delete(schedule, by=access.by(request))
+        messages.success(request, "The schedule is deleted. Its reports are kept.")
+        return redirect("admin:reports")
+    data = request.POST if request.method == "POST" else None
+    form = ScheduleForm(data, schedule, access.apps(request), request.GET.get("app"))
+    if not form.is_valid():
+        title = schedule.name or "Schedule a report"
+        return site.render(request, "fcaudit/review/schedule.html", title, form=form, time_zones=time_zones().values())
+    schedules.save(form.filled(), by=access.by(request))
+    messages.success(request, "The schedule is saved.")
+    if "send" in request.POST:
+        return redirect(link("report", schedules.send_now(schedule, by=access.by(request)).pk))
+    return redirect("admin:reports")
+
+
+@site.page("reports/<int:pk>/", "report")
+def report_page(request: HttpRequest, pk: int) -> HttpResponse:
+    report = access.find(request, Report.objects.all(), pk)
+    if request.method == "POST":
+        access.require(request, Role.OPERATOR)
+        delivery.try_again(report, by=access.by(request))
+        messages.success(request, "It will be sent again in a few seconds.")
+        return redirect(link("report", pk))
+    deliveries = [_shown(one) for one in Delivery.objects.filter(report=report).order_by("pk")]
+    unsent = any(one["error"] for one in deliveries)
+    context = {"stored": report, "deliveries": deliveries, "unsent": unsent, **rendering.context(report.content, "")}
+    return site.render(request, "fcaudit/review/report.html", report.name, **context)
+
+
+@site.page("reports/<int:pk>/download.<slug:extension>", "report_file")
+def report_file(request: HttpRequest, pk: int, extension: str) -> HttpResponseBase:
+    report = access.find(request, Report.objects.all(), pk)
+    headers = {"Content-Disposition": f'attachment; filename="{delivery.file_name(report, extension)}"'}
+    if extension == "csv":
+        return StreamingHttpResponse(
+            delivery.csv_lines(report), content_type="text/csv; charset=utf-8", headers=headers
+        )
+    if extension == "html":
+        return HttpResponse(rendering.html(delivery.document(report)), headers=headers)
+    if extension == "json":
+        body = json.dumps(rendering.with_links(delivery.document(report)), indent=2)
+        return HttpResponse(body, content_type="application/json", headers=headers)
+    raise Http404("A report comes as csv, html or json.")

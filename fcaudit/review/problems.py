@@ -1,0 +1,137 @@
+"""Reading problems, and deciding about them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from django.db.models import F, Q, QuerySet, Sum
+from django.utils import timezone
+
+from fcaudit.audit.change import Change, commit
+from fcaudit.checks.definition import parse_definition
+from fcaudit.checks.jsontext.text import storable
+from fcaudit.checks.schema import Schema
+from fcaudit.errors import RequestError
+from fcaudit.models import MissingParameter, Problem, ProblemCount, ProblemNote, Tool
+from fcaudit.models.fields import to_json
+from fcaudit.review import advice
+from fcaudit.review.buckets import Period
+
+LONGEST_NOTE = 2000
+_EVENTS = {
+    "resolve": "problem_resolved",
+    "mute": "problem_muted",
+    "reopen": "problem_reopened",
+    "note": "problem_noted",
+}
+
+
+@dataclass
+class Standing:
+    """A problem within one period."""
+
+    problem: Problem
+    calls: int
+    retried: int
+    repaired: int
+    is_new: bool
+    trend: list[int]
+
+    @property
+    def advice(self) -> advice.Advice:
+        return advice.on(self.problem.reason)
+
+    @property
+    def repair_rate(self) -> float | None:
+        return self.repaired / self.retried if self.retried else None
+
+
+def in_state(state: str) -> Q:
+    """`open` takes in what has reopened."""
+    muted, settled = Q(muted_until__gt=timezone.now()), Q(resolved_at__gte=F("last_seen"))
+    return {"open": ~muted & ~settled, "resolved": ~muted & settled, "muted": muted, "all": Q()}[state]
+
+
+def commonest(apps: Iterable[int], period: Period, among: QuerySet[Problem], start: int, stop: int) -> list[Standing]:
+    """Those of `among` that occurred in the period."""
+    counted = ProblemCount.objects.filter(period.buckets, app__in=apps, problem__in=among.values("pk"))
+    ranked = counted.values_list("problem").annotate(calls=Sum("count")).order_by("-calls", "problem_id")
+    ids = [problem_id for problem_id, _ in ranked[start:stop]]
+    found = Problem.objects.in_bulk(ids)
+    return standings([found[problem_id] for problem_id in ids], period)
+
+
+def standings(listed: list[Problem], period: Period) -> list[Standing]:
+    counted = ProblemCount.objects.filter(period.buckets, app__in={one.app_id for one in listed}, problem__in=listed)
+    tallies: dict[int, dict[int, list[int]]] = defaultdict(dict)
+    for problem_id, start, *tally in counted.values_list("problem", "start", "count", "retried", "repaired"):
+        tallies[problem_id][start] = tally
+    found = []
+    for problem in listed:
+        trend, retried, repaired = zip(
+            *(tallies[problem.pk].get(start, (0, 0, 0)) for start in period.starts), strict=True
+        )
+        is_new = problem.first_seen >= period.since
+        found.append(Standing(problem, sum(trend), sum(retried), sum(repaired), is_new, list(trend)))
+    return found
+
+
+def repairs(apps: Iterable[int], period: Period) -> tuple[int, int]:
+    """How many blocks got a next try, and how many of those passed."""
+    found = ProblemCount.objects.filter(period.buckets, app__in=apps).aggregate(a=Sum("retried"), b=Sum("repaired"))
+    return found["a"] or 0, found["b"] or 0
+
+
+def decide(problem: Problem, action: str, *, by: str, text: str = "", until: datetime | None = None) -> None:
+    """Resolve, mute, reopen or just note. A resolved problem reopens by itself, with its next call."""
+    text = storable(text.strip())
+    _check(action, text, until)
+    until = until if action == "mute" else None
+
+    def work(change: Change) -> None:
+        change.begin()
+        if action != "note":
+            resolved_at = change.now if action == "resolve" else None
+            Problem.objects.filter(pk=problem.pk).update(resolved_at=resolved_at, muted_until=until)
+        ProblemNote.objects.create(problem=problem, at=change.now, by=by, action=action, muted_until=until, text=text)
+        data = {"problem": str(problem), "note": text, "until": until and until.isoformat()}
+        change.record(problem.app_id, _EVENTS[action], f"problem {problem.pk}", data)
+
+    commit(by, work)
+
+
+def _check(action: str, text: str, until: datetime | None) -> None:
+    if action not in _EVENTS:
+        raise RequestError(f"The action must be one of: {', '.join(_EVENTS)}.")
+    if len(text) > LONGEST_NOTE:
+        raise RequestError(f"A note holds at most {LONGEST_NOTE:,} characters.")
+    if action == "note" and not text:
+        raise RequestError("The note is empty.")
+    if action == "mute" and (until is None or until <= timezone.now()):
+        raise RequestError("Choose a date after today to mute it until.")
+
+
+def missing_parameters(apps: Iterable[int], most: int) -> list[dict[str, Any]]:
+    """The commonest, leaving out those that the tool has since declared, and retired tools."""
+    sent = list(MissingParameter.objects.filter(app__in=apps).order_by("-count", "id").values()[: 5 * most])
+    live = Tool.objects.filter(app__in=apps, name__in={row["tool"] for row in sent}, retired_at=None)
+    definitions = {
+        (app_id, name): (pk, to_json(definition["parameters"]), definition["extra_fields"])
+        for pk, app_id, name, definition in live.values_list("pk", "app", "name", "current__definition")
+    }
+    found = []
+    for row in sent:
+        if current := definitions.get((row["app_id"], row["tool"])):
+            tool_id, parameters, extra_fields = current
+            if _schema(parameters).undeclared({row["name"]: None}):
+                found.append(dict(row, tool_id=tool_id, extra_fields=extra_fields))
+    return found[:most]
+
+
+@lru_cache(maxsize=256)
+def _schema(parameters: str) -> Schema:
+    return parse_definition("tool", {"parameters": json.loads(parameters)}).schema

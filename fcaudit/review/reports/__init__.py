@@ -1,0 +1,1 @@
+"""Reports of rejected calls: their periods, their content, and getting them to people."""

@@ -1,0 +1,50 @@
+"""A report's figures as a page, as text and as JSON with whole links."""
+
+import json
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+from django.template.loader import render_to_string
+
+from fcaudit.checks.jsontext import printable
+
+# Where `fcaudit serve` listens unless it is told otherwise.
+_DEFAULT_SITE = "http://127.0.0.1:8000"
+
+
+def with_links(content: Any, site: str | None = None) -> Any:
+    """`site` is "" for links within the admin."""
+    site = settings.FCAUDIT_PUBLIC_URL or _DEFAULT_SITE if site is None else site
+    if isinstance(content, dict):
+        return {key: site + value if key.endswith("url") else with_links(value, site) for key, value in content.items()}
+    return [with_links(item, site) for item in content] if isinstance(content, list) else content
+
+
+def period_text(content: dict[str, Any]) -> str:
+    zone = ZoneInfo(content["time_zone"])
+    since, until = (datetime.fromisoformat(content[end]).astimezone(zone) for end in ("since", "until"))
+    end = f"{until:%H:%M}" if since.date() == until.date() else f"{until.day} {until:%b %Y, %H:%M}"
+    return f"{since.day} {since:%b %Y, %H:%M} to {end} ({zone})"
+
+
+def subject(content: dict[str, Any]) -> str:
+    rejected = content["totals"]["rejected"]
+    calls = f"{rejected:,} rejected call{'' if rejected == 1 else 's'}"
+    return printable(f"[fcaudit] {content['name']}: {calls} in {content['app']}, {period_text(content)}", 300)
+
+
+def context(content: dict[str, Any], site: str | None = None) -> dict[str, Any]:
+    checkpoint = content["checkpoint"] and json.dumps(content["checkpoint"], indent=1)
+    report = with_links(content, site)
+    unlisted = [problem for problem in report["new_problems"] if problem not in report["problems"]]
+    return {"report": report, "period": period_text(content), "checkpoint": checkpoint, "more_new_problems": unlisted}
+
+
+def html(content: dict[str, Any], **more: Any) -> str:
+    return render_to_string("fcaudit/reports/email.html", context(content) | more)
+
+
+def text(content: dict[str, Any], **more: Any) -> str:
+    return render_to_string("fcaudit/reports/email.txt", context(content) | more)

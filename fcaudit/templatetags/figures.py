@@ -1,0 +1,50 @@
+"""Numbers and times, as the review pages and reports write them."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.utils import timezone
+
+from fcaudit.checks.jsontext import printable
+
+register = template.Library()
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+@register.filter
+def grouped(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if share is None:
+        return "-"
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+@register.filter
+def versus(number: int, before: int) -> str:
+    return "no change" if number == before else f"{number - before:+,}"
+
+
+@register.filter
+def lasting(milliseconds: float) -> str:
+    """To two figures, which is all that the rollups know."""
+    rounded = float(f"{milliseconds:.2g}")
+    return f"{rounded:.0f} ms" if rounded < 1000 else f"{rounded / 1000:g} s"
+
+
+@register.filter
+def age(moment: datetime) -> str:
+    seconds = (timezone.now() - moment).total_seconds()
+    return next((f"{seconds // size:.0f} {unit} ago" for unit, size in _UNITS if seconds >= size), "just now")
+
+
+@register.filter
+def as_json(value: Any) -> str:
+    return printable(json.dumps(value, ensure_ascii=False), 160)

@@ -1,0 +1,167 @@
+import csv
+import email
+import email.policy
+import io
+import json
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+import pytest
+from aiosmtpd.controller import Controller
+from standardwebhooks import Webhook
+
+from tests.support.admin import text_of, visitor
+from tests.support.api import ok
+from tests.support.services import free_port, until
+from tests.support.tools import refund
+
+FORMULA, MARKUP = "=cmd|' /C calc'!A0", "<script>alert(1)</script>"
+SCHEDULE = {"name": "Digest", "frequency": "hourly", "hour": 8, "weekday": 0, "time_zone": "utc", "enabled": "on"}
+
+
+class Mailbox:
+    """Turns busy@ away until it is told otherwise."""
+
+    def __init__(self):
+        self.messages, self.busy = [], True
+
+    async def handle_DATA(self, server, session, envelope):
+        if self.busy and envelope.rcpt_tos == ["busy@example.com"]:
+            return "451 Try later"
+        self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+
+@pytest.fixture
+def smtp():
+    controller = Controller(Mailbox(), hostname="127.0.0.1", port=free_port())
+    controller.start()
+    yield controller
+    controller.stop()
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def stored(moment, server):
+    return moment if server.database_url else str(moment.replace(tzinfo=None))
+
+
+def test_reports_arrive_by_schedule_once_each_after_downtime(deploy, mode, smtp):
+    mail = {"FCAUDIT_EMAIL_URL": f"smtp://127.0.0.1:{smtp.port}", "FCAUDIT_EMAIL_FROM": "gate@example.com"}
+    server = deploy(mode, FCAUDIT_PUBLIC_URL="https://gate.example.com", **mail).serve()
+    server.start(only="scheduler" if mode == "celery" else None)
+    app, mailbox = server.new_app(), smtp.handler
+    user = visitor(server, "operator", app)
+    app.turn((MARKUP, {}), (FORMULA, {}), actor="@ann")
+    to = "ops@example.com; busy@example.com"
+    user.submit(
+        "reports/schedules/new/", **SCHEDULE | {"name": "Digest\r\nBcc: x@example.com"}, app=app.name, recipients=to
+    )
+
+    # As if the calls had come two hours ago, and everything had been down for three.
+    user.read("")
+    hour = (datetime.now(UTC) - timedelta(minutes=1)).replace(minute=0, second=0, microsecond=0)
+    server.sql("UPDATE fcaudit_rejection SET at = %s", stored(hour - timedelta(hours=2), server))
+    server.sql("UPDATE fcaudit_reportschedule SET covered_until = %s", stored(hour - timedelta(hours=3), server))
+    until(lambda: "retrying" in user.read("reports/") and mailbox.messages, 60, "the email")
+    until(lambda: len(server.sql("SELECT 1 FROM fcaudit_report")) >= 3, what="every period's report")
+    reports = server.sql("SELECT id, since, until, rejected FROM fcaudit_report ORDER BY since")
+    assert [report[3] for report in reports[:3]] == [0, 2, 0]
+    assert all(earlier[2] == later[1] for earlier, later in pairwise(reports))
+
+    [message] = mailbox.messages
+    assert (message["From"], message["To"], message["Bcc"]) == ("gate@example.com", "ops@example.com", None)
+    assert f"2 rejected calls in {app.name}" in message["Subject"]
+    text, page = (message.get_body([kind]).get_content() for kind in ("plain", "html"))
+    assert MARKUP in text
+    assert "<script" not in page
+    assert f"https://gate.example.com/admin/reports/{reports[1][0]}/" in page
+    attached = rows(next(message.iter_attachments()).get_content())
+    assert [(row["tool"], row["actor"]) for row in attached] == [(MARKUP, "'@ann"), (f"'{FORMULA}", "'@ann")]
+    checkpoint = server.directory / "checkpoint.json"
+    checkpoint.write_text(text[text.index("{") :])
+
+    path = f"reports/{reports[1][0]}/"
+    assert "Try later" in user.read(path)
+    mailbox.busy = False
+    server.sql("UPDATE fcaudit_delivery SET due_at = %s WHERE status = 'pending'", stored(hour, server))
+    until(lambda: "busy@example.com sent" in user.read(path), what="the retry")
+    assert [one["To"] for one in mailbox.messages] == ["ops@example.com", "busy@example.com"]
+    assert "@ann" not in str(server.sql("SELECT content FROM fcaudit_report"))
+    app.close()
+    user.close()
+
+
+def test_a_filtered_report_goes_to_a_signed_webhook_and_is_kept(server, app, refunds, operator, endpoint):
+    hook = endpoint(lambda received: (200 if len(hook.received) > 1 else 503, {}))
+    app.turn(refund(amount=90), refund("TKT-B"), model="small")
+    app.turn(refund(amount=90), model="large")
+    chosen = {"reasons": "Out_of_range", "models": "small", "recipients": "ops@example.com", "webhook_url": hook.url}
+    path = operator.submit("reports/schedules/new/", **SCHEDULE, app=app.name, send="", **chosen).url.path
+
+    until(lambda: "The receiver answered 503" in operator.read(path), what="the first attempt")
+    assert "No mail server is set" in operator.read(path)
+    operator.submit(path)
+    until(lambda: "127.0.0.1 sent" in operator.read(path), what="the second attempt")
+    first, second = hook.received
+    assert first.headers["webhook-id"] == second.headers["webhook-id"]
+    report = Webhook(app.secret).verify(second.raw, second.headers)["data"]
+    assert (report["totals"]["calls"], report["totals"]["rejected"]) == (2, 1)
+    assert [(one["tool"], one["path"]) for one in report["new_problems"]] == [("refund", "$.amount")]
+    assert report["checkpoint"]["signature"]
+    assert [row["received"] for row in rows(operator.page(f"{path}download.csv"))] == ["90"]
+    assert json.loads(operator.page(f"{path}download.json")) == report
+
+    stranger = visitor(server, "operator")
+    assert {stranger.get(path + rest).status_code for rest in ("", "download.csv", "download.html")} == {404}
+    stranger.close()
+    [(schedule,)] = server.sql("SELECT schedule_id FROM fcaudit_report WHERE id = %s", report["id"])
+    assert "No report is scheduled" in text_of(operator.submit(f"reports/schedules/{schedule}/", delete="").text)
+    assert "Value out of range" in operator.read(path)
+
+
+def test_the_form_names_each_mistake(app, operator):
+    for field, value, message in [
+        ("time_zone", "../etc", "Give a time zone by name"),
+        ("recipients", "ops@example.com, ops", "ops is not an email address"),
+        ("reasons", "timeout", "No call is rejected as timeout"),
+        ("webhook_url", "ftp://127.0.0.1/", "Give an http or https address"),
+        ("webhook_url", "http://localhost/hook", "FCAUDIT_ALLOWED_TOOL_HOSTS"),
+        ("app", "another", "Select a valid choice"),
+    ]:
+        answer = operator.submit("reports/schedules/new/", **SCHEDULE | {"app": app.name, field: value})
+        assert message in text_of(answer.text)
+    assert "No report is scheduled" in operator.read("reports/")
+
+
+def test_the_command_reports_each_rejected_call(server, app, refunds):
+    def report(*flags):
+        return server.quickly("report", "--app", app.name, *flags)
+
+    app.tool("pay", approval={"when": {}})
+    held = app.call("pay", {}, wait_s=0)
+    early = [app.call(*refund()), app.call(*refund()), app.call("early_name", {})]
+    middle = datetime.now(UTC).isoformat()
+    ok(app.decide(held, False))
+    late = [call for _ in range(2) for call in app.turn(*[(MARKUP, {"a": "\0"})] * 110, actor=FORMULA)["calls"]]
+
+    assert [row["id"] for row in rows(report("--format", "csv"))] == [call["id"] for call in (*early[1:], held, *late)]
+    document = json.loads(report("--format", "json", "--since", middle))
+    assert [call["id"] for call in document["calls"]] == [call["id"] for call in (held, *late)]
+    assert [(one["reason"], one["count"]) for one in document["reasons"]] == [
+        ("unknown_tool", 220),
+        ("approval_denied", 1),
+    ]
+    assert [group["names"][0]["name"] for group in document["unknown_names"]] == [MARKUP]
+    page = report("--since", "0001-01-01")
+    assert "early_name" in page
+    assert "<script" not in page
+
+
+def test_the_command_names_a_bad_time(embedded_server):
+    with embedded_server.new_app() as app:
+        done = embedded_server.run("report", "--app", app.name, "--since", "last week", check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "--since takes a time, a date or a span" in done.stderr
