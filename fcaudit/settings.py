@@ -130,6 +130,10 @@ TEMPLATES = [
     }
 ]
 
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{rule}Validator"} for rule in ("MinimumLength", "CommonPassword")
+]
+
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 

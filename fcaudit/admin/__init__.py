@@ -1,9 +1,17 @@
 """The reviewer's pages. Importing a module here adds its pages to the site."""
 
 from fcaudit.admin import (  # noqa: F401
+    apps,
     calls,
+    claims,
+    conversations,
     dashboard,
+    logs,
+    ownership,
     problems,
+    queues,
     reports,
+    tools,
     unknown_names,
+    users,
 )

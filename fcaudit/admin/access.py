@@ -33,8 +33,11 @@ GROUPS = {role.name.lower(): role for role in (Role.VIEWER, Role.REVIEWER, Role.
 
 
 def role_of(user: Any) -> Role:
-    if not (user.is_active and user.is_staff):
-        return Role.NONE
+    return granted_role(user) if user.is_active and user.is_staff else Role.NONE
+
+
+def granted_role(user: Any) -> Role:
+    """Whether or not the user may log in."""
     if user.is_superuser:
         return Role.SUPERUSER
     return max((GROUPS.get(group.name, Role.NONE) for group in user.groups.all()), default=Role.NONE)
@@ -81,6 +84,8 @@ def chosen_apps(request: HttpRequest) -> list[App]:
 
 
 def scoped(request: HttpRequest, rows: QuerySet[Row], app_field: str = "app") -> QuerySet[Row]:
+    if has(request, Role.SUPERUSER):
+        return rows
     return rows.filter(**{f"{app_field}__in": [app.pk for app in apps(request)]})
 
 

@@ -1,21 +1,66 @@
-from django.contrib import admin
+"""A call's page."""
 
-from fcaudit.admin.base import ScopedAdmin
+import json
+from contextlib import suppress
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+
+from fcaudit.admin import access, advice, call_list, jsonview, selection
+from fcaudit.admin.base import OwnPagesAdmin
 from fcaudit.admin.site import Entry, site
-from fcaudit.models import Call, Tool
+from fcaudit.audit import records
+from fcaudit.checks import jsontext
+from fcaudit.models import Call, Claim, Event, Rejection, ToolVersion, Turn
+
+_MOST_EVENTS = 200
 
 
 @admin.register(Call, site=site)
-class CallAdmin(ScopedAdmin):
-    list_display = ["created_at", "tool", "status", "reason", "actor"]
-    list_filter = [*ScopedAdmin.list_filter, "status", "reason"]
-    fields = ["tool", "status", "reason"]
+class CallAdmin(OwnPagesAdmin):
+    def list_page(self, request: HttpRequest) -> HttpResponse:
+        return call_list.calls(request)
+
+    def row_page(self, request: HttpRequest, call: Call) -> HttpResponse:
+        problems = call.problems or []
+        raw, raw_was_text = _raw_arguments(call)
+        return site.render(
+            request,
+            "fcaudit/call.html",
+            call.tool or "Call",
+            call=call,
+            turn=Turn.objects.filter(pk=call.turn_id).first(),
+            version=ToolVersion.objects.select_related("tool").filter(pk=call.tool_version_id).first(),
+            advice=advice.on(call.status, call.reason),
+            observed=advice.ADVICE.get(call.would_block or ""),
+            raw=jsonview.render(raw, problems),
+            raw_was_text=raw_was_text,
+            checked=None if call.arguments is None else jsonview.render(call.arguments, problems),
+            fixups=[fixup | {"words": advice.FIXUPS.get(fixup["code"], fixup["code"])} for fixup in call.fixups or []],
+            result_differs=call.result is not None and call.result != (call.told or {}).get("output"),
+            events=Event.objects.filter(call=call).order_by("revision")[:_MOST_EVENTS],
+            neighbours=selection.listed().filter(turn=call.turn_id).exclude(pk=call.pk).order_by("position"),
+            claim=Claim.objects.filter(call=call).first(),
+            rejection=Rejection.objects.filter(pk=call.pk).first(),
+        )
 
 
-@admin.register(Tool, site=site)
-class ToolAdmin(ScopedAdmin):
-    list_display = ["name", "app"]
+def _raw_arguments(call: Call) -> tuple[Any, bool]:
+    """The value, and whether it came as JSON text. Text that is no object stays as it came."""
+    value = jsontext.loads(call.raw_arguments or "null")
+    with suppress(jsontext.JsonError):
+        if isinstance(value, str) and isinstance(inner := jsontext.loads(value), dict):
+            return inner, True
+    return value, False
+
+
+@site.page("fcaudit/call/<str:call_id>/record.json", "call_record")
+def record(request: HttpRequest, call_id: str) -> HttpResponse:
+    """The whole audit row, where the page cuts long values short."""
+    call = access.find(request, Call.objects.all(), call_id)
+    disposition = {"Content-Disposition": f'attachment; filename="call-{call.pk}.json"'}
+    return HttpResponse(json.dumps(records.audit_rows([call])[0]), "application/json", headers=disposition)
 
 
 site.add_entry(Entry("Log", 10, "Calls"), "fcaudit_call_changelist")
-site.add_entry(Entry("Set-up", 10, "Tools"), "fcaudit_tool_changelist")

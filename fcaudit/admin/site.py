@@ -20,10 +20,10 @@ from django.contrib.admin.exceptions import DisallowedModelAdminLookup
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
+from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
 
-from fcaudit.admin import access
+from fcaudit.admin import access, throttle
 from fcaudit.admin.access import Role
 from fcaudit.checks.jsontext.text import storable
 from fcaudit.errors import RequestError
@@ -56,6 +56,7 @@ class Site(admin.AdminSite):
     site_header = site_title = "fcaudit"
     site_url = None
     enable_nav_sidebar = False
+    login_form = throttle.LoginForm
 
     def __init__(self) -> None:
         super().__init__(name="admin")
@@ -89,7 +90,15 @@ class Site(admin.AdminSite):
     ) -> HttpResponse:
         request.current_app = self.name
         context = {**self.each_context(request), "title": title, **context}
-        return TemplateResponse(request, template, context, status=http_status).render()
+        # A lone surrogate anywhere in the page would make it impossible to encode.
+        return HttpResponse(storable(render_to_string(template, context, request)), status=http_status)
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response = super().login(request, extra_context)
+        if throttle.refused(request):
+            response.status_code, response["Retry-After"] = 429, throttle.WINDOW_S
+        response["Content-Security-Policy"] = _POLICY
+        return response
 
     def get_urls(self) -> list[Any]:
         return [*self._pages, *super().get_urls()]
@@ -99,6 +108,7 @@ class Site(admin.AdminSite):
         return super().each_context(request) | {
             "navigation": self._navigation(request),
             "visible_apps": access.apps(request),
+            "app_names": {app.pk: app.name for app in access.apps(request)},
             "role": role.name.lower() if role else "no role",
             "may_review": role >= Role.REVIEWER,
             "may_operate": role >= Role.OPERATOR,

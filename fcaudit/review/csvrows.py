@@ -16,14 +16,14 @@ HEADER = (
 )
 
 # A spreadsheet's cell holds 32,767 characters.
-_LONGEST_CELL = 32_000
+LONGEST_CELL = 32_000
 # Spreadsheets skip leading space, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def cell(value: Any) -> str:
     """Text that no spreadsheet evaluates."""
-    text = "" if value is None else shorten(storable(str(value)[: _LONGEST_CELL + 1]), _LONGEST_CELL)
+    text = "" if value is None else shorten(storable(str(value)[: LONGEST_CELL + 1]), LONGEST_CELL)
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -1,0 +1,54 @@
+"""Idempotency keys: the writes that cannot run again, and releasing one."""
+
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from fcaudit.admin import access, call_list, links, paging, selection
+from fcaudit.admin.access import Role
+from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.site import Entry, site
+from fcaudit.models import Claim, Tool
+from fcaudit.policy import claims
+
+_HOLDS_A_KEY = paging.Condition("(SELECT 1 FROM fcaudit_claim WHERE call_id = fcaudit_call.id LIMIT 1) = 1")
+
+
+@admin.register(Claim, site=site)
+class ClaimAdmin(OwnPagesAdmin):
+    def list_page(self, request: HttpRequest) -> HttpResponse:
+        """A key is stored as a digest, so it is found by the call that holds it."""
+        chosen = selection.read(request)
+        writes = chosen if "tool" in chosen.wanted else chosen.having(tool=_writing_tools(chosen))
+        page = paging.page(request, writes.walk(_HOLDS_A_KEY), selection.listed())
+        held = {claim.call_id: claim for claim in Claim.objects.filter(call__in=page.rows)}
+        rows = [(call, held[call.pk]) for call in page.rows if call.pk in held]
+        context = {"page": page, "rows": rows, "now": timezone.now(), **call_list.filter_bar(request, chosen)}
+        return site.render(request, "fcaudit/claims.html", "Idempotency keys", **context)
+
+    def row_page(self, request: HttpRequest, claim: Claim) -> HttpResponse:
+        return redirect(links.call(claim.call_id))
+
+
+def _writing_tools(chosen: selection.Selection) -> list[str]:
+    """Walking their calls alone passes over the reads, which hold no key and are most of the table."""
+    tools = Tool.objects.filter(app__in=chosen.apps).values_list("name", "current__definition")
+    return sorted({name for name, definition in tools if definition["effect"] == "write"})
+
+
+@site.page("fcaudit/call/<str:call_id>/release/", "call_release", role=Role.OPERATOR)
+@require_POST
+def release(request: HttpRequest, call_id: str) -> HttpResponse:
+    """By call, not by digest: from a stale page, the digest could by now be another call's."""
+    call = access.find(request, selection.listed(), call_id)
+    if claim := Claim.objects.filter(call=call).first():
+        claims.release(claim, by=access.by(request))
+        messages.success(request, "The key is released, so the same write can run again.")
+    else:
+        messages.warning(request, "This call holds no key.")
+    return redirect(links.call(call.pk))
+
+
+site.add_entry(Entry("Set-up", 30, "Idempotency keys"), "fcaudit_claim_changelist")

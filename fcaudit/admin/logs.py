@@ -1,0 +1,39 @@
+"""Refused turns, and the log of changes."""
+
+from django.db.models import Q, TextField
+from django.db.models.functions import Substr
+from django.http import HttpRequest, HttpResponse
+
+from fcaudit.admin import access, paging
+from fcaudit.admin.access import Role
+from fcaudit.admin.site import Entry, site
+from fcaudit.models import Event, Turn
+
+
+@site.page("refused/", "refused_turns", nav=Entry("Log", 20, "Refused turns"))
+def refused_turns(request: HttpRequest) -> HttpResponse:
+    apps = [app.pk for app in access.chosen_apps(request)]
+    walk = paging.Walk(Turn, apps, conditions=[paging.Condition("refusal IS NOT NULL")])
+    page = paging.page(request, walk, Turn.objects.all())
+    return site.render(request, "fcaudit/refused_turns.html", "Refused turns", page=page)
+
+
+@site.page("changes/", "changes", nav=Entry("Log", 30, "Changes"))
+def changes(request: HttpRequest) -> HttpResponse:
+    apps, before = [app.pk for app in access.chosen_apps(request)], paging.cursor(request, Event)
+    walk = paging.Walk(Event, apps, conditions=[paging.Condition("subject IS NOT NULL")])
+    ids = walk.ids(paging.PAGE_SIZE + 1, before)
+    if access.has(request, Role.SUPERUSER) and not request.GET.get("app"):
+        # Changes to users belong to no app.
+        appless = Event.objects.filter(Q(pk__lt=before) if before else Q(), app=None, subject__isnull=False)
+        ids += appless.order_by("-app_id", "-pk").values_list("pk", flat=True)[: paging.PAGE_SIZE + 1]
+    # One event can list 10,000 ownership records.
+    brief = Event.objects.defer("data").annotate(details=Substr("data", 1, 200, output_field=TextField()))
+    events = brief.filter(pk__in=ids).order_by("-pk")[: paging.PAGE_SIZE + 1]
+    return site.render(request, "fcaudit/changes.html", "Changes", page=paging.page_of(list(events)))
+
+
+@site.page("changes/<int:event_id>/", "change")
+def change(request: HttpRequest, event_id: int) -> HttpResponse:
+    event = access.find(request, Event.objects.filter(subject__isnull=False), event_id)
+    return site.render(request, "fcaudit/change.html", event.kind.replace("_", " ").capitalize(), event=event)

@@ -1,0 +1,65 @@
+"""Ownership records."""
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from fcaudit.admin import access, paging
+from fcaudit.admin.access import Role
+from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.forms import AppForm, errors_into, form_page
+from fcaudit.admin.site import Entry, link, site
+from fcaudit.models import Ownership, Resolver
+from fcaudit.models.fields import ID_LENGTH
+from fcaudit.registry import ownership
+from fcaudit.registry.ownership import Record
+
+
+class RecordForm(AppForm):
+    resource_type = forms.CharField(max_length=ID_LENGTH, help_text="As a tool's resources name it, such as ticket.")
+    resource_id = forms.CharField(max_length=ID_LENGTH)
+    owner = forms.CharField(max_length=ID_LENGTH, help_text="An actor, or * for everyone.")
+
+
+@admin.register(Ownership, site=site)
+class OwnershipAdmin(OwnPagesAdmin):
+    edit_role = Role.OPERATOR
+
+    def list_page(self, request: HttpRequest) -> HttpResponse:
+        apps = access.chosen_apps(request)
+        filters = {name: request.GET[name] for name in Record._fields if request.GET.get(name)}
+        page = paging.plain_page(request, Ownership.objects.filter(app__in=apps, **filters))
+        resolvers = Resolver.objects.filter(app__in=apps)
+        return site.render(request, "fcaudit/ownership.html", "Ownership", page=page, resolvers=resolvers)
+
+    def row_page(self, request: HttpRequest, row: Ownership) -> HttpResponse:
+        return _to_resource(row.app.name, row.resource_id)
+
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        form = RecordForm(request)
+        if form.is_valid():
+            with errors_into(form):
+                app = form.cleaned_data["app"]
+                record = Record(*(form.cleaned_data[name] for name in Record._fields))
+                ownership.add(app, [record], by=access.by(request))
+                messages.success(request, "The record is in force.")
+                return _to_resource(app.name, record.resource_id)
+        return form_page(request, "New ownership record", form, "Add", "To add many, use fcaudit loadowners.")
+
+
+@site.page("fcaudit/ownership/<int:record_id>/revoke/", "ownership_revoke", role=Role.OPERATOR)
+@require_POST
+def revoke(request: HttpRequest, record_id: int) -> HttpResponse:
+    row = access.find(request, Ownership.objects.all(), record_id)
+    ownership.revoke(row.app, [Record(row.resource_type, row.resource_id, row.owner)], by=access.by(request))
+    messages.success(request, "The record is revoked.")
+    return _to_resource(row.app.name, row.resource_id)
+
+
+def _to_resource(app: str, resource_id: str) -> HttpResponse:
+    return redirect(link("fcaudit_ownership_changelist", app=app, resource_id=resource_id))
+
+
+site.add_entry(Entry("Set-up", 20, "Ownership"), "fcaudit_ownership_changelist")

@@ -1,0 +1,113 @@
+"""Long lists, newest first, at a cost that does not depend on how long they are.
+
+The indexes run (app, id) or (app, column, id). Each app, or each pair of app and value, is a lane of one index:
+a page reads the top of every lane in one query, and merges them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+
+from fcaudit.db import sql
+from fcaudit.errors import RequestError
+from fcaudit.models.fields import to_json
+
+PAGE_SIZE = 50
+
+
+class Condition(NamedTuple):
+    text: str
+    parameters: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Walk:
+    model: type[Model]
+    apps: Sequence[int]
+    # The indexed column, and the values wanted of it.
+    column: str | None = None
+    values: Sequence[str] = ("",)
+    conditions: Sequence[Condition] = field(default_factory=tuple)
+    lowest_id: Any = None
+
+    def ids(self, limit: int, before: Any = None) -> list[Any]:
+        lanes = to_json([[app, value] for app in self.apps for value in self.values])
+        conditions = [*self.conditions, *([] if before is None else [Condition("id < %s", [before])])]
+        statement = (self._for_postgres if sql.POSTGRES else self._for_sqlite)(lanes, conditions, limit)
+        return [self.model._meta.pk.to_python(found) for (found,) in sql.run(*statement)]
+
+    def _for_postgres(self, lanes: str, conditions: list[Condition], limit: int) -> Condition:
+        # As a range, the last column stays in the order, which then only the lane's own index can give. With =,
+        # the planner may walk the primary key instead, which for a quiet app means every row of the busy ones.
+        last, value = (self.column, "lane.value") if self.column else ("app_id", "lane.app")
+        in_lane = f"{'app_id = lane.app AND ' if self.column else ''}{last} BETWEEN {value} AND {value}"
+        rest, parameters = _all(conditions)
+        floor = _all([] if self.lowest_id is None else [Condition("found.id >= %s", [self.lowest_id])])
+        return Condition(
+            "SELECT found.id FROM (SELECT (pair->>0)::bigint, pair->>1 FROM json_array_elements(%s::json) AS pair)"
+            f" AS lane (app, value), LATERAL (SELECT id FROM {self.model._meta.db_table} WHERE {in_lane} AND {rest}"
+            f" ORDER BY {last} DESC, id DESC LIMIT {limit}) AS found WHERE {floor.text} ORDER BY 1 DESC LIMIT {limit}",
+            [lanes, *parameters, *floor.parameters],
+        )
+
+    def _for_sqlite(self, lanes: str, conditions: list[Condition], limit: int) -> Condition:
+        table = self.model._meta.db_table
+        in_lane = "app_id = json_extract(lane.value, '$[0]')"
+        if self.column:
+            in_lane += f" AND {self.column} = json_extract(lane.value, '$[1]')"
+        floor = [] if self.lowest_id is None else [Condition("id >= %s", [self.lowest_id])]
+        rest, parameters = _all([*conditions, *floor])
+        return Condition(
+            f"SELECT found.id FROM json_each(%s) AS lane CROSS JOIN {table} AS found WHERE found.id IN"
+            f" (SELECT id FROM {table} WHERE {in_lane} AND {rest} ORDER BY id DESC LIMIT {limit})"
+            f" ORDER BY 1 DESC LIMIT {limit}",
+            [lanes, *parameters],
+        )
+
+
+def _all(conditions: Sequence[Condition]) -> Condition:
+    text = " AND ".join(one.text for one in conditions) or "TRUE"
+    return Condition(text, [value for one in conditions for value in one.parameters])
+
+
+def one_of(column: str, values: Sequence[str]) -> Condition:
+    """A test of rows that the walk meets. The + keeps SQLite from walking this column's index instead."""
+    text, parameter = sql.among(column if sql.POSTGRES else f"+{column}", values)
+    return Condition(text, [parameter])
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: list[Any]
+    # The cursor of the next page, if there is one.
+    older: Any
+
+
+def cursor(request: HttpRequest, model: type[Model]) -> Any:
+    if not (text := request.GET.get("before")):
+        return None
+    try:
+        return model._meta.pk.clean(text, None)
+    except ValidationError:
+        raise RequestError("before: it is not a place in this list. Start again from the newest.") from None
+
+
+def page_of(rows: list[Any]) -> Page:
+    """From up to PAGE_SIZE + 1 rows."""
+    return Page(rows[:PAGE_SIZE], rows[PAGE_SIZE - 1].pk if len(rows) > PAGE_SIZE else None)
+
+
+def page(request: HttpRequest, walk: Walk, rows: QuerySet[Any]) -> Page:
+    ids = walk.ids(PAGE_SIZE + 1, cursor(request, walk.model))
+    return page_of(list(rows.filter(pk__in=ids).order_by("-pk")))
+
+
+def plain_page(request: HttpRequest, rows: QuerySet[Any]) -> Page:
+    """For tables that do not grow with the calls."""
+    if (before := cursor(request, rows.model)) is not None:
+        rows = rows.filter(pk__lt=before)
+    return page_of(list(rows.order_by("-pk")[: PAGE_SIZE + 1]))

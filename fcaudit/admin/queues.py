@@ -1,0 +1,102 @@
+"""Calls that wait for a person: approvals and unknown outcomes."""
+
+from collections.abc import Callable
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from fcaudit.admin import access, jsonview, links, paging, selection
+from fcaudit.admin.access import Role
+from fcaudit.admin.selection import Selection
+from fcaudit.admin.site import Entry, link, site
+from fcaudit.checks import jsontext
+from fcaudit.errors import RequestError
+from fcaudit.execution import decisions
+from fcaudit.models import Call, Status
+from fcaudit.runners import attempts
+from fcaudit.runners.attempts import Outcome
+
+_MOST_IN_A_BADGE = 99
+_SHOWN_WHOLE = 2000
+# A repeat follows the settling of its first call.
+_FIRST_CALLS = paging.Condition("duplicate_of_id IS NULL")
+
+
+def _badge(status: str) -> Callable[[HttpRequest], str]:
+    def count(request: HttpRequest) -> str:
+        apps = [app for app in access.apps(request) if app.name == request.GET.get("app")] or access.apps(request)
+        waiting = len(Selection(apps, {"status": [status]}).walk(_FIRST_CALLS).ids(_MOST_IN_A_BADGE + 1))
+        return f"{_MOST_IN_A_BADGE}+" if waiting > _MOST_IN_A_BADGE else str(waiting or "")
+
+    return count
+
+
+def _queue(request: HttpRequest, status: str, title: str) -> HttpResponse:
+    walk = selection.read(request).having(status=[status]).walk(_FIRST_CALLS)
+    page = paging.page(request, walk, selection.listed(_SHOWN_WHOLE + 1))
+    # A decision is about the checked arguments, which are what runs. Long ones must be read on the call's page.
+    short = Call.objects.filter(pk__in=[call.pk for call in page.rows if len(call.excerpt) <= _SHOWN_WHOLE])
+    shown = {pk: jsonview.render(arguments) for pk, arguments in short.values_list("pk", "arguments")}
+    waiting = [(call, shown.get(call.pk)) for call in page.rows]
+    return site.render(request, "fcaudit/queue.html", title, page=page, waiting=waiting, status=status)
+
+
+@site.page("approvals/", "approvals", nav=Entry("Queues", 10, "Approvals", _badge(Status.HELD)))
+def approvals(request: HttpRequest) -> HttpResponse:
+    return _queue(request, Status.HELD, "Approvals")
+
+
+@site.page("outcomes/", "outcomes", nav=Entry("Queues", 20, "Unknown outcomes", _badge(Status.UNKNOWN)))
+def outcomes(request: HttpRequest) -> HttpResponse:
+    return _queue(request, Status.UNKNOWN, "Unknown outcomes")
+
+
+def _act(request: HttpRequest, call_id: str, queue: str, action: Callable[[Call], str]) -> HttpResponse:
+    call = access.find(request, selection.listed(), call_id)
+    try:
+        messages.success(request, action(call))
+    except RequestError as error:
+        messages.error(request, error.message)
+    from_queue = "queue" in request.POST
+    return redirect(link(queue, app=request.POST["queue"]) if from_queue else links.call(call.pk))
+
+
+@site.page("fcaudit/call/<str:call_id>/decide/", "call_decide", role=Role.REVIEWER)
+@require_POST
+def decide(request: HttpRequest, call_id: str) -> HttpResponse:
+    def action(call: Call) -> str:
+        if (decision := request.POST.get("decision")) not in ("approve", "deny"):
+            raise RequestError("Choose Approve or Deny.")
+        person, note = request.user.get_username(), request.POST.get("note", "")
+        decisions.decide(call.pk, approve=decision == "approve", person=person, note=note, by=access.by(request))
+        return f"Approved: {call.tool} may run." if decision == "approve" else f"Denied: {call.tool} will not run."
+
+    return _act(request, call_id, "approvals", action)
+
+
+@site.page("fcaudit/call/<str:call_id>/settle/", "call_settle", role=Role.REVIEWER)
+@require_POST
+def settle(request: HttpRequest, call_id: str) -> HttpResponse:
+    def action(call: Call) -> str:
+        if call.status != Status.UNKNOWN:
+            raise RequestError(f"This call is {call.status}, so there is nothing to settle.")
+        outcome = _outcome(request.POST.get("outcome"), request.POST.get("note", "").strip())
+        settled = decisions.record_outcome(call.pk, outcome, by=access.by(request), as_app=False, may_settle=True)
+        return f"Settled: {call.tool} is recorded as {settled.status}."
+
+    return _act(request, call_id, "outcomes", action)
+
+
+def _outcome(status: str | None, note: str) -> Outcome:
+    if status == "failed":
+        return attempts.not_done(note)
+    if status != "succeeded":
+        raise RequestError("Say whether the write happened.")
+    try:
+        # Grants are read from the result, so JSON that is mistyped must not pass for a remark.
+        result = jsontext.loads(note) if note.startswith(("{", "[")) else note or None
+    except jsontext.JsonError as error:
+        raise RequestError(f"The result starts like JSON, but cannot be read: {error}") from None
+    return attempts.succeeded(attempts.within_limit(result))
