@@ -99,10 +99,14 @@ class Deployment:
         self.start().wait_for()
         return self
 
-    def close(self):
+    def close_shell(self):
         if self._shell:
             self._shell.kill()
             self._shell.communicate()
+            self._shell = None
+
+    def close(self):
+        self.close_shell()
         for process in self.processes:
             process.kill()
 

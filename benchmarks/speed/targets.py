@@ -1,0 +1,136 @@
+"""What is measured: how each is started, called and checked."""
+
+import itertools
+import random
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from tests.support import services
+from tests.support.deployment import ROOT, Deployment
+from tests.support.tools import REFUND, parameters
+
+TICKETS = 1000
+WEB_PROCESSES = 2
+
+_serial = itertools.count()
+
+
+def arguments() -> dict:
+    ticket = f"TKT-{random.randrange(TICKETS)}"
+    return {"ticket_id": ticket, "refund_id": f"R-{next(_serial)}", "amount": 30, "reason": "late"}
+
+
+SCHEMA = parameters(refund_id="string", **REFUND["parameters"]["properties"])
+
+
+def spawn(stack: ExitStack, command: list, url: str, **options) -> subprocess.Popen:
+    """Start a server, wait until it answers, and end it with the stack."""
+    process = subprocess.Popen(list(map(str, command)), **{"cwd": ROOT, **options})
+
+    def kill() -> None:
+        for member in family(process):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+    def answers() -> bool:
+        assert process.poll() is None, f"{command} ended"
+        with suppress(httpx.TransportError):
+            return bool(httpx.get(url))
+        return False
+
+    stack.callback(kill)
+    services.until(answers, 240, url)
+    return process
+
+
+def family(process: subprocess.Popen) -> list[psutil.Process]:
+    return [root := psutil.Process(process.pid), *root.children(recursive=True)] if process.poll() is None else []
+
+
+class Tool:
+    def __init__(self, stack: ExitStack) -> None:
+        port = services.free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.process = spawn(stack, [sys.executable, "-m", "benchmarks.speed.tool", port], f"{self.url}/count")
+
+    def calls(self) -> int:
+        return httpx.get(f"{self.url}/count", verify=False).json()
+
+
+class Bare:
+    path, key, runs_tool = "/", "none", False
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.port = services.free_port()
+        command = [sys.executable, "-m", "benchmarks.speed.bare", self.port, WEB_PROCESSES, 512]
+        spawn(stack, command, f"http://127.0.0.1:{self.port}/")
+
+    def body(self) -> dict:
+        return {"actor": "u-7", "dialect": "plain", "proposal": [{"name": "refund", "arguments": arguments()}]}
+
+    def succeeded(self, answer: bytes) -> bool:
+        return b'"done":true' in answer
+
+
+class Gate:
+    """A running fcaudit, with the measured write registered at three speeds."""
+
+    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None) -> None:
+        settings = {"FCAUDIT_HANDLERS": ""}
+        if postgres:
+            self.redis = stack.enter_context(closing(services.Redis()))
+            settings |= {"database_url": postgres.new_database(), "redis_url": self.redis.url}
+            settings["FCAUDIT_WEB_PROCESSES"] = str(WEB_PROCESSES)
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.deployment = stack.enter_context(closing(Deployment(directory, **settings))).serve()
+        self.app = self.deployment.new_app()
+        self.deployment.close_shell()
+        for name in ("noop", "short", "slow"):
+            handler = {"type": "http", "url": f"{tool.url}/{name}"}
+            self.app.tool(name, **REFUND | {"parameters": SCHEMA, "key": ["$.refund_id"], "handler": handler})
+        self.app.own("u-7", "ticket", *(f"TKT-{number}" for number in range(TICKETS)))
+
+    def processes(self) -> list[psutil.Process]:
+        return self.deployment.processes[0].family()
+
+    def megabytes(self) -> float:
+        return sum(process.memory_full_info().pss for process in self.processes()) / 1e6
+
+    def catch_up(self) -> None:
+        """Its background work must not fall in another target's time."""
+        services.until(lambda: not self.deployment.sql("SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT 1"), 300)
+
+
+class Turns:
+    path = "/api/v1/turns"
+
+    def __init__(self, gate: Gate, mode: str = "execute", tool: str = "noop", calls: int = 1) -> None:
+        self.gate, self.mode, self.tool, self.calls = gate, mode, tool, calls
+        self.port, self.key, self.runs_tool = gate.deployment.processes[0].port, gate.app.key, mode == "execute"
+        self.status = "succeeded" if self.runs_tool else "allowed"
+        self.marker = b'"status":"%s"' % self.status.encode()
+
+    def body(self) -> dict:
+        calls = [arguments() for _ in range(self.calls)]
+        if self.calls > 1:
+            calls = [call | {"ticket_id": f"TKT-{index}"} for index, call in enumerate(calls)]
+        proposal = [{"id": "call_1", "name": self.tool, "arguments": call} for call in calls]
+        labels = {"conversation": calls[0]["refund_id"], "run": "1", "model": "a-model"}
+        return {"actor": "u-7", "dialect": "plain", "mode": self.mode, "proposal": proposal, **labels}
+
+    def succeeded(self, answer: bytes) -> bool:
+        return answer.count(self.marker) == self.calls
+
+    def audit_rows(self) -> int:
+        query = (
+            "SELECT count(*) FROM fcaudit_call WHERE tool = %s AND status = %s"
+            " AND app_id = (SELECT id FROM fcaudit_app WHERE name = %s)"
+        )
+        return self.gate.deployment.sql(query, self.tool, self.status, self.gate.app.name)[0][0]
