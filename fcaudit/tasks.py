@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 from uuid import UUID
 
 from fcaudit.execution import bus, periodic
@@ -13,7 +14,17 @@ _job_threads = ThreadPoolExecutor(max(1, len(JOBS)), thread_name_prefix="job")
 _latest: dict[Callable[[], object], Future[None]] = {}
 
 
-@app.task(name=RUN_CALL)
+def _without_tracing(task: Any, *_: Any) -> Callable[..., None]:
+    """A Celery strategy that just runs the task. Its state, result and deadline are all kept in the database."""
+
+    def on_message(message: Any, body: Any, *_: Any) -> None:
+        task.run(*(body or message.payload)["args"])
+        message.ack()
+
+    return on_message
+
+
+@app.task(name=RUN_CALL, Strategy=staticmethod(_without_tracing))
 def run_call(call_id: str, app_id: int, tool: str) -> None:
     """Only hands the id over: the pool, not Celery, decides what runs next and keeps the deadlines."""
     if bus.local_worker:

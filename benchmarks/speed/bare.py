@@ -29,5 +29,7 @@ def application():
 
 if __name__ == "__main__":
     port, processes, threads = map(int, sys.argv[1:])
-    server = Granian("bare", port=port, interface="wsgi", workers=processes, blocking_threads=threads, log_enabled=False)
+    server = Granian(
+        "bare", port=port, interface="wsgi", workers=processes, blocking_threads=threads, log_enabled=False
+    )
     server.serve(target_loader=application, wrap_loader=False)

@@ -110,21 +110,9 @@ class Change:
         self._inserts.clear()
 
     def _send(self) -> None:
-        if sql.POSTGRES:
-            statements = [*self._statements, *map(rows.insertion, self._inserts.values())]
-            if statements:
-                # One statement is atomic by itself, which saves the round trips of BEGIN and COMMIT.
-                steps = ", ".join(f"step{index} AS ({text})" for index, (text, _) in enumerate(statements))
-                sql.run(f"WITH {steps} SELECT", [value for _, values in statements for value in values])
-        elif self._statements or self._inserts:
-            self.begin()
-            # Events go first, so that a change to a stale call fails as a race and not at a guard.
-            if events := self._inserts.pop(Event, None):
-                rows.insert(events)
-            for statement in self._statements:
-                sql.run(*statement)
-            for new_rows in self._inserts.values():
-                rows.insert(new_rows)
+        # On SQLite the events are inserted first, so a change to a stale call fails as a race and not at a guard.
+        if self._statements or self._inserts:
+            rows.write(self._statements, list(self._inserts.values()))
 
 
 def commit(by: str, work: Callable[[Change], Result]) -> Result:

@@ -10,10 +10,12 @@ from uuid import UUID
 from django.db import models
 from django.db.models.base import ModelState
 
-from fcaudit.db import sql
+from fcaudit.db import sql, sqlite
 from fcaudit.models.fields import JsonText, to_json
 
 Row = TypeVar("Row", bound=models.Model)
+
+_NOT_IN_SQLITE = (models.UUIDField, models.DateTimeField)
 
 
 class Statement(NamedTuple):
@@ -32,6 +34,7 @@ class Table:
         self.selected = ", ".join(f'{self.name}."{column}"' for column in self.columns)
         self.inserted = [field.attname for field in fields if not isinstance(field, models.BigAutoField)]
         self.json = {field.attname for field in fields if isinstance(field, JsonText)}
+        self.adapted = [field.attname for field in fields if isinstance(_kind(field), _NOT_IN_SQLITE)]
         self.readers = [(field.attname, reader) for field in fields if (reader := _reader(field))]
         self.defaults = {field.attname: field.get_default() for field in fields if not callable(field.default)}
         self.factories = [(field.attname, field.default) for field in fields if _has_factory(field)]
@@ -65,8 +68,12 @@ def _has_factory(field: Any) -> bool:
     return field.has_default() and callable(field.default)
 
 
+def _kind(field: Any) -> Any:
+    return field.target_field if field.is_relation else field
+
+
 def _reader(field: Any) -> Callable[[Any], Any] | None:
-    kind = field.target_field if field.is_relation else field
+    kind = _kind(field)
     if isinstance(kind, JsonText):
         return json.loads
     if not sql.POSTGRES and isinstance(kind, models.UUIDField):
@@ -88,7 +95,7 @@ def new(model: type[Row], /, **columns: Any) -> Row:
 
 def select(model: type[Row], condition: str, *parameters: Any) -> list[Row]:
     layout = table(model)
-    found = sql.run(f"SELECT {layout.selected} FROM {layout.name} WHERE {condition}", parameters)
+    found = sql.quick(f"SELECT {layout.selected} FROM {layout.name} WHERE {condition}", parameters)
     return [layout.load(stored) for stored in found]
 
 
@@ -97,7 +104,7 @@ def select_pairs(first: type[Row], second: type[models.Model], join: str, *param
     left, right = table(first), table(second)
     statement = f"SELECT {left.selected}, {right.selected} FROM {left.name} JOIN {right.name} ON {join}"
     split = len(left.columns)
-    return [(left.load(stored[:split]), right.load(stored[split:])) for stored in sql.run(statement, parameters)]
+    return [(left.load(stored[:split]), right.load(stored[split:])) for stored in sql.quick(statement, parameters)]
 
 
 @cache
@@ -106,7 +113,7 @@ def _insert_text(layout: Table) -> str:
     if sql.POSTGRES:
         source = f"SELECT {columns} FROM json_populate_recordset(NULL::{layout.name}, %s::json)"
     else:
-        source = f"VALUES ({', '.join('?' * len(layout.inserted))})"
+        source = f"VALUES ({', '.join(['%s'] * len(layout.inserted))})"
     return f"INSERT INTO {layout.name} ({columns}) {source}"
 
 
@@ -116,7 +123,9 @@ def insertion(new_rows: Sequence[models.Model], suffix: str = "") -> Statement:
     records = [layout.stored(row.__dict__, layout.inserted) for row in new_rows]
     if sql.POSTGRES:
         return Statement(_insert_text(layout) + suffix, [_records(records)])
-    lists = [[sql.for_sqlite(record.get(column)) for column in layout.inserted] for record in records]
+    for record in records:
+        record.update({column: sql.for_sqlite(record[column]) for column in layout.adapted if column in record})
+    lists = [list(map(record.get, layout.inserted)) for record in records]
     return Statement(_insert_text(layout) + suffix, lists)
 
 
@@ -134,3 +143,22 @@ def update(row: models.Model, columns: Sequence[str]) -> Statement:
     values = layout.stored(row.__dict__, columns)
     assignments = ", ".join(f'"{column}" = %s' for column in columns)
     return Statement(f"UPDATE {layout.name} SET {assignments} WHERE id = %s", [*map(values.get, columns), row.pk])
+
+
+def write(statements: Sequence[Statement], tables: Sequence[Sequence[models.Model]]) -> None:
+    """Insert each table's new rows and run the statements, all or none."""
+    if sql.POSTGRES:
+        # One statement is atomic by itself, which saves the round trips of BEGIN and COMMIT.
+        steps = [*statements, *map(insertion, tables)]
+        text = ", ".join(f"step{index} AS ({step.text})" for index, step in enumerate(steps))
+        sql.quick(f"WITH {text} SELECT", [value for step in steps for value in step.parameters])
+        return
+    batches = [*map(insertion, tables), *((text, [list(map(sql.for_sqlite, values))]) for text, values in statements)]
+    database = sql.connection()
+    if database.in_atomic_block:
+        with database.cursor() as cursor:
+            for batch in batches:
+                cursor.executemany(*batch)
+    else:
+        with database.wrap_database_errors:
+            sqlite.write(batches)

@@ -5,7 +5,6 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
@@ -13,12 +12,13 @@ import psycopg
 from django.conf import settings
 from django.db import Error, IntegrityError, connections, transaction
 
+from fcaudit.db import postgres, sqlite
+from fcaudit.db.sqlite import for_sqlite
 from fcaudit.models.fields import to_json
 
 POSTGRES = settings.DATABASES["default"]["ENGINE"] == "django.db.backends.postgresql"
 
-# SQLite makes a waiting writer sleep and poll. Threads that queue here instead take over at once.
-_one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else threading.RLock()
+_one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else sqlite.one_writer
 _thread = threading.local()
 
 
@@ -29,14 +29,6 @@ def connection() -> Any:
     except AttributeError:
         _thread.connection = connections["default"]
         return _thread.connection
-
-
-def for_sqlite(value: Any) -> Any:
-    if type(value) is UUID:
-        return value.hex
-    if type(value) is datetime:
-        return str(value.astimezone(UTC).replace(tzinfo=None))
-    return value
 
 
 def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -50,8 +42,28 @@ def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]
         cursor.execute(statement, parameters)
         return cursor.cursor.fetchall() if cursor.cursor.pgresult.nfields else []
     with database.cursor() as cursor:
-        cursor.execute(statement, [for_sqlite(value) for value in parameters])
+        cursor.execute(statement, list(map(for_sqlite, parameters)))
         return cursor.fetchall()
+
+
+def quick(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    """`run` for the statements of every call. On SQLite it only reads. The SQL must imply each parameter's type."""
+    database = connection()
+    if database.in_atomic_block:
+        return run(statement, parameters)
+    with database.wrap_database_errors:
+        if not POSTGRES:
+            return sqlite.read(statement, parameters)
+        if database.connection is not None:
+            return postgres.run(database.connection, statement, parameters)
+        pool = database.pool
+        if pool.closed:
+            pool.open()
+        borrowed = pool.getconn()
+        try:
+            return postgres.run(borrowed, statement, parameters)
+        finally:
+            pool.putconn(borrowed)
 
 
 def among(column: str, values: Iterable[str]) -> tuple[str, Any]:
@@ -85,8 +97,9 @@ def is_race(error: Error) -> bool:
 
 def release() -> None:
     """Give the connection back to the pool before a long wait."""
-    if POSTGRES and not connection().in_atomic_block:
-        connection().close()
+    database = connection()
+    if POSTGRES and database.connection is not None and not database.in_atomic_block:
+        database.close()
 
 
 def recover() -> None:

@@ -1,11 +1,14 @@
 """Celery and Redis. Only ids pass through them, and an outage slows nothing but the start of calls."""
 
+import json
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import redis
 from celery import Celery
@@ -23,6 +26,7 @@ RUN_CALL = "fcaudit.run_call"
 _CHANNEL = "fcaudit.turns"
 _TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 1}
 _REST_AFTER_FAILURE_S = 1
+_ENCODING = {"content-type": "application/json", "content-encoding": "utf-8"}
 
 app = Celery("fcaudit", broker=settings.FCAUDIT_REDIS_URL or "memory://")
 app.conf.update(
@@ -42,6 +46,7 @@ app.conf.update(
 )
 
 _resting_until = 0.0
+_idle: deque[Any] = deque()
 
 
 @cache
@@ -55,20 +60,40 @@ def _tolerating_outage() -> Iterator[None]:
     try:
         yield
     except (redis.RedisError, KombuError, OSError) as error:
+        _idle.clear()
         _resting_until = time.monotonic() + _REST_AFTER_FAILURE_S
         log.warning("Redis is unreachable (%s). Calls are found by polling meanwhile.", type(error).__name__)
+
+
+def _command(*words: str) -> None:
+    """Without the client's checks and hooks, which take longer than the command."""
+    try:
+        connection = _idle.pop()
+    except IndexError:
+        pool = client().connection_pool
+        connection = pool.connection_class(**pool.connection_kwargs)
+    connection.send_command(*words, check_health=False)
+    connection.read_response()
+    _idle.append(connection)
+
+
+def _message(job: Job) -> str:
+    """The task message that `app.send_task` would push, which spends half a millisecond on routing and signals."""
+    task = {"task": RUN_CALL, "id": job.call_id.hex, "args": [job.call_id.hex, job.app_id, job.tool], "kwargs": {}}
+    delivery = {"delivery_tag": job.call_id.hex, "delivery_info": {"exchange": "", "routing_key": QUEUE}}
+    return json.dumps({"body": json.dumps(task), "headers": {}, "properties": delivery, **_ENCODING})
 
 
 def send(job: Job) -> None:
     if time.monotonic() > _resting_until:
         with _tolerating_outage():
-            app.send_task(RUN_CALL, [job.call_id.hex, job.app_id, job.tool], ignore_result=True)
+            _command("LPUSH", QUEUE, _message(job))
 
 
 def publish(turn: str) -> None:
     if time.monotonic() > _resting_until:
         with _tolerating_outage():
-            client().publish(_CHANNEL, turn)
+            _command("PUBLISH", _CHANNEL, turn)
 
 
 @cache

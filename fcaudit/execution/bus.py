@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 from uuid import UUID
 
 from django.conf import settings
@@ -20,7 +21,9 @@ if settings.FCAUDIT_REDIS_URL:
 # Set while this process is a worker.
 local_worker: Callable[[Job], None] | None = None
 
-_watchers: dict[str, set[threading.Event]] = defaultdict(set)
+News = SimpleQueue[Call | None]
+
+_watchers: dict[str, set[News]] = defaultdict(set)
 _lock = threading.Lock()
 
 
@@ -32,31 +35,32 @@ def dispatch(call: Call) -> None:
         local_worker(job)
 
 
-def wake(turn_id: UUID) -> None:
+def wake(call: Call) -> None:
     if settings.FCAUDIT_REDIS_URL:
-        broker.publish(turn_id.hex)
+        broker.publish(call.turn_id.hex)
     else:
-        _wake_here(turn_id.hex)
+        _wake_here(call.turn_id.hex, call)
 
 
-def _wake_here(turn: str) -> None:
+def _wake_here(turn: str, call: Call | None = None) -> None:
     with _lock:
-        for signal in _watchers.get(turn, ()):
-            signal.set()
+        for news in _watchers.get(turn, ()):
+            news.put(call)
 
 
 @contextmanager
-def watching(turn_id: UUID) -> Iterator[threading.Event]:
-    """An event that is set whenever the turn may have moved."""
-    signal, turn = threading.Event(), turn_id.hex
+def watching(turn_id: UUID) -> Iterator[News]:
+    """A queue that gets an item whenever a call of the turn moves: the call, if that happened in this process."""
+    news: News = SimpleQueue()
+    turn = turn_id.hex
     with _lock:
         if settings.FCAUDIT_REDIS_URL:
             broker.listen(_wake_here)
-        _watchers[turn].add(signal)
+        _watchers[turn].add(news)
     try:
-        yield signal
+        yield news
     finally:
         with _lock:
-            _watchers[turn].remove(signal)
+            _watchers[turn].remove(news)
             if not _watchers[turn]:
                 del _watchers[turn]

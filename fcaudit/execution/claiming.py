@@ -24,6 +24,7 @@ def claim(
     if obstacle and not tool.observe:
         if first is None:
             return endings.blocked(now, obstacle.reason, tool.redact.problems(obstacle.problems, arguments))
+        ledger.await_end(first)
         at_once = first.ended and not (call.sequential and call.waits_for)
         return {"duplicate_of_id": first.id, **(endings.like(now, first) if at_once else {"status": Status.QUEUED})}
 

@@ -64,11 +64,11 @@ def carry_on(calls: Iterable[Call]) -> None:
 def _announce(call: Call) -> list[UUID]:
     if order.is_ready(call):
         if call.handler_type == "app":
-            bus.wake(call.turn_id)
+            bus.wake(call)
         elif not call.attempts:
             bus.dispatch(call)
     elif call.ended:
-        bus.wake(call.turn_id)
+        bus.wake(call)
         return order.dependants(call)
     elif call.status == Status.QUEUED and (call.duplicate_of_id or call.decided_by):
         # What it waits for may have ended while this was being committed, too early to see it.

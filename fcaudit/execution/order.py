@@ -31,7 +31,7 @@ def readiness(
 def statuses(call: Call) -> dict[int, str]:
     if not call.waits_for:
         return {}
-    return dict(sql.run('SELECT "position", status FROM fcaudit_call WHERE turn_id = %s', [call.turn_id]))
+    return dict(sql.quick('SELECT "position", status FROM fcaudit_call WHERE turn_id = %s', [call.turn_id]))
 
 
 def first_of(repeat: Call) -> Call:
@@ -41,7 +41,7 @@ def first_of(repeat: Call) -> Call:
 def unblocked_in(turn_id: UUID) -> list[UUID]:
     """The waiting calls of a turn that no earlier call of it holds up any longer."""
     columns = 'id, "position", status, due_at IS NULL, waits_for, sequential'
-    calls = sql.run(f'SELECT {columns} FROM fcaudit_call WHERE turn_id = %s ORDER BY "position"', [turn_id])
+    calls = sql.quick(f'SELECT {columns} FROM fcaudit_call WHERE turn_id = %s ORDER BY "position"', [turn_id])
     status_at = {position: status for _, position, status, *_ in calls}
     return [
         sql.as_uuid(call_id)
@@ -54,7 +54,8 @@ def unblocked_in(turn_id: UUID) -> list[UUID]:
 def dependants(call: Call) -> list[UUID]:
     """The calls that may be able to move now that this one has ended."""
     found = unblocked_in(call.turn_id) if call.awaited else []
-    if call.is_write and not call.duplicate_of_id:
+    # A repeat marks a call that has not ended as awaited. One that was settled may have gained repeats since.
+    if call.is_write and not call.duplicate_of_id and (call.awaited or call.settled_by or call.doubt_reason):
         query = "SELECT id FROM fcaudit_call WHERE duplicate_of_id = %s AND status || '' IN ('queued', 'unknown')"
-        found += [sql.as_uuid(row[0]) for row in sql.run(query, [call.id])]
+        found += [sql.as_uuid(row[0]) for row in sql.quick(query, [call.id])]
     return found

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from queue import Empty
 from typing import Any
 from uuid import UUID
 
@@ -67,7 +68,7 @@ def follow(caller: Caller, turn: Turn, wait_s: float, new_calls: list[Call] | No
     if new_calls is not None and all(call.ended for call in new_calls):
         return Progress(turn, new_calls)
     give_up = time.monotonic() + wait_s
-    with bus.watching(turn.id) as moved:
+    with bus.watching(turn.id) as news:
         if new_calls:
             flow.carry_on(call for call in new_calls if not call.ended)
         progress = _hand_out(caller, turn, new_calls or _calls(turn))
@@ -78,9 +79,7 @@ def follow(caller: Caller, turn: Turn, wait_s: float, new_calls: list[Call] | No
                 if _closing.is_set() and not any(map(_on_a_worker, progress.calls)):
                     break
                 sql.release()
-                moved.wait(min(left, _POLL_S))
-                moved.clear()
-                progress = _hand_out(caller, turn, _refreshed(turn, progress.calls))
+                progress = _hand_out(caller, turn, _refreshed(turn, progress.calls, _heard(news, min(left, _POLL_S))))
         finally:
             _may_wait.release()
     return progress
@@ -94,8 +93,17 @@ def _calls(turn: Turn) -> list[Call]:
     return rows.select(Call, 'turn_id = %s ORDER BY "position"', turn.id)
 
 
-def _refreshed(turn: Turn, calls: list[Call]) -> list[Call]:
+def _heard(news: bus.News, seconds: float) -> list[Call | None]:
+    try:
+        return [news.get(timeout=seconds), *(news.get() for _ in range(news.qsize()))]
+    except Empty:
+        return [None]
+
+
+def _refreshed(turn: Turn, calls: list[Call], heard: list[Call | None]) -> list[Call]:
     """The calls again, reading only the rows that changed."""
+    if len(calls) == 1 and heard[-1] and heard[-1].ended:
+        return [heard[-1]]
     if len(calls) == 1:
         return _calls(turn)
     seen, parameter = sql.among("(\"position\" || ':' || revision)", (f"{c.position}:{c.revision}" for c in calls))

@@ -400,14 +400,14 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name": "ownership record",
-                "indexes": [models.Index(fields=["app", "owner"], name="ownership_by_owner")],
+                "indexes": [models.Index(fields=["owner", "app"], name="ownership_by_owner")],
                 "constraints": [
                     models.UniqueConstraint(
-                        fields=("app", "resource_id", "resource_type", "owner"), name="ownership_record"
+                        fields=("resource_id", "app", "resource_type", "owner"), name="ownership_record"
                     ),
                     models.UniqueConstraint(
                         condition=models.Q(("granted_by__isnull", False)),
-                        fields=("app", "resource_id", "resource_type"),
+                        fields=("resource_id", "app", "resource_type"),
                         name="ownership_granted_once",
                     ),
                 ],

@@ -96,7 +96,7 @@ class Call(models.Model):
     # Positions of the earlier calls that must end first.
     waits_for = JsonText(default=list)
     sequential = models.BooleanField(default=False)
-    # A later call of the turn waits for this one.
+    # A later call of the turn, or a repeat, waits for this one.
     awaited = models.BooleanField(default=False)
     # The run and actor, if they have made a write that has no business key.
     keyless_run = models.CharField(max_length=40, null=True)

@@ -18,15 +18,16 @@ class Ownership(models.Model):
 
     class Meta:
         verbose_name = "ownership record"
+        # No index starts with the app: lacking statistics, PostgreSQL would scan all its records through one.
         constraints = [
-            models.UniqueConstraint(fields=["app", "resource_id", "resource_type", "owner"], name="ownership_record"),
+            models.UniqueConstraint(fields=["resource_id", "app", "resource_type", "owner"], name="ownership_record"),
             models.UniqueConstraint(
-                fields=["app", "resource_id", "resource_type"],
+                fields=["resource_id", "app", "resource_type"],
                 condition=models.Q(granted_by__isnull=False),
                 name="ownership_granted_once",
             ),
         ]
-        indexes = [models.Index(fields=["app", "owner"], name="ownership_by_owner")]
+        indexes = [models.Index(fields=["owner", "app"], name="ownership_by_owner")]
 
     def __str__(self) -> str:
         return f"{self.resource_type} {self.resource_id}"
@@ -42,6 +43,7 @@ class Resolver(models.Model):
     timeout_s = models.FloatField()
 
     class Meta:
+        # No index starts with the app: lacking statistics, PostgreSQL would scan all its records through one.
         constraints = [models.UniqueConstraint(fields=["app", "resource_type"], name="resolver_type")]
 
     def __str__(self) -> str:

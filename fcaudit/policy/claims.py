@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from uuid import UUID
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import ToolDefinition
@@ -42,6 +43,7 @@ class Ledger:
         self._change = change
         self._claiming = claiming
         self._holders: dict[str, tuple[Claim, Call]] = {}
+        self._new: set[UUID] = set()
         self._lapsed: set[str] = set()
         # Keyless claims that a call ahead in this turn will end, if it succeeds.
         self._may_end: set[str] = set()
@@ -89,6 +91,13 @@ class Ledger:
             if claim.keyless_run and different and not apart(claim.resources, demand.resources):
                 self._may_end.add(digest)
 
+    def await_end(self, first: Call) -> None:
+        """Have the first call look for its repeats when it ends. No other call needs that query."""
+        if first.id in self._new:
+            first.awaited = True
+        elif not first.ended and not first.awaited:
+            self._change.update_call(first, "repeated", awaited=True)
+
     def take(self, demand: Demand, call: Call) -> None:
         """Under `observe` the key may be another call's, and then only the caps are charged."""
         if not self._claiming:
@@ -116,6 +125,7 @@ class Ledger:
             **keyless,
         )
         change.insert(claim)
+        self._new.add(call.id)
         self._holders[demand.digest] = (claim, call)
 
 

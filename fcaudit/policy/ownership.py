@@ -62,7 +62,7 @@ def _from_records(app: App, actor: str | None, ids: set[str]) -> Verdicts:
     if not ids:
         return {}
     named, parameter = sql.among("resource_id", ids)
-    found = sql.run(
+    found = sql.quick(
         "SELECT resource_type, resource_id, max(CASE WHEN owner IN (%s, '*') THEN 1 ELSE 0 END) FROM fcaudit_ownership"
         f" WHERE app_id = %s AND {named} AND revoked_at IS NULL GROUP BY resource_id, resource_type",
         [actor or "*", app.pk, parameter],

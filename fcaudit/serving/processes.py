@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess as Child
 
 from django.db import connections
 
-from fcaudit.db import sql
+from fcaudit.db import sql, sqlite
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ _STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if STOPS_ON_HA
 def prepare_to_fork() -> None:
     """A child must not share its parent's connections."""
     connections.close_all()
+    sqlite.close()
     if sql.POSTGRES:
         sql.connection().close_pool()
     # Each thread may hold a socket and the database's files, which passes the usual limit of 1,024.
