@@ -25,7 +25,7 @@ class _Prepared:
         _checked(connection, connection.pgconn.prepare(name, self.text))
 
     def run(self, connection: psycopg.Connection, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
-        dumped = self.values.dump_sequence(parameters, self.formats)
+        dumped: Any = self.values.dump_sequence(parameters, self.formats)
         result = _checked(connection, connection.pgconn.exec_prepared(self.name, dumped))
         self.values.set_pgresult(result, set_loaders=not self.has_run)
         self.has_run = True
