@@ -12,7 +12,8 @@ from fcaudit.admin.base import OwnPagesAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.audit import records
 from fcaudit.checks import jsontext
-from fcaudit.models import Call, Claim, Event, Rejection, ToolVersion, Turn
+from fcaudit.models import Call, Claim, Event, Rejection, Status, ToolVersion, Turn
+from fcaudit.review import rollup
 
 _MOST_EVENTS = 200
 
@@ -23,6 +24,8 @@ class CallAdmin(OwnPagesAdmin):
         return call_list.calls(request)
 
     def row_page(self, request: HttpRequest, call: Call) -> HttpResponse:
+        if call.status in (Status.BLOCKED, Status.DUPLICATE):
+            rollup.catch_up()
         problems = call.problems or []
         raw, raw_was_text = _raw_arguments(call)
         return site.render(

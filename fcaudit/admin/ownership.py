@@ -2,6 +2,7 @@
 
 from django import forms
 from django.contrib import admin, messages
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
@@ -30,7 +31,7 @@ class OwnershipAdmin(OwnPagesAdmin):
     def list_page(self, request: HttpRequest) -> HttpResponse:
         apps = access.chosen_apps(request)
         filters = {name: request.GET[name] for name in Record._fields if request.GET.get(name)}
-        page = paging.plain_page(request, Ownership.objects.filter(app__in=apps, **filters))
+        page = _page(request, [app.pk for app in apps], Ownership.objects.filter(**filters))
         resolvers = Resolver.objects.filter(app__in=apps)
         return site.render(request, "fcaudit/ownership.html", "Ownership", page=page, resolvers=resolvers)
 
@@ -56,6 +57,19 @@ def revoke(request: HttpRequest, record_id: int) -> HttpResponse:
     ownership.revoke(row.app, [Record(row.resource_type, row.resource_id, row.owner)], by=access.by(request))
     messages.success(request, "The record is revoked.")
     return _to_resource(row.app.name, row.resource_id)
+
+
+def _page(request: HttpRequest, apps: list[int], records: QuerySet[Ownership]) -> paging.Page:
+    """By app and id, which is the order of the table's index."""
+    records, limit = records.order_by("app", "resource_id", "resource_type", "owner"), paging.PAGE_SIZE + 1
+    rows: list[Ownership] = []
+    if (cursor := paging.cursor(request, Ownership)) is not None:
+        last = access.find(request, Ownership.objects.all(), cursor)
+        later = Q(resource_id__gt=last.resource_id) | Q(resource_type__gt=last.resource_type)
+        later |= Q(resource_type=last.resource_type, owner__gt=last.owner)
+        rows += records.filter(later, app=last.app, resource_id__gte=last.resource_id)[:limit]
+        apps = [app for app in apps if app > last.app.pk]
+    return paging.page_of([*rows, *records.filter(app__in=apps)[:limit]])
 
 
 def _to_resource(app: str, resource_id: str) -> HttpResponse:
