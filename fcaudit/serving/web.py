@@ -5,7 +5,9 @@ import multiprocessing
 import os
 import signal
 import socket
-import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, cast
 
 from django.conf import settings
@@ -20,7 +22,7 @@ from fcaudit.gate import progress
 from fcaudit.gate.request import LONGEST_WAIT_S
 from fcaudit.jobs import JOBS
 from fcaudit.serving import processes
-from fcaudit.serving.wsgi import Application, create_application
+from fcaudit.serving.wsgi import create_application
 
 
 def resolve(bind: str) -> tuple[str, int]:
@@ -54,36 +56,46 @@ def _start_process(*arguments: Any) -> None:
     """Runs in each of Granian's processes, around its own loop."""
     processes.die_with_parent()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    worker, scheduler = Worker(), Periodic()
-    embedded = not settings.FCAUDIT_REDIS_URL
-    if embedded:
+    roles, stopping = ExitStack(), threading.Lock()
+
+    def stop_roles() -> None:
+        # A second caller waits, so that it cannot end the process while calls are finishing.
+        with stopping:
+            roles.close()
+
+    _watch_for_stop(stop_roles)
+    if not settings.FCAUDIT_REDIS_URL:
+        worker, scheduler = Worker(), Periodic()
         worker.start()
+        roles.callback(worker.stop)
+        roles.callback(scheduler.stop)
         for job in JOBS.values():
             scheduler.every(job.every_s, job.run)
     try:
         MPServer._spawn_wsgi_worker(*arguments)
     finally:
         processes.on_stop(lambda: None)
-        signal.signal(signal.SIGALRM, signal.SIG_IGN)
-        if embedded:
-            scheduler.stop()
-            worker.stop()
+        stop_roles()
 
 
-def _release_waiters_on_stop(application: Application) -> Application:
+def _watch_for_stop(stop_roles: Callable[[], None]) -> None:
     # Granian replaces the signal handlers, but Python writes each signal to this pipe as well.
     signals, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+
+    def drop_stalled_clients() -> None:
+        stop_roles()
+        os._exit(0)
 
     def told_to_stop() -> None:
         os.read(signals, 1)
-        # No request waits this long, so any that is still open by then belongs to a client that has stalled.
-        signal.alarm(LONGEST_WAIT_S + 5)
+        # Granian would wait for ever for a body that never comes. No request that works takes this long.
+        deadline = threading.Timer(LONGEST_WAIT_S + 5, drop_stalled_clients)
+        deadline.daemon = True
+        deadline.start()
 
     progress.close_when(told_to_stop)
-    return application
 
 
 def serve(host: str, port: int) -> None:
@@ -107,4 +119,4 @@ def serve(host: str, port: int) -> None:
         # Its errors go to our JSON log.
         log_level=LogLevels.error,
         log_dictconfig={"loggers": {"_granian": {"propagate": True}}},
-    ).serve(_start_process, lambda: _release_waiters_on_stop(application), wrap_loader=False)
+    ).serve(_start_process, lambda: application, wrap_loader=False)
