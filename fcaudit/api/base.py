@@ -79,6 +79,9 @@ class KeyedView(APIView):
         rates.admit(key)
         if not any(scope in key.scopes for scope in self.scopes):
             raise Forbidden(f"This needs a key with the scope '{' or '.join(self.scopes)}'.", code="missing_scope")
+        if key.actor is not None and "tools" in self.scopes and request.method != "GET":
+            # It could otherwise remove the ownership rule that keeps it from other actors' data.
+            raise Forbidden("A tool's policy holds for every actor, and this key is bound to one.", code="wrong_actor")
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
         return response
