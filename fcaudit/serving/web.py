@@ -6,12 +6,14 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, cast
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from granian import _signals
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 from granian.server import MPServer
@@ -55,7 +57,6 @@ class _Server(MPServer):
 def _start_process(*arguments: Any) -> None:
     """Runs in each of Granian's processes, around its own loop."""
     processes.die_with_parent()
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     roles, stopping = ExitStack(), threading.Lock()
 
     def stop_roles() -> None:
@@ -79,23 +80,27 @@ def _start_process(*arguments: Any) -> None:
 
 
 def _watch_for_stop(stop_roles: Callable[[], None]) -> None:
-    # Granian replaces the signal handlers, but Python writes each signal to this pipe as well.
-    signals, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    told_to_stop = threading.Event()
+
+    def take_signals(interrupt_handler: Any, reload_handler: Any = None) -> None:
+        def stop() -> None:
+            # Granian's handler must run once: called again and again, it blocks with the interpreter's lock held.
+            processes.on_stop(lambda: None)
+            told_to_stop.set()
+            interrupt_handler(signal.SIGTERM, None)
+
+        processes.on_stop(stop)
 
     def drop_stalled_clients() -> None:
+        # Granian would wait for ever for a body that never comes. No request that works takes this long.
+        told_to_stop.wait()
+        time.sleep(LONGEST_WAIT_S + 5)
         stop_roles()
         os._exit(0)
 
-    def told_to_stop() -> None:
-        os.read(signals, 1)
-        # Granian would wait for ever for a body that never comes. No request that works takes this long.
-        deadline = threading.Timer(LONGEST_WAIT_S + 5, drop_stalled_clients)
-        deadline.daemon = True
-        deadline.start()
-
-    progress.close_when(told_to_stop)
+    _signals.set_main_signals = take_signals
+    progress.close_when(told_to_stop.wait)
+    threading.Thread(target=drop_stalled_clients, name="stop-deadline", daemon=True).start()
 
 
 def serve(host: str, port: int) -> None:

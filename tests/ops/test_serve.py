@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -49,10 +50,13 @@ def test_a_stop_lets_running_calls_finish_and_leaves_no_process(deploy, mode, en
         until(lambda: tool.received and app.get("calls?status=held").json()["results"])
         family = serve.family()
 
-        if stop == "Ctrl-C":
-            os.killpg(serve.popen.pid, signal.SIGINT)
-        else:
-            serve.popen.terminate()
+        # People press it more than once.
+        for _ in range(4):
+            if stop == "Ctrl-C":
+                os.killpg(serve.popen.pid, signal.SIGINT)
+            else:
+                serve.popen.terminate()
+            time.sleep(0.3)
         assert held.result(20).status_code == 202
         until(lambda: status(f"{serve.url}/livez") is None)
         assert serve.popen.poll() is None
