@@ -101,7 +101,8 @@ class Site(admin.AdminSite):
         return response
 
     def get_urls(self) -> list[Any]:
-        return [*self._pages, *super().get_urls()]
+        # Django's "view on site" address would tell any user whether a row of any app exists.
+        return [*self._pages, *(url for url in super().get_urls() if getattr(url, "name", "") != "view_on_site")]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         role = access.role(request)
