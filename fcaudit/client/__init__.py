@@ -1,0 +1,24 @@
+"""What an app imports. Nothing here needs Django."""
+
+from fcaudit.client.functions import CallContext
+from fcaudit.client.gates import AsyncGate, Gate
+from fcaudit.client.signatures import BadSignature, verify_signature
+from fcaudit.client.values import Answer, Call, GateError, Policy, Synced, Turn, TurnOptions, new_id
+from fcaudit.handling import Refusal
+
+__all__ = [
+    "Answer",
+    "AsyncGate",
+    "BadSignature",
+    "Call",
+    "CallContext",
+    "Gate",
+    "GateError",
+    "Policy",
+    "Refusal",
+    "Synced",
+    "Turn",
+    "TurnOptions",
+    "new_id",
+    "verify_signature",
+]

@@ -1,0 +1,109 @@
+"""All that a client does, for both the sync and the async one."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from fcaudit import dialects
+from fcaudit.client.connection import Connection
+from fcaudit.client.encoding import encode, unpacked
+from fcaudit.client.following import Follower
+from fcaudit.client.functions import HandOut, Prepare, as_it_is
+from fcaudit.client.values import GateError, Json, Policy, Synced, Turn, new_id
+
+log = logging.getLogger("fcaudit.client")
+
+Functions = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
+
+_CLOSING_S = 5
+
+
+class Core:
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.io = connection, connection.io
+        self.definitions: dict[str, Json] = {}
+        self.functions: dict[str, Prepare] = {}
+        self.in_sync = True
+
+    def declare(self, declarations: Iterable[Json], policies: Mapping[str, Policy] | None) -> None:
+        declared, policies = {tool["name"]: tool for tool in declarations}, policies or {}
+        if strays := sorted(policies.keys() - declared.keys()):
+            raise ValueError(f"There is a policy for {strays[0]!r}, but no such tool.")
+        for name, policy in policies.items():
+            if strays := sorted(policy.keys() - Policy.__annotations__.keys()):
+                raise TypeError(f"{name}: {strays[0]!r} is not one of {', '.join(Policy.__annotations__)}.")
+        self.definitions |= {name: {**tool, **policies.get(name, {})} for name, tool in declared.items()}
+        self.in_sync = False
+
+    def adopt(self, declarations: Any, functions: Functions, policies: Mapping[str, Policy] | None) -> None:
+        declarations = unpacked(declarations)
+        try:
+            imported = dialects.get(dialects.detect_tools(declarations) or "plain").read_tools(declarations)
+        except dialects.DialectError as error:
+            raise GateError(str(error), "invalid_definition") from None
+        for warning in imported.warnings:
+            log.warning("%s", warning)
+        self.declare(imported.tools, policies)
+        named = functions if isinstance(functions, Mapping) else {one.__name__: one for one in functions}
+        self.functions |= {name: as_it_is(function) for name, function in named.items()}
+
+    async def sync(self, overwrite: bool = False) -> Synced:
+        body = encode({"tools": list(self.definitions.values()), "overwrite": overwrite})
+        report = await self.connection.request("POST", "tool-sync", body)
+        self.in_sync = True
+        for warning in report["warnings"]:
+            log.warning("%s", warning)
+        return Synced(*(report[field.name] for field in fields(Synced)))
+
+    async def declarations(
+        self, dialect: str, allowed_tools: Collection[str] | None, roles: Collection[str] | None
+    ) -> list[Any]:
+        writer = dialects.get(dialect)
+        offered = [
+            tool
+            for tool in (await self.connection.request("GET", "tools"))["tools"]
+            if tool["enabled"]
+            and (allowed_tools is None or tool["name"] in allowed_tools)
+            and (not tool["roles"] or set(tool["roles"]).intersection(roles or ()))
+        ]
+        exported = writer.write_tools(offered)
+        for warning in exported.warnings:
+            log.warning("%s", warning)
+        return exported.tools
+
+    async def execute(
+        self,
+        response: Any,
+        fields: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        timeout: float | None = None,
+        prepare: Prepare | None = None,
+    ) -> Turn:
+        """`fields` are those of the turn's body. `prepare` stands in for the registered functions."""
+        proposal = unpacked(response)
+        try:
+            dialect = fields.get("dialect") or dialects.detect(proposal)
+        except dialects.DialectError as error:
+            hint = f"It is a {type(response).__name__}; a stream must be read to its end first."
+            raise GateError(f"{error} {hint}", "invalid_proposal") from None
+        follower = self._follower(fields["actor"], timeout, prepare)
+        body = encode({**fields, "dialect": dialect, "proposal": proposal, "wait_s": follower.wait_s})
+        return await follower.follow(await self.connection.request("POST", "turns", body, key=key or new_id()))
+
+    async def resume(self, turn: Turn, timeout: float | None) -> Turn:
+        follower = self._follower(turn.actor, timeout)
+        return await follower.follow(await self.connection.request("GET", f"turns/{turn.id}"))
+
+    async def finish(self) -> None:
+        """Gives calls that outlived their turn a moment to end and be reported."""
+        await self.io.wait(list(self.io.unfinished), _CLOSING_S)
+
+    def _follower(self, actor: Any, timeout: float | None, prepare: Prepare | None = None) -> Follower:
+        return Follower(self.connection, prepare or self._prepare, None if actor is None else str(actor), timeout)
+
+    def _prepare(self, call: HandOut) -> Callable[[], Any]:
+        if call.tool not in self.functions:
+            raise LookupError(f"This client has no function for the tool {call.tool!r}.")
+        return self.functions[call.tool](call)

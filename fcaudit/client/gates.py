@@ -1,0 +1,182 @@
+"""The sync and the async client: two thin faces on one `Core`."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
+
+import httpx
+
+from fcaudit.client import loop
+from fcaudit.client.connection import Connection
+from fcaudit.client.core import Core, Functions
+from fcaudit.client.functions import TypedFunction
+from fcaudit.client.loop import Ask, Fallback
+from fcaudit.client.values import Answer, Policy, Synced, Turn, TurnOptions
+from fcaudit.client.waiting import AsyncIo, BlockingIo, run_now
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Every turn that waits holds a connection, and an outcome must not queue behind them.
+_LIMITS = httpx.Limits(max_connections=None)
+
+
+class ExecuteOptions(TurnOptions, total=False):
+    dialect: str
+    mode: Literal["execute", "check"]
+
+
+class _Declaring:
+    core: Core
+
+    @overload
+    def tool(self, function: Function, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Function: ...
+
+    @overload
+    def tool(self, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Callable[[Function], Function]: ...
+
+    def tool(self, function: Any = None, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Any:
+        """Declare a tool from a function's type hints and docstring. The function itself is left as it is."""
+
+        def register(function: Function) -> Function:
+            typed, tool_name = TypedFunction(function), name or function.__name__
+            if tool_name in self.core.functions:
+                raise ValueError(f"Two tools are named {tool_name!r}.")
+            self.core.declare([{"name": tool_name, **typed.declaration()}], {tool_name: policy})
+            self.core.functions[tool_name] = typed.prepare
+            return function
+
+        return register if function is None else register(function)
+
+    def adopt(self, declarations: Any, functions: Functions, policy: Mapping[str, Policy] | None = None) -> Self:
+        """Take over tools that are already declared in a provider's format, with the functions that run them."""
+        self.core.adopt(declarations, functions, policy)
+        return self
+
+
+class Gate(_Declaring):
+    """`url` and `key` default to FCAUDIT_URL and FCAUDIT_KEY. Threads may share one Gate.
+
+    A request that fails is repeated for up to `retry_s`. With `threads=False`, functions run one at a time on the
+    caller's thread.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retry_s: float = 60,
+        threads: bool = True,
+        http: httpx.Client | None = None,
+    ) -> None:
+        self._http, self._owns_http = http or httpx.Client(limits=_LIMITS), http is None
+        self.core = Core(Connection(BlockingIo(self._http, threads), url, key, retry_s))
+
+    def sync(self, *, overwrite: bool = False) -> Synced:
+        """Register the declared tools, all or none. What was set elsewhere stays, unless `overwrite`."""
+        return run_now(self.core.sync(overwrite))
+
+    def declarations(
+        self, dialect: str, *, allowed_tools: Collection[str] | None = None, roles: Collection[str] | None = None
+    ) -> list[Any]:
+        """The tools that such a turn may call, ready for the provider's request."""
+        return run_now(self.core.declarations(dialect, allowed_tools, roles))
+
+    def execute(
+        self,
+        response: Any,
+        *,
+        actor: str | None,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[ExecuteOptions],
+    ) -> Turn:
+        """Check, record and run a response's calls. Waits until all have ended, or for `timeout` seconds."""
+        return run_now(self.core.execute(response, {**options, "actor": actor}, key=idempotency_key, timeout=timeout))
+
+    def resume(self, turn: Turn, *, timeout: float | None = None) -> Turn:
+        """Carry on with a turn whose `next` is `wait`."""
+        return run_now(self.core.resume(turn, timeout))
+
+    def loop(
+        self,
+        ask: Ask,
+        messages: list[Any],
+        *,
+        dialect: str,
+        actor: str | None,
+        fallback: Fallback,
+        **options: Unpack[TurnOptions],
+    ) -> Answer:
+        """Ask the model and run its calls, adding both to `messages`, until it answers or a limit stops it."""
+        return run_now(loop.answer(self.core, ask, messages, dialect, actor, fallback, options))
+
+    def close(self) -> None:
+        run_now(self.core.finish())
+        if self._owns_http:
+            self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncGate(_Declaring):
+    """`Gate` for asyncio. Async functions run as tasks, and others on threads."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retry_s: float = 60,
+        http: httpx.AsyncClient | None = None,
+    ) -> None:
+        self._http, self._owns_http = http or httpx.AsyncClient(limits=_LIMITS), http is None
+        self.core = Core(Connection(AsyncIo(self._http), url, key, retry_s))
+
+    async def sync(self, *, overwrite: bool = False) -> Synced:
+        return await self.core.sync(overwrite)
+
+    async def declarations(
+        self, dialect: str, *, allowed_tools: Collection[str] | None = None, roles: Collection[str] | None = None
+    ) -> list[Any]:
+        return await self.core.declarations(dialect, allowed_tools, roles)
+
+    async def execute(
+        self,
+        response: Any,
+        *,
+        actor: str | None,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[ExecuteOptions],
+    ) -> Turn:
+        return await self.core.execute(response, {**options, "actor": actor}, key=idempotency_key, timeout=timeout)
+
+    async def resume(self, turn: Turn, *, timeout: float | None = None) -> Turn:
+        return await self.core.resume(turn, timeout)
+
+    async def loop(
+        self,
+        ask: Ask,
+        messages: list[Any],
+        *,
+        dialect: str,
+        actor: str | None,
+        fallback: Fallback,
+        **options: Unpack[TurnOptions],
+    ) -> Answer:
+        return await loop.answer(self.core, ask, messages, dialect, actor, fallback, options)
+
+    async def close(self) -> None:
+        await self.core.finish()
+        if self._owns_http:
+            await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

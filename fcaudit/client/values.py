@@ -1,0 +1,115 @@
+"""What the client takes and gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, TypedDict
+from uuid import uuid4
+
+Json = dict[str, Any]
+
+
+class GateError(Exception):
+    """A request was refused, or fcaudit could not be reached. A blocked call is a result, not one of these."""
+
+    def __init__(self, message: str, code: str, status: int | None = None) -> None:
+        super().__init__(message, code, status)
+        self.message, self.code, self.status = message, code, status
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def new_id() -> str:
+    """A name for a new run or conversation."""
+    return str(uuid4())
+
+
+class Policy(TypedDict, total=False):
+    """The fields of a tool's definition that code may set. None means the default."""
+
+    effect: Literal["read", "write"]
+    timeout_s: float | None
+    refused_when: Json | None
+    observe: bool
+    fallback: bool
+    roles: Sequence[str] | None
+    resources: Sequence[Mapping[str, str]] | None
+    grants: Sequence[Mapping[str, str]] | None
+    reveal_forbidden: bool
+    key: Sequence[str] | None
+    key_ttl_s: float | None
+    key_scope: str | None
+    extra_fields: Literal["reject", "drop", "allow"]
+    coerce: bool
+    normalize: Sequence[Json] | None
+    caps: Sequence[Json] | None
+    approval: Json | None
+    redact: Sequence[str] | None
+
+
+class TurnOptions(TypedDict, total=False):
+    conversation: str | None
+    run: str | None
+    sequential: bool
+    allowed_tools: Sequence[str] | None
+    roles: Sequence[str] | None
+    model: str | None
+    metadata: Json | None
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    tool: str
+    status: str
+    reason: str | None
+    fault: str | None
+    arguments: Json | None
+    result: Any
+    message: str | None
+    problems: list[Json]
+    fixups: list[Json]
+    suggestion: str | None
+    would_block: str | None
+    duplicate_of: str | None
+
+
+@dataclass(frozen=True)
+class Turn:
+    id: str
+    actor: str | None
+    next: Literal["continue", "wait", "final", "regenerate", "stop"]
+    calls: list[Call]
+    _append: list[Any] | None = field(repr=False)
+
+    @classmethod
+    def read(cls, state: Json, actor: str | None) -> Self:
+        calls = [Call(*(call[one.name] for one in fields(Call))) for call in state["calls"]]
+        return cls(state["id"], actor, state["next"], calls, state["append"])
+
+    @property
+    def append(self) -> list[Any]:
+        """The messages to add after the model's own."""
+        if self._append is None:
+            raise GateError("Some calls have not ended, so there is nothing to append yet. Resume the turn.", "waiting")
+        return self._append
+
+
+@dataclass(frozen=True)
+class Synced:
+    created: list[str]
+    updated: list[str]
+    defaulted_to_write: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How a loop ended. `text` is the model's, or the fallback's if `stopped`."""
+
+    text: str
+    stopped: bool
+    response: Any
+    turns: list[Turn]
+    conversation: str
+    run: str
