@@ -7,6 +7,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularJSONAPIView, Sp
 
 from fcaudit.api import health, metrics
 from fcaudit.api.base import error_answer
+from fcaudit.api.mcp import Mcp
 
 urlpatterns = [
     path("api/v1/", include("fcaudit.api.urls")),
@@ -14,6 +15,8 @@ urlpatterns = [
     path("api/schema.yaml", SpectacularAPIView.as_view()),
     path("api/docs", SpectacularSwaggerView.as_view(url_name="schema")),
     path("metrics", metrics.Metrics.as_view(schema=None)),
+    path("mcp", Mcp.as_view(schema=None)),
+    path("mcp/", Mcp.as_view(schema=None)),
     path("healthz", health.ready),
     path("livez", health.alive),
     path("admin/", admin.site.urls),

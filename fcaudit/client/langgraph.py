@@ -40,7 +40,9 @@ class GatedTools:
         self._runner = ToolNode(tools, handle_tool_errors=False)
         self.tools = list(self._runner.tools_by_name.values())
         self._core.declare([convert_to_openai_tool(tool)["function"] for tool in self.tools], policy)
-        self.node: RunnableLambda[Any, Any] = RunnableLambda(self._run if self._is_async else self._run_now, name="tools")
+        self.node: RunnableLambda[Any, Any] = RunnableLambda(
+            self._run if self._is_async else self._run_now, name="tools"
+        )
 
     def add_to(self, graph: StateGraph[Any, Any, Any, Any], model: str, name: str = "tools") -> None:
         """Add the node, with its edges from and to the node named `model`. An answer or a limit ends the graph."""

@@ -3,6 +3,7 @@ from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
 from fcaudit.models.claims import Claim, Spend
 from fcaudit.models.events import Event
+from fcaudit.models.mcp import OpenMcpCall
 from fcaudit.models.ownership import Ownership, Resolver
 from fcaudit.models.problems import (
     MissingParameter,
@@ -39,6 +40,7 @@ __all__ = [
     "MissingParameter",
     "NameGroup",
     "NameGrouping",
+    "OpenMcpCall",
     "Ownership",
     "Problem",
     "ProblemCount",

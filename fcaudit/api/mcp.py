@@ -1,0 +1,193 @@
+"""`POST /mcp`: a stateless Streamable HTTP server for the app's worker-run tools."""
+
+import base64
+import re
+import time
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from django import forms
+from django.conf import settings
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from fcaudit import dialects
+from fcaudit.api.base import KeyedView, answer
+from fcaudit.checks.jsontext import plain, printable
+from fcaudit.dialects.envelope import field
+from fcaudit.errors import Forbidden, RequestError, Unavailable
+from fcaudit.gate import mcp_calls, turns
+from fcaudit.gate.request import LONGEST_WAIT_S, MOST_CALLS
+from fcaudit.registry import tools
+
+Json = dict[str, Any]
+
+_WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_WITHOUT_HANDSHAKE = "2026-07-28"
+# Also what a request without the version header is taken to speak.
+_WITH_BATCHES = "2025-03-26"
+
+_PARSE_ERROR, _INVALID_REQUEST, _NO_SUCH_METHOD, _INVALID_PARAMS, _INTERNAL = -32700, -32600, -32601, -32602, -32603
+_HEADER_MISMATCH, _UNSUPPORTED_VERSION = -32020, -32022
+
+_SERVER = {"name": "fcaudit", "version": version("fcaudit")}
+_CAPABILITIES: Json = {"capabilities": {"tools": {}}}
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# MCP's own way to put any text in a header.
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=")
+_DEFAULT_WAIT_S = 30
+_WAIT = forms.FloatField(min_value=0, max_value=LONGEST_WAIT_S)
+
+
+class _RpcError(RequestError):
+    def __init__(self, number: int, message: str, status: int = 400, data: Json | None = None) -> None:
+        super().__init__(message)
+        self.number, self.status, self.data = number, status, data
+
+
+def _request_id(message: Any) -> str | int | None:
+    given = field(message, "id")
+    return plain(given) if type(given) in (str, int) else None
+
+
+def _failure(message: Any, error: RequestError) -> Json:
+    if isinstance(error, _RpcError):
+        details = {"code": error.number} | ({"data": error.data} if error.data else {})
+    else:
+        number = _PARSE_ERROR if error.code == "invalid_json" else _INTERNAL if error.status > 422 else _INVALID_PARAMS
+        details = {"code": number, "data": {"code": error.code}}
+    return {"jsonrpc": "2.0", "id": _request_id(message), "error": {"message": plain(error.message), **details}}
+
+
+def _is_trusted(origin: str) -> bool:
+    """Not compared with the Host header, which a page that rebinds its own name also controls."""
+    public = urlsplit(settings.FCAUDIT_PUBLIC_URL)
+    try:
+        return urlsplit(origin).hostname in _LOOPBACK or origin.lower() == f"{public.scheme}://{public.netloc}".lower()
+    except ValueError:
+        return False
+
+
+class Mcp(KeyedView):
+    scopes = ("turns",)
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        if "HTTP_ORIGIN" in request.META and not _is_trusted(request.META["HTTP_ORIGIN"]):
+            raise Forbidden("The Origin is neither this machine nor FCAUDIT_PUBLIC_URL.", code="bad_origin")
+        super().initial(request, *args, **kwargs)
+
+    def post(self, request: Request) -> HttpResponse:
+        self.arrived = time.monotonic()
+        self.revision = request.META.get("HTTP_MCP_PROTOCOL_VERSION", _WITH_BATCHES)
+        document = None
+        try:
+            document = self.document()
+            reply = self._reply_to_batch(document) if isinstance(document, list) else self._reply(document)
+        except Unavailable:
+            raise
+        except RequestError as error:
+            return answer(self._refused(document, error), error.status)
+        return answer(reply) if reply else HttpResponse(status=202, headers={"Content-Length": "0"})
+
+    def _refused(self, message: Any, error: RequestError) -> Json:
+        # What could not be read may have been a call.
+        if field(message, "method") in (None, "tools/call"):
+            actor = {"actor": self.request.META.get("HTTP_FCAUDIT_ACTOR")}
+            turns.record_refusal(self.caller, error, vars(self).get("raw_body", b""), actor)
+        return _failure(message, error)
+
+    def _reply_to_batch(self, messages: list[Any]) -> list[Json]:
+        if self.revision != _WITH_BATCHES or not 0 < len(messages) <= MOST_CALLS:
+            raise _RpcError(
+                _INVALID_REQUEST, f"Only revision {_WITH_BATCHES} has batches, of 1 to {MOST_CALLS} messages."
+            )
+        replies = []
+        for message in messages:
+            try:
+                replies.append(self._reply(message))
+            except RequestError as error:
+                replies.append(self._refused(message, error))
+        return [reply for reply in replies if reply]
+
+    def _reply(self, message: Any) -> Json | None:
+        if field(message, "jsonrpc") != "2.0":
+            raise _RpcError(_INVALID_REQUEST, 'A message is an object with "jsonrpc": "2.0".')
+        method = message.get("method")
+        if method != "initialize":
+            self._check_revision(message)
+        is_response = "method" not in message and ("result" in message or "error" in message)
+        if is_response or (isinstance(method, str) and "id" not in message and method != "tools/call"):
+            return None
+        if not isinstance(method, str) or _request_id(message) is None:
+            raise _RpcError(_INVALID_REQUEST, "A request needs a `method`, and a string or an integer as its `id`.")
+        result = self._result(method, message)
+        complete = {"resultType": "complete"} if self.revision == _WITHOUT_HANDSHAKE else {}
+        return {"jsonrpc": "2.0", "id": _request_id(message), "result": result | complete}
+
+    def _check_revision(self, message: Json) -> None:
+        if self.revision == _WITHOUT_HANDSHAKE:
+            # A proxy may have routed or allowed the request by these headers.
+            method, name = self._header("Mcp-Method"), self._header("Mcp-Name")
+            named = method != "tools/call" or name == field(message.get("params"), "name")
+            if "id" in message and (method != message.get("method") or not named):
+                raise _RpcError(_HEADER_MISMATCH, "The headers Mcp-Method and Mcp-Name must agree with the body.")
+        elif self.revision not in _WITH_HANDSHAKE:
+            data = {"supported": [_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE], "requested": printable(self.revision, 40)}
+            raise _RpcError(_UNSUPPORTED_VERSION, "This MCP-Protocol-Version is not supported.", data=data)
+
+    def _result(self, method: str, message: Json) -> Json:
+        match method:
+            case "initialize":
+                wanted = field(message.get("params"), "protocolVersion")
+                agreed = wanted if wanted in _WITH_HANDSHAKE else _WITH_HANDSHAKE[0]
+                return {"protocolVersion": agreed, "serverInfo": _SERVER, **_CAPABILITIES}
+            case "server/discover" if self.revision == _WITHOUT_HANDSHAKE:
+                about = {"_meta": {"io.modelcontextprotocol/serverInfo": _SERVER}}
+                return {"supportedVersions": [_WITHOUT_HANDSHAKE], **_CAPABILITIES, **_NOT_CACHED, **about}
+            case "ping":
+                return {}
+            case "tools/list":
+                return {"tools": self._declarations()} | (_NOT_CACHED if self.revision == _WITHOUT_HANDSHAKE else {})
+            case "tools/call":
+                asker = self._asker()
+                return mcp_calls.call(asker, mcp_calls.turn_body(asker, message, self._wait_s()))
+        status = 404 if self.revision == _WITHOUT_HANDSHAKE else 200
+        raise _RpcError(
+            _NO_SUCH_METHOD, f"There is no method '{printable(method, 80)}'. This server has only tools.", status
+        )
+
+    def _declarations(self) -> list[Json]:
+        names, active = set(mcp_calls.offered(self.caller.app)), tools.active(self.caller.app)
+        offered = [{"name": one.name, **one.current.definition} for one in active if one.current and one.name in names]
+        return dialects.get("mcp").write_tools(offered).tools
+
+    def _header(self, name: str) -> str | None:
+        given = self.request.META.get(f"HTTP_{name.upper().replace('-', '_')}")
+        if given is None:
+            return None
+        # The web server gives a value that is not ASCII as an empty one.
+        if given and given.isascii():
+            with suppress(ValueError):
+                encoded = _ENCODED.fullmatch(given)
+                return base64.b64decode(encoded[1], validate=True).decode() if encoded else given
+        raise RequestError(f"The header {name} needs a value in ASCII. Write other text as =?base64?…?=, from UTF-8.")
+
+    def _asker(self) -> mcp_calls.Asker:
+        return mcp_calls.Asker(
+            caller=self.caller,
+            actor=self.caller.actor or self._header("Fcaudit-Actor"),
+            conversation=self._header("Fcaudit-Conversation"),
+            run=self._header("Fcaudit-Run"),
+            idempotency_key=self._header("Idempotency-Key"),
+        )
+
+    def _wait_s(self) -> float:
+        """The calls of a batch share one wait."""
+        try:
+            allowed = _WAIT.clean(self._header("Fcaudit-Wait") or _DEFAULT_WAIT_S)
+        except forms.ValidationError:
+            raise RequestError(f"Fcaudit-Wait: it should be a number from 0 to {LONGEST_WAIT_S}.") from None
+        return max(0.0, allowed - (time.monotonic() - self.arrived))

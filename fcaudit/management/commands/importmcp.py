@@ -1,0 +1,89 @@
+import asyncio
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import CommandError
+
+from fcaudit import dialects
+from fcaudit.checks.definition import DefinitionError, Handler, parse_handler
+from fcaudit.management import base
+from fcaudit.models import App
+from fcaudit.registry import apps, merging, tools
+from fcaudit.runners import hosts
+
+_TIMEOUT_S = 30
+
+
+class Command(base.AppCommand):
+    help = "Register an MCP server's tools, to be run there by workers. Known tools keep their policy. All or none."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("url", metavar="URL", help="the server's Streamable HTTP endpoint")
+        parser.add_argument(
+            "--header", action="append", default=[], metavar="'NAME: VALUE'", help="sent now and with each call"
+        )
+        parser.add_argument("--prefix", default="", help="put before each tool's name")
+        parser.add_argument(
+            "--take-over", action="store_true", help="also for known tools that are retired or have another handler"
+        )
+
+    def handle(self, *args: Any, app: str, url: str, prefix: str, **options: Any) -> None:
+        owner, server = apps.find(app), _handler(url, options["header"])
+        listed = {tool.pop("name"): tool for tool in _tools_of(url, server.headers)}
+        documents = [
+            (prefix + name, tool | {"handler": server.as_json() | {"name": name}}) for name, tool in listed.items()
+        ]
+        merged = merging.import_served(owner, documents, by=self.by, take_over=options["take_over"])
+        for warning in [one for one in merged.warnings if not one.endswith(hosts.NOT_ALLOWED)] + hosts.warnings(server):
+            self.warn(warning)
+        new, changed = sum(one.created for one in merged.saved), sum(one.changed for one in merged.saved)
+        self.stdout.write(f"Tools: {new} new, {changed - new} changed, {len(merged.saved) - changed} unchanged.")
+        created = [one for one in merged.saved if one.created]
+        reads = {name for name, document in documents if document.get("effect") == "read"}
+        self._list(
+            "Taken to be reads, on the server's word", [one.tool.name for one in created if one.tool.name in reads]
+        )
+        self._list(
+            "Taken to be writes, as the server does not say", [one.tool.name for one in created if one.defaulted]
+        )
+        self._list("No longer on the server, but still registered", _no_longer_listed(owner, url, set(listed)))
+
+    def _list(self, heading: str, names: list[str]) -> None:
+        if names:
+            self.stdout.write(f"{heading}: {', '.join(names)}.")
+
+
+def _handler(url: str, headers: list[str]) -> Handler:
+    if not all(":" in header for header in headers):
+        raise CommandError("Write a header as 'NAME: VALUE'.")
+    pairs = {name.strip(): value.strip() for name, value in (header.split(":", 1) for header in headers)}
+    try:
+        return parse_handler({"type": "mcp", "url": url, "headers": pairs})
+    except DefinitionError as error:
+        raise CommandError(str(error).removeprefix("handler.")) from None
+
+
+def _tools_of(url: str, headers: dict[str, str]) -> list[dict[str, Any]]:
+    # The SDK is slow to import, and `fcaudit help` loads every command.
+    from fcaudit.runners import mcp_session
+
+    async def listed() -> list[dict[str, Any]]:
+        async with asyncio.timeout(_TIMEOUT_S), mcp_session.connect(url, headers) as client:
+            found = await mcp_session.list_tools(client)
+            return [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in found]
+
+    try:
+        declarations = asyncio.run(listed())
+    except Exception as error:
+        raise CommandError(f"{url} gave no list of tools: {mcp_session.cause(error)}. Nothing was imported.") from None
+    try:
+        return dialects.get("mcp").read_tools(declarations).tools
+    except dialects.DialectError as error:
+        raise CommandError(f"{error} Nothing was imported.") from None
+
+
+def _no_longer_listed(app: App, url: str, listed: set[str]) -> list[str]:
+    handlers = tools.active(app).values_list("name", "current__definition")
+    served = [(name, one["handler"]) for name, one in handlers if one["handler"].get("url") == url]
+    return [name for name, handler in served if handler["type"] == "mcp" and handler.get("name", name) not in listed]

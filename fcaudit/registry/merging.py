@@ -1,0 +1,118 @@
+"""Registering tools from a source that is read again and again, without undoing what was set elsewhere."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from fcaudit.audit.change import Change, commit
+from fcaudit.checks.definition import NAME, POLICY_FIELDS
+from fcaudit.checks.definition.fields import ToolFields
+from fcaudit.checks.jsontext import canonical
+from fcaudit.errors import Conflict
+from fcaudit.models import App, Tool, ToolVersion
+from fcaudit.registry import apps, catalog, tools
+
+Json = dict[str, Any]
+Documents = Sequence[tuple[str, Json]]
+
+# Ends the author's name on each version that a sync makes.
+_BY_SYNC = " (sync)"
+
+
+@dataclass(frozen=True)
+class Merged:
+    saved: list[tools.Saved]
+    warnings: list[str]
+
+
+class _Known:
+    def __init__(self, tool: Tool, warnings: list[str]) -> None:
+        assert tool.current is not None
+        self.tool, self._warnings = tool, warnings
+        self.version, self.document = tool.current.number, catalog.document(tool.current)
+
+    def warn(self, text: str) -> None:
+        self._warnings.append(f"{self.tool.name}: {text}")
+
+    @cached_property
+    def _history(self) -> list[tuple[int, Json, str]]:
+        versions = ToolVersion.objects.filter(tool=self.tool).order_by("-number")
+        return list(versions.values_list("number", "definition", "created_by"))
+
+    def set_elsewhere_by(self, field: str) -> str | None:
+        """Who gave the field its present value, unless that was a sync or nobody."""
+        value = canonical(self.document[field])
+        for number, definition, by in self._history:
+            if canonical(definition.get(field)) != value:
+                break
+            first, author = number, by
+        never_chosen = first == 1 and value == canonical(ToolFields.model_fields[field].default)
+        return None if never_chosen or author.endswith(_BY_SYNC) else author
+
+
+def sync(app: App, documents: Documents, *, by: str, overwrite: bool) -> Merged:
+    """From an app's code. A field that a document leaves out stays, and so does policy that someone else set."""
+    return _put(app, documents, partial(_synced, overwrite), by + _BY_SYNC, revive=overwrite)
+
+
+def import_served(app: App, documents: Documents, *, by: str, take_over: bool) -> Merged:
+    """From a server that also runs the tools. A known tool keeps its policy."""
+    return _put(app, documents, partial(_served, take_over), by, revive=take_over)
+
+
+def _put(app: App, documents: Documents, merge: Callable[[_Known, Json], Json], by: str, revive: bool) -> Merged:
+    def work(change: Change) -> Merged:
+        apps.locked(change, app)
+        names = [name for name, _ in documents if NAME.fullmatch(name)]
+        warnings: list[str] = []
+        found = Tool.objects.filter(app=app, name__in=names).select_related("current")
+        known = {tool.name: _Known(tool, warnings) for tool in found}
+        merged = []
+        for name, document in documents:
+            if name not in known:
+                merged.append((name, document))
+            elif known[name].tool.retired_at and not revive:
+                known[name].warn("it was retired, and stays so.")
+            else:
+                merged.append((name, merge(known[name], document)))
+        saved = tools.put_all(app, merged, by=by)
+        return Merged(saved, warnings + [warning for one in saved for warning in one.warnings])
+
+    return commit(by, work)
+
+
+def _synced(overwrite: bool, known: _Known, given: Json) -> Json:
+    merged = known.document | given
+    # Parsed, so that both sides have their defaults filled in.
+    wanted = tools.parse(known.tool.name, merged).document
+    for field in ("parameters", *POLICY_FIELDS):
+        if field not in given or canonical(wanted[field]) == canonical(known.document[field]):
+            continue
+        if not (author := known.set_elsewhere_by(field)):
+            continue
+        # The function takes what its signature says, whatever the schema was changed to.
+        if overwrite or field == "parameters":
+            known.warn(f"replaced `{field}`, which {author} had set. Version {known.version} still has it.")
+        else:
+            merged[field] = known.document[field]
+            known.warn(
+                f"kept `{field}` as {author} set it, not as the code has it. To replace it, sync with overwrite."
+            )
+    if (kind := wanted["handler"]["type"]) != "app" and "handler" not in given:
+        known.warn(f"its handler is of type {kind}, so a worker runs it and the app's function is not called.")
+    return merged
+
+
+def _served(take_over: bool, known: _Known, given: Json) -> Json:
+    before, handler = known.document["handler"], given["handler"]
+    if (before["type"], before.get("url")) == (handler["type"], handler["url"]):
+        handler = before | handler
+    elif not take_over:
+        raise Conflict(
+            f"Tool '{known.tool.name}' is known, with another handler. Nothing was imported. "
+            "Use --prefix to give the new tools other names, or --take-over to send its calls to this server."
+        )
+    if given.get("effect") == "write" and known.document["effect"] == "read":
+        known.warn("the server says that it writes, but it stays a read, so its repeats are not caught.")
+    return known.document | {"description": given["description"], "parameters": given["parameters"], "handler": handler}

@@ -1,0 +1,94 @@
+"""A session with an MCP server that goes to one URL, follows no redirect, and reads only so much."""
+
+import ssl
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import httpx2
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import Implementation, Tool
+
+# A result of the largest size comes twice, as text and as structure, and escaped.
+LARGEST_REPLY = 16 * 2**20
+_MOST_PAGES = 1000
+_WE_ARE = Implementation(name="fcaudit", version=version("fcaudit"))
+
+
+class BadReply(Exception):
+    """Its message quotes nothing of the reply."""
+
+
+class _Capped(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > LARGEST_REPLY:
+                raise BadReply("the reply is over 16 MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _check(response: httpx2.Response) -> None:
+    # The SDK follows a redirect within the origin whatever the client's setting, and would send the call again.
+    if response.request.method == "POST" and (300 <= response.status_code < 400 or response.status_code in (401, 403)):
+        raise BadReply(f"the server answered {response.status_code}")
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        raise BadReply("the reply is compressed, so its size cannot be limited")
+    response.stream = _Capped(response.stream)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+@asynccontextmanager
+async def connect(
+    url: str, headers: Mapping[str, str], *before_request: Callable[[httpx2.Request], Coroutine[Any, Any, None]]
+) -> AsyncIterator[Client]:
+    """It has no time limit of its own."""
+    hooks: dict[str, Any] = {"request": list(before_request), "response": [_check]}
+    http = httpx2.AsyncClient(
+        headers=headers,
+        verify=_tls(),
+        trust_env=False,
+        max_redirects=0,
+        timeout=None,
+        event_hooks=hooks,
+    )
+    http.headers["Accept-Encoding"] = "identity"
+    transport = streamable_http_client(url, http_client=http, max_sse_event_size=LARGEST_REPLY)
+    # A result that does not match its own schema is still the result of a call that ran.
+    async with http, Client(transport, client_info=_WE_ARE, cache=None, validate_tool_results=False) as client:
+        yield client
+
+
+async def list_tools(client: Client, until: str | None = None) -> list[Tool]:
+    """All pages, or those up to the one with the tool named `until`."""
+    found: list[Tool] = []
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        found += page.tools
+        if not (cursor := page.next_cursor) or any(tool.name == until for tool in page.tools):
+            return found
+    raise BadReply(f"the list of tools has over {_MOST_PAGES} pages")
+
+
+def cause(error: BaseException) -> str:
+    """Names what went wrong. An error's own text may quote a header."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, BadReply):
+        return str(error)
+    code = getattr(error, "code", None)
+    return f"JSON-RPC error {code}" if isinstance(code, int) else type(error).__name__

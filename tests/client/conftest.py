@@ -1,0 +1,79 @@
+import asyncio
+import inspect
+import threading
+from contextlib import closing
+
+import pytest
+
+from fcaudit.client import AsyncGate, Gate
+from tests.support.models import ModelServer, repairs_a_refund
+
+
+@pytest.fixture
+def shop(embedded_server):
+    """An app, for what the server's mode cannot change."""
+    with closing(embedded_server.new_app()) as api:
+        yield api
+
+
+@pytest.fixture
+def gate(shop):
+    with Gate(shop.url, shop.key) as client:
+        yield client
+
+
+class Awaited:
+    """An AsyncGate whose methods are awaited on a loop of its own, so that one test serves both clients."""
+
+    def __init__(self, gate, loop):
+        self._gate, self._loop = gate, loop
+
+    def __getattr__(self, name):
+        method = getattr(self._gate, name)
+        if not inspect.iscoroutinefunction(method):
+            return method
+        return lambda *given, **named: asyncio.run_coroutine_threadsafe(method(*given, **named), self._loop).result()
+
+
+@pytest.fixture(params=["sync", "async"])
+def either_gate(request, shop):
+    if request.param == "sync":
+        yield request.getfixturevalue("gate")
+        return
+    with closing(asyncio.new_event_loop()) as loop:
+        thread = threading.Thread(target=loop.run_forever, daemon=True)
+        thread.start()
+        with closing(Awaited(AsyncGate(shop.url, shop.key), loop)) as client:
+            yield client
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+
+
+@pytest.fixture
+def model(monkeypatch, shop):
+    """`model(dialect, script)` starts a scripted model, and points every SDK and the client at loopback."""
+    servers = []
+
+    def start(dialect, script=repairs_a_refund):
+        servers.append(server := ModelServer(dialect, script))
+        for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
+            monkeypatch.setenv(name, server.url)
+        for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"):
+            monkeypatch.setenv(name, "scripted")
+        for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2", "GOOGLE_GENAI_USE_VERTEXAI"):
+            monkeypatch.setenv(name, "false")
+        monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "true")
+        monkeypatch.setenv("FCAUDIT_URL", shop.url)
+        monkeypatch.setenv("FCAUDIT_KEY", shop.key)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def trail(shop):
+    """`trail()` gives the app's audit rows, oldest first."""
+    return lambda: shop.get("calls").json()["results"][::-1]
