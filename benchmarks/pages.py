@@ -1,0 +1,144 @@
+"""Each admin page's queries and time at 10,000 calls, and at 1,000,000 calls with 10,000 unknown names.
+
+    python -m benchmarks.pages [--database sqlite|postgres] [--calls N]
+
+The pages are found by following links from the dashboard: one for each route and set of parameters. They are requested
+in the server's own code, without a socket, so that nothing constant flatters the ratio. The two sizes take turns, and a
+page's time is the median. Exits with 1 if a page makes more queries, or takes more than twice as long.
+"""
+
+import argparse
+import html
+import json
+import re
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from functools import cache
+from urllib.parse import parse_qsl, urljoin, urlsplit
+
+from benchmarks.fill import APP, fill
+from tests.support.deployment import Deployment
+from tests.support.services import Postgres
+
+_SMALL = 10_000
+_ROUNDS, _REQUESTS_IN_A_ROUND = 5, 3
+# These parameters choose what a page does, so each value counts as a page of its own.
+_MODES = ("period", "state", "kind")
+_MOST_PARAMETERS = 3
+_STARTS = [
+    "/admin/",
+    *(f"/admin/{page}?period={period}" for page in ("", "problems/") for period in ("24h", "30d", "90d")),
+    *(f"/admin/{page}?{query}" for page in ("blocked/", "fcaudit/call/") for query in ("actor=u-7", "model=small")),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--database", choices=["sqlite", "postgres"], default="postgres")
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        postgres = stack.enter_context(closing(Postgres())) if options.database == "postgres" else None
+        sizes = []
+        for calls in (_SMALL, options.calls):
+            directory = stack.enter_context(tempfile.TemporaryDirectory())
+            sizes.append(
+                stack.enter_context(closing(Deployment(directory, postgres.new_database() if postgres else "")))
+            )
+            print(fill(sizes[-1], calls), end="", flush=True)
+        sys.exit(0 if compare(*sizes) else 1)
+
+
+def compare(small, large):
+    pages = [_ask(deployment, "crawl()") for deployment in (small, large)]
+    print(f"\n{'page':<62} {'queries':>9} {'small ms':>9} {'large ms':>9} {'ratio':>6}")
+    ratios, passed = [], True
+    for page in sorted(pages[0].keys() & pages[1].keys()):
+        times, queries = ([], []), [0, 0]
+        for _ in range(_ROUNDS):
+            for size, deployment in enumerate((small, large)):
+                queries[size], seconds = _ask(deployment, f"measure({pages[size][page]!r})")
+                times[size].extend(seconds)
+        before, after = (statistics.median(seconds) * 1000 for seconds in times)
+        ratios.append(after / before)
+        good = ratios[-1] <= 2 and queries[1] <= queries[0]
+        passed &= good
+        figures = f"{queries[0]:>4} {queries[1]:>4} {before:>9.1f} {after:>9.1f} {ratios[-1]:>6.2f}"
+        print(f"{page:<62} {figures}{'' if good else '  grows'}", flush=True)
+    print(f"\n{len(ratios)} pages. Median ratio {statistics.median(ratios):.2f}, worst {max(ratios):.2f}.")
+    if unmatched := pages[0].keys() ^ pages[1].keys():
+        print(f"Linked at one size only, so not compared: {', '.join(sorted(unmatched))}")
+    return passed
+
+
+def _ask(deployment, call):
+    code = f"import json; from benchmarks import pages; print(json.dumps(pages.{call}))"
+    return json.loads(deployment.quickly("shell", "-v0", "-c", code))
+
+
+# The rest runs inside a deployment.
+
+
+@cache
+def _client():
+    from django.contrib.auth.models import User
+    from django.test import Client
+
+    from fcaudit.models import App, ReportSchedule
+    from fcaudit.review.reports import schedules
+
+    schedule = ReportSchedule(app=App.objects.get(name=APP), name="Weekly", frequency="weekly")
+    schedules.save(schedule, by=APP)
+    schedules.send_now(schedule, by=APP)
+    client = Client()
+    client.force_login(User.objects.create_superuser("benchmark"))
+    return client
+
+
+def crawl():
+    """An address for each kind of page. Downloads are left out: they hold every row asked for."""
+    from django.urls import resolve
+
+    found, left = {}, list(_STARTS)
+    while left:
+        parts = urlsplit(address := left.pop(0))
+        query = {name: f"{name}={value}" if name in _MODES else name for name, value in parse_qsl(parts.query)}
+        query.pop("app", None)
+        if not re.fullmatch(r"/admin/(.*/)?", parts.path) or len(query) > (
+            1 if query.keys() & _MODES else _MOST_PARAMETERS
+        ):
+            continue
+        page = " ".join([resolve(parts.path).url_name, *sorted(query.values())])
+        if page not in found:
+            response = _client().get(address, follow=True)
+            assert response.status_code == 200, (address, response.status_code)
+            found[page] = address
+            left += (
+                urljoin(address, html.unescape(link)) for link in re.findall(r'<a [^>]*?href="([^"#]+)', response.text)
+            )
+    return found
+
+
+def measure(address):
+    from django.db import connection
+
+    queries, seconds = [], []
+
+    def counted(execute, *arguments):
+        queries.append(arguments[0])
+        return execute(*arguments)
+
+    for _ in range(_REQUESTS_IN_A_ROUND):
+        queries.clear()
+        with connection.execute_wrapper(counted):
+            began = time.perf_counter()
+            _client().get(address, follow=True)
+            seconds.append(time.perf_counter() - began)
+    return len(queries), seconds
+
+
+if __name__ == "__main__":
+    main()
