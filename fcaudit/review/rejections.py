@@ -106,8 +106,8 @@ def _read(after: int, through: int) -> list[tuple[Any, ...]]:
 
 
 def _room_for_paths(app_id: int, tool: str, reason: str) -> store.Room:
-    taken = Problem.objects.filter(app=app_id, tool=tool, reason=reason).values_list("path", flat=True)
-    return store.Room(taken, MOST_PATHS, fingerprints.OTHER_PATHS)
+    statement = "SELECT path FROM fcaudit_problem WHERE app_id = %s AND tool = %s AND reason = %s"
+    return store.Room((path for (path,) in store.select(statement, app_id, tool, reason)), MOST_PATHS, fingerprints.OTHER_PATHS)
 
 
 def _declared(version_id: int) -> frozenset[str]:
