@@ -15,6 +15,6 @@ class ScheduledJob(NamedTuple):
 
 JOBS = {
     "seal": ScheduledJob(5, sealing.seal),
-    "roll_up": ScheduledJob(5, rollup.count_all),
+    "roll_up": ScheduledJob(5, rollup.count_sealed),
     "report": ScheduledJob(5, schedules.report_and_deliver),
 }

@@ -11,6 +11,7 @@ from fcaudit.admin import (  # noqa: F401
     problems,
     queues,
     reports,
+    sought_calls,
     tools,
     unknown_names,
     users,

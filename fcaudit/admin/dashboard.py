@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 
-from fcaudit.admin import charts, links, problems, unknown_names
+from fcaudit.admin import charts, problems, unknown_names
 from fcaudit.admin.scope import Scope
-from fcaudit.admin.site import Entry, site
+from fcaudit.admin.site import Entry, link, site
 from fcaudit.models import Problem
 from fcaudit.reasons import REASONS
 from fcaudit.review import advice, buckets, counts, unknown
@@ -95,8 +95,8 @@ def _waiting(scope: Scope) -> dict[str, Any]:
     """However long ago they were proposed."""
     found = dict(counts.within(scope.apps, buckets.covering(None, None), "status", status__in=["held", "unknown"]))
     return {
-        status: {"calls": found.get(status, 0), "url": links.calls(app=scope.app, status=status)}
-        for status in ("held", "unknown")
+        status: {"calls": found.get(status, 0), "url": link(queue, app=scope.app)}
+        for status, queue in (("held", "approvals"), ("unknown", "outcomes"))
     }
 
 
@@ -150,11 +150,16 @@ def _by_tool(scope: Scope, rejected: list[_Counted]) -> dict[str, Any]:
 def _by_model(scope: Scope, rejected: list[_Counted]) -> dict[str, Any]:
     return _ranking(
         [
-            {"label": model or "No model named", "code": bool(model), "calls": calls}
-            | {"url": scope.calls(status=_REJECTED, model=None if model == counts.OTHER_MODELS else model)}
+            {"label": model or "No model named", "code": bool(model), "calls": calls} | {"url": _of_model(scope, model)}
             for model, calls in _sum(rejected, "model").most_common()
         ]
     )
+
+
+def _of_model(scope: Scope, model: str) -> str:
+    if model in (counts.NONE, counts.OTHER_MODELS):
+        return scope.calls("calls_of_other_models", status=_REJECTED, unnamed=None if model else 1)
+    return scope.calls(status=_REJECTED, model=model)
 
 
 def _by_fault(scope: Scope, rows: list[_Counted]) -> dict[str, Any]:

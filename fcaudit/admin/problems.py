@@ -121,6 +121,8 @@ def missing_parameters(request: HttpRequest) -> HttpResponse:
     rows = problems.missing_parameters(scope.apps, _MOST_PARAMETERS)
     for row in rows:
         row["app"] = scope.app_names[row["app_id"]]
-        row["url"] = links.calls(app=row["app"], tool=row["tool"], undeclared=row["name"])
+        # The times are kept to the hour.
+        seen = {"since": row["first_seen"], "until": row["last_seen"] + timedelta(hours=1)}
+        row["url"] = links.calls("calls_with_parameter", app=row["app"], tool=row["tool"], name=row["name"], **seen)
         row["tool_url"] = link("fcaudit_tool_change", row["tool_id"])
     return scope.render("missing_parameters", "Missing parameters", rows=rows)

@@ -31,8 +31,8 @@ class Scope:
         """Another review page, for the same apps and period."""
         return link(name, *args, **{"app": self.app, "period": self.request.GET.get("period"), **query})
 
-    def calls(self, **filters: Any) -> str:
-        return links.calls(**{"app": self.app, "since": self.period.since, **filters})
+    def calls(self, *page: str, **filters: Any) -> str:
+        return links.calls(*page, **{"app": self.app, "since": self.period.since, **filters})
 
     @property
     def page(self) -> int:

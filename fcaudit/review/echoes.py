@@ -5,11 +5,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from fcaudit.db import sql
 from fcaudit.review import store
 
 _CALLS_BACK = 100
-_FIND = "strpos" if sql.POSTGRES else "instr"
 _OF_CONVERSATION = "fcaudit_call c WHERE c.app_id = %s AND c.conversation = %s"
 _OF_RUN = (
     "fcaudit_turn own JOIN fcaudit_turn t ON t.run_key = own.run_key JOIN fcaudit_call c ON c.turn_id = t.id"
@@ -41,11 +39,12 @@ def find(sent: Sent) -> Echo | None:
     )
     candidates = store.select(
         f"SELECT tool, actor, result FROM (SELECT c.tool, c.actor, c.result, c.ended_at FROM {source} AND c.id < %s"
-        f" ORDER BY c.id DESC LIMIT {_CALLS_BACK}) AS earlier WHERE ended_at <= %s AND {_FIND}(result, %s) > 0",
+        f" ORDER BY c.id DESC LIMIT {_CALLS_BACK}) AS earlier WHERE ended_at <= %s AND {store.FIND}(result, %s) > 0",
         *keys,
         sent.call_id,
         sent.at,
-        json.dumps(sent.name)[1:-1],
+        # With no closing quote, as that is escaped where a result holds JSON as text.
+        json.dumps(sent.name)[:-1],
     )
     for tool, actor, result in sorted(candidates, key=lambda row: row[1] != sent.actor):
         if _has_field(json.loads(result), sent.name):

@@ -107,7 +107,9 @@ def _read(after: int, through: int) -> list[tuple[Any, ...]]:
 
 def _room_for_paths(app_id: int, tool: str, reason: str) -> store.Room:
     statement = "SELECT path FROM fcaudit_problem WHERE app_id = %s AND tool = %s AND reason = %s"
-    return store.Room((path for (path,) in store.select(statement, app_id, tool, reason)), MOST_PATHS, fingerprints.OTHER_PATHS)
+    return store.Room(
+        (path for (path,) in store.select(statement, app_id, tool, reason)), MOST_PATHS, fingerprints.OTHER_PATHS
+    )
 
 
 def _declared(version_id: int) -> frozenset[str]:

@@ -28,25 +28,29 @@ class _Prepared(Protocol):
 def catch_up(seconds: float = 2) -> bool:
     """Count what has been committed, for about this long at most. Gives whether that was all of it."""
     give_up = time.monotonic() + seconds
-    [(unsealed, last)] = store.select(
-        "SELECT (SELECT count(*) FROM (SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT %s) AS unsealed),"
-        " (SELECT coalesce(max(seq), 0) FROM fcaudit_event WHERE seq IS NOT NULL)",
-        _MOST_SEALED_FOR_A_PAGE,
-    )
-    may_seal = unsealed < _MOST_SEALED_FOR_A_PAGE or seconds == math.inf
+    statement = "SELECT count(*) FROM (SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT %s) AS unsealed"
+    [(unsealed,)] = store.select(statement, _MOST_SEALED_FOR_A_PAGE)
+    may_seal = unsealed < _MOST_SEALED_FOR_A_PAGE
     if unsealed and may_seal:
-        last = sealing.seal()
-    while (left := give_up - time.monotonic()) > 0 and _one_at_a_time.acquire(timeout=min(left, 3600)):
-        try:
-            if not _advance(last):
-                return may_seal
-        finally:
-            _one_at_a_time.release()
-    return False
+        sealing.seal()
+    return count_sealed(give_up) and may_seal
 
 
 def count_all() -> None:
-    catch_up(math.inf)
+    sealing.seal()
+    count_sealed()
+
+
+def count_sealed(give_up: float = math.inf) -> bool:
+    """The scheduled job. It leaves sealing to the job for that, or both would hash the same events."""
+    [(last,)] = store.select("SELECT coalesce(max(seq), 0) FROM fcaudit_event WHERE seq IS NOT NULL")
+    while (left := give_up - time.monotonic()) > 0 and _one_at_a_time.acquire(timeout=min(left, 3600)):
+        try:
+            if not _advance(last):
+                return True
+        finally:
+            _one_at_a_time.release()
+    return False
 
 
 def _advance(last: int) -> bool:

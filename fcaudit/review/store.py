@@ -9,6 +9,7 @@ from django.db import models
 
 from fcaudit.db import rows, sql
 
+FIND = "strpos" if sql.POSTGRES else "instr"
 _LEAST, _GREATEST = ("least", "greatest") if sql.POSTGRES else ("min", "max")
 # How a stored column and a new value combine, where they are not added.
 _MERGES = {"first_seen": _LEAST, "last_seen": _GREATEST}

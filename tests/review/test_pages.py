@@ -51,6 +51,29 @@ def test_the_dashboard_counts_calls_as_they_move(app, refunds, operator, endpoin
     assert "Blocked 4 Duplicate 1 Succeeded or allowed 3" in seen
 
 
+def test_every_figure_links_to_its_calls(app, refunds, operator):
+    app.tool(
+        "note", effect="read", extra_fields="drop", handler=refunds.handler, parameters=parameters(amount="integer")
+    )
+    wrong = app.call(*refund(amount=90), model="small")["id"]
+    foreign = app.call(*refund("TKT-B"))["id"]
+    fine = app.call("note", {"amount": 1})["id"]
+    extra = app.call("note", {"amount": 1, "urgency": 1})["id"]
+
+    found = links(operator.page("")) | links(operator.page("missing-parameters/"))
+    for text, expected in {
+        "Value out of range out_of_range 1": {wrong},
+        "refund 2": {wrong, foreign},
+        "small 1": {wrong},
+        "No model named 1": {foreign},
+        "Policy A rule of yours stopped it 1": {foreign},
+        "Succeeded or allowed 2": {fine, extra},
+        "urgency": {extra},
+    }.items():
+        page = operator.page(found[text])
+        assert {call for call in (wrong, foreign, fine, extra) if call in page} == expected, text
+
+
 def test_the_repair_rate_follows_the_next_try(app, refunds, operator):
     for run in "abcd":
         app.turn(refund(amount=90), run=run)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from django.db.models import Q, QuerySet
 
+from fcaudit.db import sql
 from fcaudit.models import Call, Rejection
 from fcaudit.models.fields import first_id_at
 
@@ -45,6 +46,8 @@ class Selection:
         left = ordered
         while chunk := list(left[:_CHUNK]):
             found = Call.objects.defer("result", "told", "arguments").in_bulk([call_id for _, call_id in chunk])
+            # A slow download must not keep a connection from the gate.
+            sql.release()
             yield from (found[call_id] for _, call_id in chunk if call_id in found)
             at, call_id = chunk[-1]
             beyond = Q(**{f"at__{onward}": at}) | Q(**{f"call__{onward}": call_id})
