@@ -11,7 +11,7 @@ from itertools import product
 APP = "history"
 DAYS = 30
 
-# Of every 997 calls. The rest succeed.
+# Of every 997 calls; the rest succeed. Each is common enough to fill a page at 10,000 calls.
 _SLOTS = 997
 _UNKNOWN_NAMES = 30
 _FAULTY = {"out_of_range": 25, "missing_field": 15, "wrong_type": 10, "unexpected_field": 10, "not_found": 10}
@@ -19,7 +19,7 @@ _ENDINGS = {
     ("duplicate", "duplicate", "model"): 10,
     ("refused", "business_refusal", "business"): 15,
     ("failed", "timeout", "tool"): 5,
-    ("unknown", "timeout", "tool"): 1,
+    ("unknown", "timeout", "tool"): 6,
 }
 _ARGUMENTS = {
     "out_of_range": {"id": "A", "amount": 900},

@@ -24,10 +24,9 @@ from tests.support.deployment import Deployment
 from tests.support.services import Postgres
 
 _SMALL = 10_000
-_ROUNDS, _REQUESTS_IN_A_ROUND = 5, 3
+_ROUNDS = 9
 # These parameters choose what a page does, so each value counts as a page of its own.
 _MODES = ("period", "state", "kind")
-_MOST_PARAMETERS = 3
 _STARTS = [
     "/admin/",
     *(f"/admin/{page}?period={period}" for page in ("", "problems/") for period in ("24h", "30d", "90d")),
@@ -61,7 +60,7 @@ def compare(small, large):
         for _ in range(_ROUNDS):
             for size, deployment in enumerate((small, large)):
                 queries[size], seconds = _ask(deployment, f"measure({pages[size][page]!r})")
-                times[size].extend(seconds)
+                times[size].append(seconds)
         before, after = (statistics.median(seconds) * 1000 for seconds in times)
         ratios.append(after / before)
         good = ratios[-1] <= 2 and queries[1] <= queries[0]
@@ -102,42 +101,39 @@ def crawl():
     """An address for each kind of page. Downloads are left out: they hold every row asked for."""
     from django.urls import resolve
 
-    found, left = {}, list(_STARTS)
+    found, left = {}, [(address, True) for address in _STARTS]
     while left:
-        parts = urlsplit(address := left.pop(0))
-        query = {name: f"{name}={value}" if name in _MODES else name for name, value in parse_qsl(parts.query)}
-        query.pop("app", None)
-        if not re.fullmatch(r"/admin/(.*/)?", parts.path) or len(query) > (
-            1 if query.keys() & _MODES else _MOST_PARAMETERS
-        ):
+        address, wanted = left.pop(0)
+        parts = urlsplit(address)
+        query = {f"{name}={value}" if name in _MODES else name for name, value in parse_qsl(parts.query)} - {"app"}
+        if not re.fullmatch(r"/admin/(.*/)?", parts.path):
             continue
-        page = " ".join([resolve(parts.path).url_name, *sorted(query.values())])
-        if page not in found:
+        route = resolve(parts.path).url_name
+        # The dashboard's links are all followed. Elsewhere, filters would combine without end.
+        if len(query) > 1 and not wanted and route in {page.split()[0] for page in found}:
+            continue
+        if (page := " ".join([route, *sorted(query)])) not in found:
             response = _client().get(address, follow=True)
             assert response.status_code == 200, (address, response.status_code)
             found[page] = address
-            left += (
-                urljoin(address, html.unescape(link)) for link in re.findall(r'<a [^>]*?href="([^"#]+)', response.text)
-            )
+            links = re.findall(r'<a [^>]*?href="([^"#]+)', response.text)
+            left += ((urljoin(address, html.unescape(link)), page == "index") for link in links)
     return found
 
 
 def measure(address):
     from django.db import connection
 
-    queries, seconds = [], []
+    queries = []
 
     def counted(execute, *arguments):
         queries.append(arguments[0])
         return execute(*arguments)
 
-    for _ in range(_REQUESTS_IN_A_ROUND):
-        queries.clear()
-        with connection.execute_wrapper(counted):
-            began = time.perf_counter()
-            _client().get(address, follow=True)
-            seconds.append(time.perf_counter() - began)
-    return len(queries), seconds
+    with connection.execute_wrapper(counted):
+        began = time.perf_counter()
+        _client().get(address, follow=True)
+        return len(queries), time.perf_counter() - began
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def problem_path(user, containing=""):
 def links(page):
     """Each link's address, by its text."""
     found = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page.partition("<main")[2], re.DOTALL)
-    return {text_of(f"<main>{text}").removeprefix("> "): html.unescape(url) for url, text in found}
+    return {text_of(f"<main {text}"): html.unescape(url) for url, text in found}
 
 
 def test_the_dashboard_counts_calls_as_they_move(app, refunds, operator, endpoint):
