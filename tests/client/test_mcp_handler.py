@@ -24,7 +24,7 @@ from tests.support.services import free_port
 JSON = {"Content-Type": "application/json"}
 
 
-def _bank(ledger):
+def _bank(ledger, release):
     server = MCPServer("bank", log_level="CRITICAL")
 
     @server.tool()
@@ -34,7 +34,8 @@ def _bank(ledger):
         if invoice in ("too dear", "broken"):
             raise ToolError("The balance is too low." if invoice == "too dear" else "The ledger is down.")
         if invoice == "slow":
-            await asyncio.sleep(20)
+            while not release.is_set():
+                await asyncio.sleep(0.05)
         return {"huge": "x" * 2**21, "image": Image(data=b"\xff", format="png")}.get(invoice, {"paid": invoice})
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -46,13 +47,13 @@ def _bank(ledger):
 
 @pytest.fixture(scope="module")
 def bank():
-    ledger = []
-    config = uvicorn.Config(_bank(ledger).streamable_http_app(), log_config=None, timeout_graceful_shutdown=0)
+    ledger, release = [], threading.Event()
+    config = uvicorn.Config(_bank(ledger, release).streamable_http_app(), log_config=None, timeout_graceful_shutdown=0)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         runner = uvicorn.Server(config)
         thread = threading.Thread(target=runner.run, args=([listener],), daemon=True)
         thread.start()
-        yield SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", ledger=ledger)
+        yield SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", ledger=ledger, release=release)
         runner.should_exit = True
         thread.join(10)
 
@@ -94,7 +95,10 @@ def test_what_the_official_server_answers(shop, embedded_server, bank):
     assert (huge["result"], image["result"]) == ("[result omitted: over 1 MiB]", "[result omitted: binary data]")
 
     edit(shop, "bank_pay", timeout_s=1.5)
-    assert ending(shop.call("bank_pay", {"invoice": "slow"})) == ("unknown", "timeout")
+    slow = shop.call("bank_pay", {"invoice": "slow"})
+    bank.release.set()
+    assert ending(slow) == ("unknown", "timeout")
+    assert shop.wait_until(slow, "succeeded")["result"] == {"paid": "slow"}
 
 
 def test_an_import_does_not_take_over_other_tools(shop, embedded_server, bank):
@@ -144,7 +148,7 @@ def text(received, *blocks):
 def drips(received):
     received.connection.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
     with suppress(OSError):
-        for _ in range(300):
+        for _ in range(60):
             received.connection.wfile.write(b": still here\n\n")
             time.sleep(0.1)
 
