@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access, paging
 from fcaudit.admin.access import Role
-from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.forms import AppForm, errors_into, form_page, posted, secret_page
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.models import ApiKey, App
@@ -33,7 +33,7 @@ SettingsForm = forms.modelform_factory(App, fields=_SETTINGS)
 
 
 @admin.register(App, site=site)
-class AppAdmin(OwnPagesAdmin):
+class AppAdmin(ScopedAdmin):
     app_field = "pk"
     edit_role = Role.OPERATOR
 
@@ -84,7 +84,7 @@ class KeyForm(AppForm):
 
 
 @admin.register(ApiKey, site=site)
-class KeyAdmin(OwnPagesAdmin):
+class KeyAdmin(ScopedAdmin):
     edit_role = Role.OPERATOR
 
     def list_page(self, request: HttpRequest) -> HttpResponse:

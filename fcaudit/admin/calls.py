@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 
 from fcaudit.admin import access, advice, call_list, jsonview, selection
-from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.audit import records
 from fcaudit.checks import jsontext
@@ -19,7 +19,7 @@ _MOST_EVENTS = 200
 
 
 @admin.register(Call, site=site)
-class CallAdmin(OwnPagesAdmin):
+class CallAdmin(ScopedAdmin):
     def list_page(self, request: HttpRequest) -> HttpResponse:
         return call_list.calls(request)
 

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access, call_list, links, paging, selection
 from fcaudit.admin.access import Role
-from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.models import Claim, Tool
 from fcaudit.policy import claims
@@ -17,7 +17,7 @@ _HOLDS_A_KEY = paging.Condition("(SELECT 1 FROM fcaudit_claim WHERE call_id = fc
 
 
 @admin.register(Claim, site=site)
-class ClaimAdmin(OwnPagesAdmin):
+class ClaimAdmin(ScopedAdmin):
     def list_page(self, request: HttpRequest) -> HttpResponse:
         """A key is stored as a digest, so it is found by the call that holds it."""
         chosen = selection.read(request)

@@ -21,7 +21,9 @@ def refused_turns(request: HttpRequest) -> HttpResponse:
 @site.page("changes/", "changes", nav=Entry("Log", 30, "Changes"))
 def changes(request: HttpRequest) -> HttpResponse:
     apps, before = [app.pk for app in access.chosen_apps(request)], paging.cursor(request, Event)
-    walk = paging.Walk(Event, apps, conditions=[paging.Condition("subject IS NOT NULL")])
+    # An app may add a record for each thing that its users make, which buries the rest.
+    wanted = "subject IS NOT NULL" + (" AND subject <> 'ownership'" if request.GET.get("hide") == "ownership" else "")
+    walk = paging.Walk(Event, apps, conditions=[paging.Condition(wanted)])
     ids = walk.ids(paging.PAGE_SIZE + 1, before)
     if access.has(request, Role.SUPERUSER) and not request.GET.get("app"):
         # Changes to users belong to no app.

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access, paging
 from fcaudit.admin.access import Role
-from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.forms import AppForm, errors_into, form_page
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.models import Ownership, Resolver
@@ -25,7 +25,7 @@ class RecordForm(AppForm):
 
 
 @admin.register(Ownership, site=site)
-class OwnershipAdmin(OwnPagesAdmin):
+class OwnershipAdmin(ScopedAdmin):
     edit_role = Role.OPERATOR
 
     def list_page(self, request: HttpRequest) -> HttpResponse:

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from django.contrib import admin
-from django.contrib.admin.exceptions import DisallowedModelAdminLookup
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
@@ -60,7 +59,6 @@ class Site(admin.AdminSite):
 
     def __init__(self) -> None:
         super().__init__(name="admin")
-        self.disable_action("delete_selected")
         self._pages: list[URLPattern] = []
         self._entries: list[tuple[Entry, str, Role]] = []
 
@@ -154,8 +152,6 @@ class Site(admin.AdminSite):
                 response = self._error(request, 404, "Not found", str(error) or "There is no such page.")
             except PermissionDenied as error:
                 response = self._error(request, 403, "Not allowed", str(error) or "Your role does not allow this.")
-            except DisallowedModelAdminLookup:
-                response = self._error(request, 400, "That did not work", "This list has no such filter.")
             except RequestError as error:
                 response = self._error(request, error.status, "That did not work", error.message)
             response.setdefault("Content-Security-Policy", _POLICY)

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access, paging, preview
 from fcaudit.admin.access import Role
-from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.forms import errors_into
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.admin.tool_form import ToolForm, as_text
@@ -25,7 +25,7 @@ _TONES = {"+": "good", "-": "bad", "@": "quiet"}
 
 
 @admin.register(Tool, site=site)
-class ToolAdmin(OwnPagesAdmin):
+class ToolAdmin(ScopedAdmin):
     edit_role = Role.OPERATOR
 
     def list_page(self, request: HttpRequest) -> HttpResponse:

@@ -15,7 +15,7 @@ from django.shortcuts import redirect
 
 from fcaudit.admin import access
 from fcaudit.admin.access import GROUPS, Role
-from fcaudit.admin.base import OwnPagesAdmin
+from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.forms import errors_into, form_page, posted
 from fcaudit.admin.site import Entry, site
 from fcaudit.audit.change import Change, commit
@@ -95,7 +95,7 @@ def _save(change: Change, user_id: int | None, given: dict[str, Any]) -> User:
 
 
 @django_admin.register(User, site=site)
-class UserAdmin(OwnPagesAdmin):
+class UserAdmin(ScopedAdmin):
     view_role = edit_role = Role.SUPERUSER
 
     def list_page(self, request: HttpRequest) -> HttpResponse:
