@@ -1,5 +1,6 @@
 from django.apps import AppConfig
 from django.contrib.admin import apps as admin
+from django.db.models.signals import post_migrate, pre_migrate
 
 
 class FcauditConfig(AppConfig):
@@ -7,6 +8,12 @@ class FcauditConfig(AppConfig):
     name = "fcaudit"
     verbose_name = "fcaudit"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from fcaudit.audit import guards
+
+        pre_migrate.connect(guards.before_migrating, sender=self)
+        post_migrate.connect(guards.after_migrating, sender=self)
 
 
 class AdminConfig(admin.AdminConfig):

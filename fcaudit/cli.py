@@ -12,6 +12,11 @@ def main(settings: str = "fcaudit.settings") -> None:
 
     # Not taken from the environment: a shell set up for another Django project must not redirect this one.
     os.environ["DJANGO_SETTINGS_MODULE"] = os.environ.get("FCAUDIT_SETTINGS_MODULE", settings)
+    if sys.argv[1:2] == ["verifyexport"]:
+        from fcaudit.audit import offline
+
+        # Before Django, whose settings would create a data directory.
+        sys.exit(offline.main(sys.argv[2:]))
     if sys.argv[1:2] == ["demo"]:
         _keep_demo_apart()
     try:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from django.db import Error, models
 from django.utils import timezone
 
-from fcaudit.audit import proofs, signing
+from fcaudit.audit import proofs, signing, tombstones
 from fcaudit.audit.digests import digest, row_digest
 from fcaudit.db import rows, sql
 from fcaudit.errors import Unavailable
@@ -73,12 +73,23 @@ class Change:
         kind = "turn_refused" if turn.refusal else "turn"
         self._event(app_id=turn.app_id, kind=kind, turn_id=turn.id, row_digest=row_digest(turn))
 
+    def update_turn(self, turn: Turn, kind: str, data: Any = None, **columns: Any) -> None:
+        """Only erasure changes a turn, and it holds a lock meanwhile."""
+        digests = {"previous_digest": row_digest(turn)}
+        turn.__dict__.update(columns)
+        digests["row_digest"] = row_digest(turn)
+        self._statements.append(rows.update(turn, list(columns)))
+        self._event(app_id=turn.app_id, kind=kind, turn_id=turn.id, data=data, **digests)
+
     def add_call(self, call: Call) -> None:
         self.insert(call)
         self._call_event(call, "proposed")
 
     def update_call(self, call: Call, kind: str, data: Any = None, **columns: Any) -> None:
         """The commit fails as a race if anyone changed the call since it was read. Once for a call in a change."""
+        if tombstones.is_erased(call):
+            # A late result or a settling must not bring an erased actor's data back.
+            data, columns = None, tombstones.emptied(columns)
         previous = {"previous_status": call.status, "previous_reason": call.reason}
         # Without this, an honest change would vouch for whatever had been done to the row since the last one.
         previous["previous_digest"] = call.__dict__.get("_digest") or row_digest(call)
@@ -92,7 +103,9 @@ class Change:
         state["row_digest"] = call.__dict__["_digest"] = row_digest(call)
         self._event(app_id=call.app_id, kind=kind, call_id=call.id, **state, **columns)
         if call.ended:
-            fields = {"call_id": call.id, "tool": call.tool, "status": call.status, "reason": call.reason}
+            # A name that is no tool's is the model's own text, and a log cannot be erased.
+            tool = call.tool if call.tool_version_id else None
+            fields = {"call_id": call.id, "tool": tool, "status": call.status, "reason": call.reason}
             self.after_commit(lambda: log.info(kind, extra={"fields": fields}))
 
     def _event(self, nonce: str = "", **columns: Any) -> None:

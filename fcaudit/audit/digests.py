@@ -19,11 +19,12 @@ OUTCOME = (
     *("duplicate_of_id", "decided_by", "settled_by", "attempts", "started_at", "ended_at"),
 )
 _WORKING = (
-    *("flagged", "revision", "encrypted_arguments", "waits_for", "sequential", "awaited", "keyless_run"),
+    *("flagged", "revision", "waits_for", "sequential", "awaited", "keyless_run"),
     *("footprint", "claim_pending", "recheck", "doubt_attempt", "doubt_reason", "due_at"),
 )
 
 # Listed by name: a column added later must not change the digests already stored.
+# A call's encrypted arguments are left out, since an export has to carry all that is covered.
 COVERED: dict[type, tuple[str, ...]] = {
     Call: (*PROPOSAL, *OUTCOME, *_WORKING),
     Turn: (

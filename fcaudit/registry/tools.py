@@ -117,7 +117,7 @@ def _add_version(change: Change, tool: Tool, definition: ToolDefinition) -> None
     )
     tool.retired_at = None
     tool.save()
-    data = {"version": number, "definition": shown}
+    data = {"version": number, "version_id": tool.current.pk, "definition": shown}
     change.record(tool.app_id, "tool_saved", f"tool {tool.name}", data, version=tool.current)
 
 

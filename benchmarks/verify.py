@@ -1,0 +1,94 @@
+"""Writes a long trail, then measures sealing it and the memory that verifying it takes.
+
+python -m benchmarks.verify [--records 1000000] [--postgres] [--export]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+
+from tests.support.deployment import Deployment
+from tests.support.services import Postgres
+
+LIMIT_MB = 300
+# A turn, and its call's three states.
+RECORDS_A_CALL = 4
+CALLS_A_COMMIT = 250
+
+
+def add_call(change, app, number):
+    from fcaudit.db import rows
+    from fcaudit.models import Call, Turn
+    from fcaudit.models.fields import new_id, to_json
+
+    shared = {"app_id": app.pk, "created_at": change.now, "actor": f"u-{number % 5000}", "mode": "execute"}
+    turn = rows.new(Turn, id=new_id(change.now), by=change.by, dialect="plain", conclusion="continue", **shared)
+    arguments = {"ticket_id": f"TKT-{number}", "amount": 30, "reason": "The train was late."}
+    proposal = {"tool": "refund", "arguments": arguments, "raw_arguments": to_json(arguments), "wire": {"id": "c0"}}
+    call = rows.new(Call, id=new_id(change.now), turn_id=turn.id, position=0, status="queued", **shared, **proposal)
+    change.add_turn(turn)
+    change.add_call(call)
+    return call
+
+
+def write_and_seal(records):
+    """Runs inside the deployment."""
+    from fcaudit.audit import sealing
+    from fcaudit.audit.change import commit
+    from fcaudit.registry import apps
+
+    app, result = apps.create("benchmark", by="benchmark"), {"refunded": 30}
+    ending = {"status": "succeeded", "result": result, "told": {"output": result}}
+    numbers = range(records // RECORDS_A_CALL)
+    wall = cpu = 0.0
+    for start in numbers[::CALLS_A_COMMIT]:
+
+        def write(change, batch=numbers[start : start + CALLS_A_COMMIT]):
+            calls = [add_call(change, app, number) for number in batch]
+            change.flush()
+            for call in calls:
+                change.update_call(call, "started", status="running", attempts=1, started_at=change.now)
+                change.flush()
+                change.update_call(call, "succeeded", ended_at=change.now, **ending)
+                change.flush()
+
+        commit("benchmark", write)
+        began, cpu_began = time.perf_counter(), time.process_time()
+        sealed = sealing.seal()
+        wall, cpu = wall + time.perf_counter() - began, cpu + time.process_time() - cpu_began
+    print(f"seal: {wall / sealed * 1e6:.1f} µs a record, with {cpu / sealed * 1e6:.1f} µs of CPU in this process")
+
+
+def measure(deployment, *arguments):
+    """Gives whether the command succeeded within the limit."""
+    began = time.perf_counter()
+    process = subprocess.Popen([*deployment.program, *arguments], env=deployment.env, cwd=deployment.directory)
+    _, status, usage = os.wait4(process.pid, 0)
+    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    print(f"{arguments[0]}: {time.perf_counter() - began:.1f} s, peak memory {peak_mb:.0f} MB", flush=True)
+    return status == 0 and peak_mb < LIMIT_MB
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+    parser.add_argument("--export", action="store_true", help="also export the trail, and verify the file")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        url = stack.enter_context(closing(Postgres())).new_database() if options.postgres else ""
+        deployment = Deployment(stack.enter_context(tempfile.TemporaryDirectory()), url, FCAUDIT_LOG_LEVEL="WARNING")
+        key = deployment.run("checkpoint", "--public-key").stdout.strip()
+        code = f"from benchmarks.verify import write_and_seal; write_and_seal({options.records})"
+        print(deployment.run("shell", "-v0", "-c", code).stdout, end="", flush=True)
+        commands = [["verifyaudit"], ["exportaudit", "trail"], ["verifyexport", "trail", "--public-key", key]]
+        passed = [measure(deployment, *command) for command in commands[: 3 if options.export else 1]]
+    sys.exit(0 if all(passed) else f"A command failed, or took {LIMIT_MB} MB or more.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The whole trail as JSON Lines, in the form that `offline` checks."""
+
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from typing import Any
+
+from django.utils import timezone
+
+from fcaudit.audit import proofs, signing, stored, verification
+from fcaudit.audit.digests import COVERED
+from fcaudit.audit.tombstones import ERASED
+from fcaudit.audit.verification import CHECKPOINT, Verdict
+from fcaudit.models import Call, Turn
+
+_OWN = ("seq", "id", "chain", "data", "erasure_mac")
+_PARTS = {
+    "own": _OWN,
+    "event": proofs.EVENT_FIELDS,
+    "signed": CHECKPOINT,
+    "called": COVERED[Call],
+    "turn": COVERED[Turn],
+}
+_SELECTED = ", ".join(stored.columns(names, "event" if part == "own" else part) for part, names in _PARTS.items())
+# A call or turn goes with the last event that changed it.
+_EVENTS = (
+    f"SELECT {_SELECTED} FROM fcaudit_event event LEFT JOIN fcaudit_checkpoint signed ON signed.seq = event.seq"
+    " LEFT JOIN fcaudit_call called ON called.id = event.call_id AND called.revision = event.revision"
+    " LEFT JOIN fcaudit_turn turn ON turn.id = event.turn_id"
+    f" AND (event.previous_digest IS NOT NULL OR coalesce(turn.body_digest, '') <> '{ERASED}')"
+)
+
+
+def write(emit: Callable[[str], object]) -> Verdict:
+    """A damaged trail is exported too. Its last line then says, under the signature, what is wrong."""
+    whole = sha256()
+    with stored.snapshot():
+        verdict = verification.verify()
+        for item in _items():
+            line = proofs.encode(item) + "\n"
+            whole.update(line.encode())
+            emit(line)
+    end = {"sha256": whole.hexdigest(), "at": timezone.now(), "faults": verdict.faults}
+    signature = signing.sign(proofs.statement("export", end.values()))
+    emit(proofs.encode({"type": "end", **end, "signature": signature}) + "\n")
+    return verdict
+
+
+def _items() -> Iterator[dict[str, Any]]:
+    yield {"type": "fcaudit export", "version": 1, "public_key": signing.public_key()}
+    for which in ("event.seq IS NOT NULL ORDER BY event.seq", "event.seq IS NULL ORDER BY event.id"):
+        for row in stored.stream(f"{_EVENTS} WHERE {which}"):
+            parts, start = [], 0
+            for names in _PARTS.values():
+                parts.append(row[start : (start := start + len(names))])
+            own, event, checkpoint, call, turn = parts
+            yield _event(own, event) | _row(Call, call) | _row(Turn, turn)
+            if checkpoint[0] is not None:
+                yield {"type": "checkpoint", **dict(zip(CHECKPOINT, checkpoint, strict=True))}
+
+
+def _event(own: tuple[Any, ...], event: tuple[Any, ...]) -> dict[str, Any]:
+    seq, event_id, chain, data, erasure_mac = own
+    item = {"type": "event", "seq": seq, "id": event_id, "chain": chain}
+    item |= dict(zip(proofs.EVENT_FIELDS, stored.event_values(event), strict=True))
+    item["data"] = None if data is None else stored.json_value(data)
+    if erasure_mac is not None:
+        item["data_erased"] = True
+    elif data is not None:
+        item["data_salt"] = _salt(item["data"])
+    return item
+
+
+def _row(model: type[Call | Turn], row: tuple[Any, ...]) -> dict[str, Any]:
+    if row[0] is None:
+        return {}
+    values = stored.row_values(model, row)
+    return {"row": dict(zip(COVERED[model], values, strict=True)), "row_salt": _salt(values)}
+
+
+def _salt(value: Any) -> str:
+    return signing.salt(proofs.content_hash(proofs.encode(value))).hex()

@@ -1,0 +1,96 @@
+"""The triggers that keep the trail append-only.
+
+They are set up around migrations and not by one. SQLite drops a table's triggers whenever a migration rebuilds it,
+and neither engine lets a migration alter a column that a trigger names.
+"""
+
+import logging
+from typing import Any
+
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from fcaudit.audit.guard_rules import Guard, guards
+from fcaudit.db import sql
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "fcaudit_guard_"
+_POSTGRES_ACTIVE = "SELECT tgname FROM pg_trigger WHERE tgenabled <> 'D' AND pg_table_is_visible(tgrelid)"
+_POSTGRES_FUNCTIONS = "SELECT proname FROM pg_proc WHERE pg_function_is_visible(oid)"
+_SQLITE_ACTIVE = "SELECT name FROM sqlite_master WHERE type = 'trigger'"
+# Two processes may change a call from the same state. The later one must see a lost race, and try again.
+_STALE = "CASE WHEN NEW.revision <= OLD.revision THEN 'unique_violation' ELSE 'restrict_violation' END"
+
+
+def missing() -> list[str]:
+    active = _names(_POSTGRES_ACTIVE if sql.POSTGRES else _SQLITE_ACTIVE)
+    return [name for guard in guards() if (name := _PREFIX + guard.name) not in active]
+
+
+def install() -> None:
+    with sql.atomic():
+        remove()
+        for guard in guards():
+            _execute((_for_postgres if sql.POSTGRES else _for_sqlite)(guard))
+
+
+def remove() -> None:
+    with sql.atomic():
+        sql.lock("guards")
+        for name in _names(_POSTGRES_FUNCTIONS if sql.POSTGRES else _SQLITE_ACTIVE):
+            _execute(f"DROP FUNCTION {name} CASCADE" if sql.POSTGRES else f"DROP TRIGGER {name}")
+
+
+def restore() -> None:
+    """For triggers that someone dropped, or that a killed migration did not put back."""
+    if (lost := missing()) and _is_up_to_date():
+        log.warning("The trail's triggers were missing, and are being restored: %s.", ", ".join(lost))
+        install()
+
+
+def before_migrating(plan: Any = (), **_: Any) -> None:
+    if any(migration.app_label == "fcaudit" for migration, _backwards in plan):
+        remove()
+
+
+def after_migrating(**_: Any) -> None:
+    if _is_up_to_date():
+        install()
+
+
+def _is_up_to_date() -> bool:
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes("fcaudit"))
+
+
+def _names(query: str) -> set[str]:
+    return {name for (name,) in sql.run(query) if name.startswith(_PREFIX)}
+
+
+def _execute(statements: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(statements)
+
+
+def _refusal(guard: Guard) -> str:
+    return f"'The audit trail is append-only: {guard.message}.'"
+
+
+def _for_sqlite(guard: Guard) -> str:
+    return (
+        f"CREATE TRIGGER {_PREFIX}{guard.name} BEFORE {guard.operation} ON fcaudit_{guard.table}"
+        f" WHEN {guard.when} AND NOT ({guard.unless}) BEGIN SELECT RAISE(ABORT, {_refusal(guard)}); END"
+    )
+
+
+def _for_postgres(guard: Guard) -> str:
+    name = _PREFIX + guard.name
+    code = _STALE if guard.name == "call_outcome" else "'restrict_violation'"
+    each = "STATEMENT" if guard.operation == "TRUNCATE" else "ROW"
+    return (
+        f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+        f" IF {guard.unless} THEN RETURN NEW; END IF; RAISE EXCEPTION {_refusal(guard)} USING ERRCODE = {code}; END $$;"
+        f" CREATE TRIGGER {name} BEFORE {guard.operation} ON fcaudit_{guard.table}"
+        f" FOR EACH {each} WHEN ({guard.when}) EXECUTE FUNCTION {name}()"
+    )

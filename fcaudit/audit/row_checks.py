@@ -1,0 +1,70 @@
+"""Checks the rows that reviewers read against the events that vouch for them."""
+
+from collections.abc import Iterator
+
+from fcaudit.audit import stored
+from fcaudit.audit.chain import Broken
+from fcaudit.audit.digests import COVERED
+from fcaudit.models import Call, ToolVersion, Turn
+
+
+def faults(model: type[Call | Turn]) -> Iterator[Broken]:
+    kind = model.__name__.lower()
+    yield from _changed(model, kind)
+    yield from _changed_between_events(kind)
+    unrecorded = f"SELECT id FROM fcaudit_{kind} EXCEPT SELECT {kind}_id FROM fcaudit_event"
+    for (row_id,) in stored.stream(unrecorded):
+        yield Broken(None, f"{_name(kind, row_id)} has no event: it was inserted, or its events were deleted.")
+
+
+def _name(kind: str, stored_id: object) -> str:
+    return f"{kind.title()} {ascii(stored.id_text(stored_id))[1:-1]}"
+
+
+def _record(seq: object) -> str:
+    return "an unsealed record" if seq is None else f"record {seq}"
+
+
+def _changed(model: type[Call | Turn], kind: str) -> Iterator[Broken]:
+    query = (
+        f"SELECT event.seq, event.{kind}_id, event.row_digest, {stored.columns(COVERED[model], 'shown')}"
+        f" FROM (SELECT max(id) AS id FROM fcaudit_event WHERE {kind}_id IS NOT NULL GROUP BY {kind}_id) AS latest"
+        " JOIN fcaudit_event event ON event.id = latest.id"
+        f" LEFT JOIN fcaudit_{kind} shown ON shown.id = event.{kind}_id"
+    )
+    for seq, row_id, recorded, *row in stored.stream(query):
+        if row[0] is None:
+            yield Broken(seq, f"{_name(kind, row_id)}, of {_record(seq)}, is missing.")
+        elif stored.row_digest(model, row) != recorded:
+            yield Broken(seq, f"{_name(kind, row_id)} is not as {_record(seq)}, its last event, left it.")
+
+
+def _changed_between_events(kind: str) -> Iterator[Broken]:
+    query = (
+        f"SELECT seq, {kind}_id FROM (SELECT seq, {kind}_id, previous_digest,"
+        f" lag(row_digest) OVER (PARTITION BY {kind}_id ORDER BY id) AS left_as"
+        f" FROM fcaudit_event WHERE {kind}_id IS NOT NULL) AS history"
+        " WHERE coalesce(previous_digest, '') <> coalesce(left_as, '')"
+    )
+    for seq, row_id in stored.stream(query):
+        cause = "the row was changed, or an event was deleted, copied or moved"
+        yield Broken(seq, f"{_name(kind, row_id)} has a break in its history before {_record(seq)}: {cause}.")
+
+
+def version_faults() -> Iterator[Broken]:
+    """A version's digest holds its id, so a match also shows that calls still point at the version that judged them."""
+    events = "SELECT row_digest, seq, app_id, subject FROM fcaudit_event WHERE kind = 'tool_saved'"
+    saved = {row_digest: rest for row_digest, *rest in stored.stream(events)}
+    query = (
+        f"SELECT tool.app_id, tool.name, {stored.columns(COVERED[ToolVersion], 'shown')}"
+        " FROM fcaudit_toolversion shown LEFT JOIN fcaudit_tool tool ON tool.id = shown.tool_id"
+    )
+    for app_id, name, *row in stored.stream(query):
+        version = f"Version {row[2]!a} of tool {name!a} (tool version {row[0]})"
+        seq, *owner = saved.pop(stored.row_digest(ToolVersion, row), [None])
+        if not owner:
+            yield Broken(None, f"{version} matches no record: it was changed or inserted.")
+        elif owner != [app_id, f"tool {name}"]:
+            yield Broken(seq, f"{version} has another name or app than in {_record(seq)}.")
+    for seq, _, subject in saved.values():
+        yield Broken(seq, f"The version of {subject!a} that {_record(seq)} saved was changed or deleted.")
