@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fcaudit.audit import sealing
+from fcaudit.audit import guards, sealing
+from fcaudit.privacy import erasure, retention
 from fcaudit.review import rollup
 from fcaudit.review.reports import schedules
 
@@ -17,4 +18,7 @@ JOBS = {
     "seal": ScheduledJob(5, sealing.seal),
     "roll_up": ScheduledJob(5, rollup.count_sealed),
     "report": ScheduledJob(5, schedules.report_and_deliver),
+    "guards": ScheduledJob(3600, guards.restore),
+    "retention": ScheduledJob(600, retention.apply),
+    "erasures": ScheduledJob(10, erasure.resume),
 }

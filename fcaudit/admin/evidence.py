@@ -1,0 +1,80 @@
+"""How far the trail is sealed, what to keep elsewhere, and erasing an actor."""
+
+import json
+
+from django.contrib import messages
+from django.db.models import Count, Min
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.dateparse import parse_datetime
+
+from fcaudit.admin import access
+from fcaudit.admin.access import Role
+from fcaudit.admin.site import Entry, link, site
+from fcaudit.audit import guards, sealing, signing
+from fcaudit.errors import NotFound
+from fcaudit.models import App, Erasure, Event
+from fcaudit.privacy import erasure
+
+_ERASURES_LISTED = 50
+
+
+@site.page("evidence/", "evidence", nav=Entry("Log", 90, "Evidence"))
+def evidence(request: HttpRequest) -> HttpResponse:
+    """It does not seal, so that a scheduler that has stopped shows here."""
+    apps, checkpoint = access.chosen_apps(request), sealing.latest_checkpoint()
+    # Grouped here, since a filter by app would lead the database away from the index of unsealed events.
+    by_app = Event.objects.filter(seq=None).values_list("app").annotate(Count("id"), Min("at"))
+    unsealed = [(count, oldest) for app_id, count, oldest in by_app if app_id in {app.pk for app in apps}]
+    return site.render(
+        request,
+        "fcaudit/evidence.html",
+        "Evidence",
+        apps=apps,
+        checkpoint=checkpoint,
+        sealed_at=checkpoint and parse_datetime(checkpoint["at"]),
+        unsealed=sum(count for count, _ in unsealed),
+        oldest_unsealed=min((oldest for _, oldest in unsealed), default=None),
+        public_key=signing.public_key(),
+        missing_guards=len(guards.missing()),
+        erasures=Erasure.objects.filter(app__in=apps).select_related("app").order_by("-id")[:_ERASURES_LISTED],
+    )
+
+
+@site.page("evidence/checkpoint.json", "evidence_checkpoint")
+def checkpoint_file(request: HttpRequest) -> HttpResponse:
+    sealing.seal()
+    if (checkpoint := sealing.latest_checkpoint()) is None:
+        raise Http404("Nothing has been recorded yet, so there is no checkpoint.")
+    return _download(f"fcaudit-checkpoint-{checkpoint['seq']}.json", "application/json", json.dumps(checkpoint))
+
+
+@site.page("evidence/public-key.txt", "evidence_key")
+def key_file(request: HttpRequest) -> HttpResponse:
+    return _download("fcaudit-public-key.txt", "text/plain", signing.public_key())
+
+
+def _download(name: str, content_type: str, text: str) -> HttpResponse:
+    return HttpResponse(f"{text}\n", content_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+
+
+@site.page("evidence/erase/", "evidence_erase", role=Role.OPERATOR)
+def erase(request: HttpRequest) -> HttpResponse:
+    """Shows what would go, then erases. The id travels in the body alone, so that no access log keeps it."""
+    if request.method != "POST":
+        return site.render(request, "fcaudit/erase.html", "Erase an actor", apps=access.chosen_apps(request))
+    app, actor = _posted_app(request), request.POST.get("actor", "")
+    if "confirmed" not in request.POST:
+        held = erasure.preview(app, actor)
+        return site.render(request, "fcaudit/erase.html", "Erase an actor", app=app, actor=actor, held=held)
+    done, tally = erasure.erase_actor(app, actor, by=access.by(request))
+    level = messages.SUCCESS if done.finished_at else messages.WARNING
+    messages.add_message(request, level, " ".join(erasure.describe(done, tally)))
+    return redirect(link("evidence"))
+
+
+def _posted_app(request: HttpRequest) -> App:
+    for app in access.apps(request):
+        if app.name == request.POST.get("app"):
+            return app
+    raise NotFound("There is no such app, or it is not open to you.")

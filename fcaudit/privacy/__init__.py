@@ -1,0 +1,1 @@
+"""Removing personal data from the trail: by age, or for one actor."""
