@@ -52,7 +52,7 @@ class Step:
         elif status == Status.SUCCEEDED:
             claims.confirm(change, call, self.tool)
             if self.tool.grants:
-                data = {**(data or {}), "grants": ownership.grant(change, call, self.tool, true_result)}
+                data = {**(data or {}), "grants": ownership.grant(change, self.app, call, self.tool, true_result)}
         else:
             claims.give_back(change, call, self.tool)
         self.update(kind or str(status), data, **(endings.revised(columns) if call.ended else columns))

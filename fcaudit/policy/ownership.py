@@ -8,6 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from fcaudit.audit.change import Change
+from fcaudit.audit.tombstones import erased_resource
 from fcaudit.checks.definition import Handler, ToolDefinition
 from fcaudit.checks.jsontext import plain
 from fcaudit.checks.problems import Problem
@@ -90,16 +91,18 @@ def _ask(app: App, actor: str | None, kind: str, ids: list[str], handler: Handle
     return {(kind, one): answer[one] if answer.get(one) in clear else "resolver_unavailable" for one in ids}
 
 
-def grant(change: Change, call: Call, tool: ToolDefinition, result: Any) -> list[dict[str, Any]]:
+def grant(change: Change, app: App, call: Call, tool: ToolDefinition, result: Any) -> list[dict[str, Any]]:
     """Give the actor what the call created. Returns, for the audit, what each rule found and granted."""
     report = []
     taken: set[tuple[str, str]] = set()
     for rule in tool.grants:
         found = {as_id(value) for _, value in rule.path.find(result, misshapen=False)}
         ids = {one for one in found if one and len(one) <= ID_LENGTH and plain(one) == one}
-        named, parameter = sql.among("resource_id", ids)
+        # An erased actor's records hold a digest in place of the id.
+        erased = {erased_resource(app, rule.type, one): one for one in ids}
+        named, parameter = sql.among("resource_id", [*ids, *erased])
         query = f"SELECT resource_type, resource_id FROM fcaudit_ownership WHERE app_id = %s AND {named}"
-        taken.update(sql.run(query, [call.app_id, parameter]))
+        taken.update((kind, erased.get(one, one)) for kind, one in sql.run(query, [call.app_id, parameter]))
         fresh = sorted(one for one in ids if (rule.type, one) not in taken) if call.actor else []
         for one in fresh:
             taken.add((rule.type, one))
