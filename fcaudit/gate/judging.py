@@ -100,9 +100,13 @@ class _Judge:
             hint = f"The tools are: {', '.join(self.permitted)}."
         else:
             hint = ""
-        problem = Problem("unknown_tool", "name", "the exact name of a function that was offered", proposed.name)
+        redaction = self.catalog.any_redaction
+        if (name := redaction.name(proposed.name, proposed.arguments)) != proposed.name:
+            shown = printable(name, ID_LENGTH)
+            judged.record |= {"tool": shown, "raw_name": None, "wire": {**proposed.wire, "name": shown}}
+        problem = Problem("unknown_tool", "name", "the exact name of a function that was offered", name)
         judged.block = endings.blocked(self.now, "unknown_tool", [problem], hint)
-        raw = dumps(self.catalog.any_redaction.raw(proposed.arguments))
+        raw = dumps(redaction.raw(proposed.arguments))
         judged.record |= {"raw_arguments": raw, "suggestion": suggestion}
 
     def _check_arguments(self, judged: Judged, tool: ToolDefinition, raw: Any) -> None:

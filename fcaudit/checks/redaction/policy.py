@@ -1,5 +1,6 @@
 """A tool's `redact` paths, applied to each thing that is stored or shown."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,10 @@ from fcaudit.checks.problems import Fixup, Problem
 from fcaudit.checks.redaction.echoes import Echoes
 from fcaudit.checks.redaction.masks import EVERYTHING, MASK, Masker, Rule, Rules, covers, descend, merged
 from fcaudit.checks.schema import Schema
+
+# As in `pay({"card": "…"})` or `pay card=…`, where a model has written the arguments into the name.
+_ARGUMENTS_IN_NAME = re.compile(r"""(?<=[(\[{="'])(?![)\]}"']*$).+""", re.DOTALL)
+_LONGEST_NAME = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +46,16 @@ class Redaction:
         masker = Masker()
         masked = masker.mask(self.argument_rules, raw)
         return Echoes(masker.secrets).scrub(masked)
+
+    def name(self, name: str, raw: Any) -> str:
+        """A name that is no tool's, given the arguments that came with it."""
+        if not self.argument_rules:
+            return name
+        name = _ARGUMENTS_IN_NAME.sub(MASK, name[:_LONGEST_NAME], 1)
+        masker = Masker()
+        if not any(find_poison(raw)):
+            masker.mask(self.argument_rules, raw)
+        return Echoes(masker.secrets).scrub(name)
 
     def arguments(self, arguments: Any) -> Any:
         """Checked arguments. An object stays an object."""
