@@ -1,0 +1,73 @@
+"""Looking at a deployment's audit trail and storage, as an operator or an investigator would."""
+
+import io
+import json
+import re
+from datetime import UTC, datetime, timedelta
+
+
+def attempt(server, *arguments):
+    """Whether a command succeeded, and what it said. Unlike `server.run`, it starts no process."""
+    code = f"from tests.support.trail import _attempt; _attempt({list(map(str, arguments))!r})"
+    return tuple(json.loads(server.quickly("shell", "-v0", "-c", code).splitlines()[-1]))
+
+
+def _attempt(arguments):
+    from django.core.management import CommandError, call_command
+
+    output = io.StringIO()
+    try:
+        call_command(*arguments, stdout=output, stderr=io.StringIO())
+    except CommandError as error:
+        print(json.dumps([False, str(error)]))
+    else:
+        print(json.dumps([True, output.getvalue()]))
+
+
+def assert_intact(server):
+    intact, said = attempt(server, "verifyaudit")
+    assert intact, said
+
+
+def run_job(server, name):
+    server.quickly("shell", "-v0", "-c", f"from fcaudit.jobs import JOBS; JOBS[{name!r}].run()")
+
+
+def apply_retention(server, days_from_now):
+    code = f"from tests.support.trail import _apply_retention; _apply_retention({days_from_now})"
+    server.quickly("shell", "-v0", "-c", code)
+
+
+def _apply_retention(days_from_now):
+    from fcaudit.privacy import retention
+
+    retention.apply(datetime.now(UTC) + timedelta(days=days_from_now))
+
+
+def tables(server):
+    if server.database_url:
+        return [name for (name,) in server.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
+    return [name for (name,) in server.sql("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
+
+def tables_holding(server, *texts):
+    wanted = re.compile("|".join(map(re.escape, texts)), re.IGNORECASE)
+    return [table for table in tables(server) if wanted.search(repr(server.sql(f'SELECT * FROM "{table}"')))]
+
+
+def files_holding(directory, *texts):
+    wanted = re.compile("|".join(map(re.escape, texts)).encode(), re.IGNORECASE)
+    return [path.name for path in directory.rglob("*") if path.is_file() and wanted.search(path.read_bytes())]
+
+
+def stored_id(server, public_id):
+    return public_id if server.database_url else public_id.replace("-", "")
+
+
+def drop_triggers(server):
+    if server.database_url:
+        for name, table in server.sql("SELECT tgname, tgrelid::regclass::text FROM pg_trigger WHERE NOT tgisinternal"):
+            server.sql(f"DROP TRIGGER {name} ON {table}")
+    else:
+        for (name,) in server.sql("SELECT name FROM sqlite_master WHERE type = 'trigger'"):
+            server.sql(f"DROP TRIGGER {name}")
