@@ -1,7 +1,7 @@
 """Puts a long history into a deployment, on either database, by copying a few real calls in SQL.
 
 The copies span 30 days. They are counted by the real rollup job, but they are not signed, so `verifyaudit` refuses
-a filled database. Each has one event, and none has a claim.
+a filled database. Each has one event, and each write that succeeded holds a key.
 """
 
 import random
@@ -11,7 +11,7 @@ from itertools import product
 APP = "history"
 DAYS = 30
 
-# Of every 997 calls; the rest succeed. Each is common enough to fill a page at 10,000 calls.
+# Of every 997 calls; the rest succeed. Each status is common enough to fill two pages at 10,000 calls.
 _SLOTS = 997
 _UNKNOWN_NAMES = 30
 _FAULTY = {"out_of_range": 25, "missing_field": 15, "wrong_type": 10, "unexpected_field": 10, "not_found": 10}
@@ -19,7 +19,7 @@ _ENDINGS = {
     ("duplicate", "duplicate", "model"): 10,
     ("refused", "business_refusal", "business"): 15,
     ("failed", "timeout", "tool"): 5,
-    ("unknown", "timeout", "tool"): 6,
+    ("unknown", "timeout", "tool"): 11,
 }
 _ARGUMENTS = {
     "out_of_range": {"id": "A", "amount": 900},
@@ -33,7 +33,7 @@ _MODELS = ("large", "medium", "small")
 _VERBS = "get list find cancel update create send close book move check print sync rate quote merge sign split pay hold"
 _NOUNS = "order ticket invoice parcel lesson coupon address voucher account message payment review booking contact "
 _NOUNS += "shipment receipt profile balance license warranty deposit itinerary estimate"
-_TOOLS = [f"{verb}_{noun}" for verb, noun in product(("get", "update"), _NOUNS.split()[:5])]
+_TOOLS = [f"{verb}_{noun}" for verb, noun in zip(["get"] * 7 + ["update"] * 3, _NOUNS.split(), strict=False)]
 
 
 def fill(deployment, calls, names=10_000):
@@ -84,7 +84,8 @@ def _originals():
         "resources": [{"path": "$.id", "type": "record"}],
     }
     approval = {"approval": {"when": {}, "expires_s": 86_400}}
-    tools.put_all(app, [*((name, definition) for name in _TOOLS), ("pay", approval)], by=APP)
+    defined = [(name, definition | {"effect": "read" if name.startswith("get") else "write"}) for name in _TOOLS]
+    tools.put_all(app, [*defined, ("pay", approval)], by=APP)
     ownership.add(app, [ownership.Record("record", "A", "*")], by=APP)
 
     def send(name, arguments, mode="check"):
@@ -190,3 +191,8 @@ def _copy(names):
     )
     placed = {"call_id": "copies.id", "at": "copies.at", "seq": f"{last_seq} + 1 + n"}
     insert(Event, "events original WHERE original.call_id = slots.original", **placed, **outcome)
+    sql.run(
+        "INSERT INTO fcaudit_claim (digest, app_id, call_id, fingerprint, scope, created_at)"
+        " SELECT CAST(id AS text), app_id, id, '', tool, created_at FROM fcaudit_call"
+        " WHERE is_write AND status = 'succeeded'"
+    )

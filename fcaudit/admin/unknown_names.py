@@ -25,8 +25,10 @@ def listed(scope: Scope, groups: list[NameGroup]) -> list[dict[str, Any]]:
         app = visible[group.app_id]
         described = grouping.describe(group.kind, group.head, (Name(*member) for member in group.commonest))
         for member in described["names"]:
-            member["url"] = links.calls(app=app, reason="unknown_tool", tool=member["name"])
             member["retired"] = [group.app_id, True] in homes[member["name"]]
+            # With the reason, the list would walk every unknown name's calls to find this one's.
+            reason = "unknown_tool" if member["retired"] or not member["name"] else None
+            member["url"] = links.calls(app=app, reason=reason, tool=member["name"])
             others = (app_id for app_id, retired in homes[member["name"]] if app_id != group.app_id and not retired)
             member["other_apps"] = sorted(visible[app_id] for app_id in others)
         url = link("name_group", app=app, kind=group.kind, head=group.head)

@@ -13,7 +13,7 @@ from fcaudit.review import store
 from fcaudit.review.grouping import MOST_HEADS, OTHER_NAMES, REGISTERED, Grouper, Name
 
 MOST_NAMES = 50_000
-_SHOWN = 10
+_SHOWN = 5
 _COLUMNS = ("name", "echo_of", "kind", "head", *store.SEEN)
 _CHUNK = 500
 

@@ -60,7 +60,8 @@ def test_every_figure_links_to_its_calls(app, refunds, operator):
     fine = app.call("note", {"amount": 1})["id"]
     extra = app.call("note", {"amount": 1, "urgency": 1})["id"]
 
-    found = links(operator.page("")) | links(operator.page("missing-parameters/"))
+    unknown = app.call("zap", {}, model="large")["id"]
+    found = links("".join(operator.page(path) for path in ("", "missing-parameters/", "unknown-names/")))
     for text, expected in {
         "Value out of range out_of_range 1": {wrong},
         "refund 2": {wrong, foreign},
@@ -69,9 +70,10 @@ def test_every_figure_links_to_its_calls(app, refunds, operator):
         "Policy A rule of yours stopped it 1": {foreign},
         "Succeeded or allowed 2": {fine, extra},
         "urgency": {extra},
+        "zap": {unknown},
     }.items():
         page = operator.page(found[text])
-        assert {call for call in (wrong, foreign, fine, extra) if call in page} == expected, text
+        assert {call for call in (wrong, foreign, fine, extra, unknown) if call in page} == expected, text
 
 
 def test_the_repair_rate_follows_the_next_try(app, refunds, operator):
