@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint lock benchmark
+.PHONY: demo test lint lock benchmark faults
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
 
 test: .venv/.development
 	$(BIN)/pytest $(ARGS)
+
+benchmark: .venv/.development
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+faults: .venv/.development
+	$(BIN)/python -m benchmarks.faults $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

@@ -82,15 +82,17 @@ class Bare:
 class Gate:
     """A running fcaudit, with the measured write registered at three speeds."""
 
-    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None) -> None:
+    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None, prepare=None) -> None:
         settings = {"FCAUDIT_HANDLERS": ""}
         if postgres:
             self.redis = stack.enter_context(closing(services.Redis()))
             settings |= {"database_url": postgres.new_database(), "redis_url": self.redis.url}
             settings["FCAUDIT_WEB_PROCESSES"] = str(WEB_PROCESSES)
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.deployment = stack.enter_context(closing(Deployment(directory, **settings))).serve()
-        self.app = self.deployment.new_app()
+        self.deployment = stack.enter_context(closing(Deployment(directory, **settings)))
+        if prepare:
+            prepare(self.deployment)
+        self.app = self.deployment.serve().new_app()
         self.deployment.close_shell()
         for name in ("noop", "short", "slow"):
             handler = {"type": "http", "url": f"{tool.url}/{name}"}
@@ -102,6 +104,9 @@ class Gate:
 
     def megabytes(self) -> float:
         return sum(process.memory_full_info().pss for process in self.processes()) / 1e6
+
+    def database_bytes(self) -> int:
+        return self.deployment.sql("SELECT pg_database_size(current_database())")[0][0]
 
     def catch_up(self) -> None:
         """Its background work must not fall in another target's time."""

@@ -1,0 +1,51 @@
+"""Interleaved measurements, each checked against the tool's count and the audit rows."""
+
+import statistics
+from collections import defaultdict
+
+from benchmarks.speed import load
+from benchmarks.speed.load import Load
+from benchmarks.speed.targets import Tool, Turns
+
+
+def checked(target, tool: Tool, clients: int, seconds: float) -> Load:
+    ours = isinstance(target, Turns)
+    calls_before, rows_before = tool.calls(), target.audit_rows() if ours else 0
+    result = load.apply(target, clients, seconds)
+    answered = len(result.latencies) * getattr(target, "calls", 1)
+    if ours:
+        assert not result.failures, f"{len(result.failures)} answers failed, such as {result.failures[0]!r}"
+        assert target.audit_rows() - rows_before == answered, "The audit rows do not match the answers."
+        target.gate.catch_up()
+    reached = tool.calls() - calls_before
+    least = answered if target.runs_tool else 0
+    assert least <= reached <= least + len(result.failures), f"{answered} answers, but the tool saw {reached} calls."
+    return result
+
+
+def interleaved(cases: dict[str, tuple], tool: Tool, rounds: int) -> dict[str, list[Load]]:
+    """`cases` maps a name to a target, its clients and its seconds. Each round takes every case once."""
+    for target, clients, _ in cases.values():
+        checked(target, tool, clients, 1.5)
+    results = defaultdict(list)
+    for _ in range(rounds):
+        for name, (target, clients, seconds) in cases.items():
+            results[name].append(checked(target, tool, clients, seconds))
+    for name, loads in results.items():
+        rates = ", ".join(f"{one.rate:,.0f}" for one in loads)
+        print(f"{name:<42} {rate(loads):>7,.1f}/s  median {latency(loads):>6.1f} ms  (rounds: {rates})", flush=True)
+    return results
+
+
+def rate(loads: list[Load]) -> float:
+    return statistics.median(one.rate for one in loads)
+
+
+def latency(loads: list[Load]) -> float:
+    return statistics.median(one.median_ms for one in loads)
+
+
+def verdict(measure: str, value: float, *, least: float | None = None, most: float | None = None) -> None:
+    met = value >= least if least is not None else value <= most
+    target = f"at least {least:g}" if least is not None else f"at most {most:.3g}"
+    print(f"{'met   ' if met else 'MISSED'} {measure}: {value:.3g} ({target})", flush=True)

@@ -1,0 +1,112 @@
+"""The benchmark's parts. Each starts what it needs, so that no other server idles beside it."""
+
+import json
+import time
+from contextlib import ExitStack
+
+import psutil
+
+from benchmarks.fill import fill
+from benchmarks.speed import peer
+from benchmarks.speed.measuring import checked, interleaved, latency, rate, verdict
+from benchmarks.speed.targets import Bare, Gate, Tool, Turns
+from tests.support.services import Postgres
+from tests.support.tools import REFUND
+
+
+def compare(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    peer.install(options.peer_python)
+    fastest, audited = (peer.Peer(stack, tool, postgres, audit=audit) for audit in (False, True))
+    gate, embedded, seconds = Gate(stack, tool, postgres), Gate(stack, tool), options.seconds
+    cases = {
+        "executed, 16 clients": (Turns(gate), 16, seconds),
+        "ContextForge fastest, 16 clients": (fastest, 16, seconds / 2),
+        "ContextForge with audit, 16 clients": (audited, 16, seconds / 2),
+        "embedded, 16 clients": (Turns(embedded), 16, seconds),
+        "executed, 1 client": (Turns(gate), 1, seconds / 4),
+        "ContextForge fastest, 1 client": (fastest, 1, seconds / 4),
+        "check mode, 16 clients": (Turns(gate, "check"), 16, seconds),
+        "bare DRF view, 16 clients": (Bare(stack), 16, seconds / 4),
+    }
+    ours, theirs, with_audit, alone, one, their_one, check, bare = interleaved(cases, tool, options.rounds).values()
+    verdict("executed, times ContextForge's fastest", rate(ours) / rate(theirs), least=4)
+    verdict("executed, times ContextForge with audit", rate(ours) / rate(with_audit), least=15)
+    verdict("latency, share of ContextForge's", latency(one) / latency(their_one), most=1 / 3)
+    verdict("check mode, share of the bare view", rate(check) / rate(bare), least=0.2)
+    verdict("embedded, times ContextForge's fastest", rate(alone) / rate(theirs), least=4)
+    verdict("embedded, errors logged", embedded.deployment.logs().count('"level": "error"'), most=0)
+
+
+def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    gate = Gate(stack, tool, postgres)
+    worker, _, web = sorted(gate.processes()[0].children(), key=lambda child: bool(child.children()))
+    postmaster = psutil.Process(int((postgres.directory / "data/postmaster.pid").read_text().split()[0]))
+    roots = {
+        "web": web,
+        "worker and beat": None,
+        "PostgreSQL": postmaster,
+        "Redis": psutil.Process(gate.redis.process.pid),
+    }
+
+    def seconds(root: psutil.Process) -> float:
+        return sum(sum(process.cpu_times()[:4]) for process in (root, *root.children(recursive=True)))
+
+    def used() -> dict[str, float]:
+        return {
+            name: seconds(root) if root else seconds(worker.parent()) - seconds(web) for name, root in roots.items()
+        }
+
+    for mode in ("execute", "check"):
+        checked(Turns(gate, mode), tool, 16, 2)
+        before, size = used(), gate.database_bytes()
+        calls = len(checked(Turns(gate, mode), tool, 16, options.seconds).latencies)
+        spent = ", ".join(f"{name} {(after - before[name]) / calls * 1000:.2f}" for name, after in used().items())
+        print(f"{mode}: processor ms a call: {spent}; {(gate.database_bytes() - size) / calls:,.0f} bytes stored")
+
+
+def slow(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    gate = Gate(stack, tool, postgres)
+    cases = {
+        "a 500 ms tool, 64 clients": (Turns(gate, tool="slow"), 64, options.seconds),
+        "a turn of one 200 ms call": (Turns(gate, tool="short"), 1, 2),
+        "a turn of eight 200 ms calls": (Turns(gate, tool="short", calls=8), 1, 2),
+    }
+    crowd, one, eight = interleaved(cases, tool, options.rounds).values()
+    verdict("slow tool, share of the ideal 128/s", rate(crowd) / 128, least=0.9)
+    verdict("slow tool, MB of all processes (PSS)", gate.megabytes(), most=500)
+    verdict("eight calls, times one", latency(eight) / latency(one), most=1.25)
+    gate.app.tool("refund", **REFUND)
+    script = f"from tests.support.statements import count; count({gate.app.name!r}, [10, 100])"
+    small, large = json.loads(gate.deployment.run("shell", "-v0", "-c", script).stdout)
+    verdict("statements for a turn of 100", large, most=small)
+
+
+def full(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    stored = Gate(stack, tool, postgres, prepare=lambda deployment: fill(deployment, options.rows, names=100))
+    deployment, app = stored.deployment, stored.app
+    owners = deployment.directory / "owners.csv"
+    with owners.open("w") as file:
+        file.write("resource_type,resource_id,owner\n")
+        file.writelines(f"ticket,OLD-{number},u-{number % 50_000}\n" for number in range(options.rows))
+    deployment.run("loadowners", "--app", app.name, owners)
+    tools = deployment.directory / "tools.json"
+    tools.write_text(json.dumps([REFUND | {"name": f"tool_{number}"} for number in range(1000)]))
+    deployment.run("loadtools", "--app", app.name, tools)
+    deployment.sql("VACUUM ANALYZE")
+    deployment.sql("CHECKPOINT")
+    empty = Gate(stack, tool, postgres)
+    cases = {"empty": (Turns(empty), 16, options.seconds), "full": (Turns(stored), 16, options.seconds)}
+    when_empty, when_full = interleaved(cases, tool, options.rounds).values()
+    verdict(f"with {options.rows:,} calls and records, share of empty", rate(when_full) / rate(when_empty), least=0.85)
+
+
+def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    gate, readings, began = Gate(stack, tool, postgres), [], time.monotonic()
+    for _ in range(options.minutes):
+        result = checked(Turns(gate), tool, 16, 60)
+        readings.append(gate.megabytes())
+        print(f"after {time.monotonic() - began:3.0f} s: {readings[-1]:.0f} MB, {result.rate:.0f}/s", flush=True)
+    verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
+
+
+PARTS = {part.__name__: part for part in (compare, cost, slow, full, soak)}
