@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 import psutil
 
-from benchmarks.fill import fill
 from benchmarks.speed import peer
 from benchmarks.speed.measuring import checked, interleaved, latency, rate, verdict
 from benchmarks.speed.targets import Bare, Gate, Tool, Turns
@@ -82,7 +81,7 @@ def slow(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
 
 
 def full(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
-    stored = Gate(stack, tool, postgres, prepare=lambda deployment: fill(deployment, options.rows, names=100))
+    stored = Gate(stack, tool, postgres, options.rows)
     deployment, app = stored.deployment, stored.app
     owners = deployment.directory / "owners.csv"
     with owners.open("w") as file:
@@ -92,6 +91,10 @@ def full(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     tools = deployment.directory / "tools.json"
     tools.write_text(json.dumps([REFUND | {"name": f"tool_{number}"} for number in range(1000)]))
     deployment.run("loadtools", "--app", app.name, tools)
+    deployment.sql(
+        "INSERT INTO fcaudit_claim (digest, app_id, call_id, fingerprint, scope, created_at)"
+        " SELECT md5(id::text), app_id, id, md5(id::text), tool, created_at FROM fcaudit_call WHERE status = 'succeeded'"
+    )
     deployment.sql("VACUUM ANALYZE")
     deployment.sql("CHECKPOINT")
     empty = Gate(stack, tool, postgres)

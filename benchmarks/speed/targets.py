@@ -11,7 +11,9 @@ from pathlib import Path
 import httpx
 import psutil
 
+from benchmarks import fill
 from tests.support import services
+from tests.support.api import Api
 from tests.support.deployment import ROOT, Deployment
 from tests.support.tools import REFUND, parameters
 
@@ -82,7 +84,7 @@ class Bare:
 class Gate:
     """A running fcaudit, with the measured write registered at three speeds."""
 
-    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None, prepare=None) -> None:
+    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None, stored_calls=0) -> None:
         settings = {"FCAUDIT_HANDLERS": ""}
         if postgres:
             self.redis = stack.enter_context(closing(services.Redis()))
@@ -90,9 +92,12 @@ class Gate:
             settings["FCAUDIT_WEB_PROCESSES"] = str(WEB_PROCESSES)
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.deployment = stack.enter_context(closing(Deployment(directory, **settings)))
-        if prepare:
-            prepare(self.deployment)
-        self.app = self.deployment.serve().new_app()
+        if stored_calls:
+            fill.fill(self.deployment, stored_calls, names=100)
+            key = self.deployment.run("createkey", "--app", fill.APP).stdout.strip()
+            self.app = Api(self.deployment.serve().url, key, fill.APP)
+        else:
+            self.app = self.deployment.serve().new_app()
         self.deployment.close_shell()
         for name in ("noop", "short", "slow"):
             handler = {"type": "http", "url": f"{tool.url}/{name}"}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -19,6 +20,7 @@ EVENT_FIELDS = (
 CHECKPOINT_FIELDS = ("seq", "head", "previous", "at")
 
 
+@lru_cache(maxsize=256)
 def time_text(moment: datetime) -> str:
     """SQLite gives times in UTC, with no zone."""
     if moment.tzinfo is not None and moment.tzinfo is not UTC:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
+from pydantic_core import PydanticUseDefault
 
 from fcaudit import dialects, shapes
 from fcaudit.checks.jsontext import envelope_fault
@@ -29,6 +30,13 @@ class TurnBody(Shape):
     roles: Names | None = None
     model: Annotated[str, Field(max_length=255)] | None = None
     metadata: dict[str, Any] | None = None
+
+    @field_validator("mode", "wait_s", "sequential", mode="before")
+    @classmethod
+    def _null_means_default(cls, value: Any) -> Any:
+        if value is None:
+            raise PydanticUseDefault
+        return value
 
 
 @dataclass(frozen=True)

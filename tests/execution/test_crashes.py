@@ -136,3 +136,4 @@ def test_calls_run_while_redis_is_down_and_messages_flow_again_after(cluster, en
         return pushed and cluster.redis.client.llen("fcaudit") == 0
 
     until(consumed, 60)
+    assert cluster.worker.popen.poll() is None
