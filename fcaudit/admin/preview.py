@@ -11,6 +11,7 @@ from typing import Any
 
 from fcaudit.admin import selection
 from fcaudit.admin.selection import Selection
+from fcaudit.audit.tombstones import ERASED
 from fcaudit.checks import jsontext
 from fcaudit.checks.arguments import check_arguments
 from fcaudit.checks.definition import ToolDefinition
@@ -58,7 +59,7 @@ def of(app: App, before: ToolDefinition | None, after: ToolDefinition) -> Previe
     judged = []
     for call in calls:
         text, turn = vars(call)["excerpt"], turns[call.turn_id]
-        if len(text) <= _LONGEST_ARGUMENTS and (raw := jsontext.loads(text)) not in (MASK, "[erased]"):
+        if len(text) <= _LONGEST_ARGUMENTS and (raw := jsontext.loads(text)) not in (MASK, ERASED):
             judged.append((call, _judge(before, raw, turn.roles), _judge(after, raw, turn.roles)))
     _check_ownership(app, judged)
     changed = [(call, old, new) for call, old, new in judged if (old.status, old.reason) != (new.status, new.reason)]

@@ -121,3 +121,16 @@ def test_junk_in_an_address_is_answered_with_its_cause(operator):
     for model in ("call", "tool", "claim", "app", "apikey", "ownership"):
         for junk in ("%00", "x", "9" * 30):
             assert operator.get(f"fcaudit/{model}/{junk}/change/").status_code == 404
+
+
+def test_erased_calls_are_shown_as_such(server, app, refunds, operator, address):
+    turn = app.turn(refund(), refund(amount=90), ("nothing", {}), conversation="private", run="private")
+    app.propose(dialect="private")
+    server.quickly("eraseactor", "--app", app.name, "u-7")
+    calls = [operator.read(f"fcaudit/call/{call['id']}/change/") for call in turn["calls"]]
+    assert all("data has been erased" in page for page in calls)
+    assert len(listed(operator.page(f"conversation/{turn['id']}/"))) == 3
+    lists = [operator.page(path) for path in ("fcaudit/call/", "blocked/", "calls.csv", "refused/", "fcaudit/claim/")]
+    assert not [page for page in calls + lists if re.search("u-7|TKT-A|private", page)]
+    editor = address(operator.page("fcaudit/tool/"), r"fcaudit/tool/\d+/change/")
+    assert "2 more could not be judged" in operator.submit(editor, definition="{}", version=1, preview="").text
