@@ -9,7 +9,7 @@ import pytest
 from tests.support.api import ok
 from tests.support.services import until
 from tests.support.tools import REFUND, parameters, refund
-from tests.support.trail import apply_retention, assert_intact, attempt, files_holding, run_job, tables_holding
+from tests.support.trail import apply_retention, assert_intact, attempt, files_holding, roll_up, run_job, tables_holding
 
 
 @pytest.fixture
@@ -76,11 +76,11 @@ def test_nothing_of_the_actor_is_left_and_others_are_untouched(server, app, refu
 def test_names_that_the_model_made_of_the_id_go_too(server, app, refunds, person):
     name, arguments = refund(person.ticket)
     app.turn((f"refund_for_{person.id}", {}), (name, arguments | {person.id: 1}), ("made_up", {}), actor=person.id)
-    run_job(server, "roll_up")
+    roll_up(server)
     assert len(tables_holding(server, person.id)) >= 6
 
     erase(server, app, person)
-    run_job(server, "roll_up")
+    roll_up(server)
 
     assert_gone(server, person)
     assert server.sql("SELECT count(*) FROM fcaudit_namegroup WHERE head = 'made_up'") != [(0,)]

@@ -8,7 +8,7 @@ from uuid import uuid4
 from tests.support.admin import visitor
 from tests.support.api import ok
 from tests.support.tools import parameters
-from tests.support.trail import assert_intact, files_holding, run_job, tables_holding
+from tests.support.trail import assert_intact, files_holding, roll_up, tables_holding
 
 MARKER = f"card{uuid4().hex[:12]}"
 PAY = {
@@ -154,7 +154,7 @@ def test_the_marker_is_found_nowhere(server, app, endpoint):
     run_by_the_app(app, answers)
     refused(app)
 
-    run_job(server, "roll_up")
+    roll_up(server)
     calls = ok(app.get("calls", params={"limit": 100}))["results"]
     places = {
         "answers": answers,

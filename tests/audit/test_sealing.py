@@ -85,3 +85,24 @@ def test_settling_and_late_reports_pass_the_guards(server, app):
 
     assert app.audit(first)["flagged"]
     assert_intact(server)
+
+
+FROM_A_STALE_COPY = """
+from fcaudit.audit.change import commit
+from fcaudit.models import Call
+
+stale = Call.objects.get(id=call_id)
+stale.revision -= 1
+
+def start_again(change):
+    if not change.contended:
+        change.update_call(stale, "started", status="running")
+    return change.contended
+
+print(commit("test", start_again))
+"""
+
+
+def test_a_worker_that_lost_a_race_tries_again_and_meets_no_guard(server, app, refunds):
+    code = f"exec({FROM_A_STALE_COPY!r}, {{'call_id': {app.call(*refund())['id']!r}}})"
+    assert server.quickly("shell", "-v0", "-c", code).strip() == "True"

@@ -33,6 +33,11 @@ def run_job(server, name):
     server.quickly("shell", "-v0", "-c", f"from fcaudit.jobs import JOBS; JOBS[{name!r}].run()")
 
 
+def roll_up(server):
+    run_job(server, "seal")
+    run_job(server, "roll_up")
+
+
 def apply_retention(server, days_from_now):
     code = f"from tests.support.trail import _apply_retention; _apply_retention({days_from_now})"
     server.quickly("shell", "-v0", "-c", code)
