@@ -1,0 +1,26 @@
+import sqlite3
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+from django.db import DataError, IntegrityError
+
+from fcaudit.db import sql
+from fcaudit.management import base, preflight
+from fcaudit.storage import moving
+
+
+class Command(base.Command):
+    help = "Move the embedded database in FCAUDIT_DATA_DIR into the empty one at FCAUDIT_DATABASE_URL, all or nothing."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if not sql.POSTGRES:
+            raise CommandError("Set FCAUDIT_DATABASE_URL to the PostgreSQL database that is to be filled.")
+        path = settings.FCAUDIT_DATA_DIR / "fcaudit.sqlite3"
+        try:
+            with moving.frozen(path) as source, sql.atomic():
+                copied = moving.copy_all(source)
+                preflight.secret_key_matches()
+        except (sqlite3.Error, DataError, IntegrityError) as error:
+            raise CommandError(f"Nothing was moved: {error}") from None
+        self.stdout.write(f"Moved {copied:,} rows. The embedded database is kept as {moving.retire(path)}.")

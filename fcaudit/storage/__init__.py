@@ -1,0 +1,1 @@
+"""Whole databases: moving one to PostgreSQL, backing it up and restoring it."""
