@@ -1,0 +1,67 @@
+"""The manual's examples, run as written but for the port. A `text` block is what the `sh` block before it prints."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.deployment import ROOT
+from tests.support.services import free_port
+
+BETWEEN = "--- end of example ---"
+
+
+def examples(page):
+    found = []
+    for language, body in re.findall(r"^```(sh|text)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        if language == "sh":
+            found.append([body, None])
+        else:
+            found[-1][1] = body
+    return found
+
+
+def run_in_one_shell(script, directory):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("FCAUDIT_", "PYTHONPATH"))}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "process_group": 0}
+    with subprocess.Popen(["bash", "-euo", "pipefail", "-c", script], cwd=directory, env=env, **options) as shell:
+        try:
+            output = shell.communicate(timeout=150)[0]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0, output
+    return output
+
+
+@pytest.mark.parametrize("name", ["quickstart", "guard-a-refund", "observe"])
+def test_the_examples_print_what_the_page_says(name, tmp_path):
+    if not (shutil.which("curl") and shutil.which("jq")):
+        pytest.skip("curl and jq are not both installed")
+    steps = examples((ROOT / f"docs/{name}.md").read_text().replace(":8000", f":{free_port()}"))
+    output = run_in_one_shell("".join(f"{commands}echo {BETWEEN}\n" for commands, _ in steps), tmp_path)
+    compared = [
+        (printed.strip(), said.strip())
+        for printed, (_, said) in zip(output.split(BETWEEN), steps, strict=False)
+        if said
+    ]
+    assert len(compared) >= 3
+    for printed, said in compared:
+        assert printed == said
+
+
+def test_every_command_is_in_the_reference():
+    commands = {path.stem for path in (ROOT / "fcaudit/management/commands").glob("[!_]*.py")}
+    assert commands - set(re.findall(r"^\| `(\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)) == set()
+
+
+def test_every_variable_is_in_the_reference():
+    read = set(re.findall(r'"(FCAUDIT_\w+)"', (ROOT / "fcaudit/settings.py").read_text()))
+    assert read - set(re.findall(r"`(FCAUDIT_\w+)`", (ROOT / "docs/settings.md").read_text())) == set()
