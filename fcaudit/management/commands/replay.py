@@ -1,3 +1,4 @@
+import logging
 import os
 import time
 from argparse import ArgumentParser
@@ -27,6 +28,8 @@ class Command(base.AppCommand):
         parser.add_argument("file")
 
     def handle(self, *args: Any, app: str, file: str, **options: Any) -> None:
+        # A line for each call would bury the progress and the summary.
+        logging.getLogger("fcaudit.calls").setLevel(logging.WARNING)
         # Runs of its own, so that replaying a log again gives the same verdicts.
         caller = Caller(apps.find(app), self.by, run_space=uuid4().hex)
         verdicts: Counter[tuple[str, str]] = Counter()
