@@ -1,0 +1,116 @@
+"""An app with one of everything, all of it marked, so that a leak shows in any answer."""
+
+import json
+from uuid import uuid4
+
+from tests.support.admin import visitor
+from tests.support.api import ok, verdicts
+from tests.support.tools import parameters
+
+
+def _mark(kind):
+    return f"{kind}{uuid4().hex[:12]}"
+
+
+class Tenant:
+    def __init__(self, server, endpoint):
+        self.server, self.api = server, server.new_app()
+        self.tool_name, self.resolver, self.description = map(_mark, ("tool", "type", "about"))
+        self.actor, self.ticket, self.conversation, self.typo = map(_mark, ("actor", "ticket", "talk", "invented"))
+        self.note, self.result = map(_mark, ("note", "result"))
+        self.handler = endpoint(lambda _: {"receipt": self.result}).handler
+        self._register(endpoint)
+        self._propose()
+        self.app = server.sql("SELECT id FROM fcaudit_app WHERE name = %s", self.api.name)[0][0]
+
+    def _register(self, endpoint):
+        ticket = {"parameters": parameters(ticket="string"), "resources": [{"path": "$.ticket", "type": "ticket"}]}
+        named = {"description": self.description, "key": ["$.ticket"], "extra_fields": "allow"}
+        self.api.tool(self.tool_name, **ticket, **named, handler=self.handler)
+        self.api.tool("import", description=self.description, approval={"when": {}}, extra_fields="allow")
+        self.api.tool("broken", handler=endpoint(lambda _: (500, {})).handler, extra_fields="allow")
+        self.api.own(self.actor, "ticket", self.ticket)
+        ok(self.api.put(f"resolvers/{self.resolver}", json={"handler": self.handler}))
+
+    def _propose(self):
+        who = {"actor": self.actor, "conversation": self.conversation, "run": "1", "model": self.description}
+        noted = {"note": self.note}
+        calls = [(self.tool_name, {"ticket": self.ticket, **noted}), ("broken", noted), (self.typo, noted)]
+        turn = self.api.turn(*calls, (self.tool_name, noted), **who)
+        assert verdicts(turn) == ["succeeded", "tool_error", "unknown_tool", "missing_field"]
+        self.turn, self.call, self.unknown = turn["id"], turn["calls"][0]["id"], turn["calls"][1]["id"]
+        self.held = self.api.call("import", noted, wait_s=0, **who)["id"]
+        assert self.api.post("turns", json={"actor": self.actor, "proposal": self.note}).status_code == 400
+
+    def with_admin_rows(self):
+        self.operator = visitor(self.server, "operator", self.api)
+        self.operator.page("problems/")
+        self.operator.submit("reports/schedules/new/", **self.form | {"name": self.description, "send": "now"})
+        tables = {"problem": "problem", "schedule": "reportschedule", "report": "report", "tool": "tool"}
+        for name, table in (tables | {"record": "ownership", "key": "apikey", "change": "event"}).items():
+            setattr(self, name, self._one(f"SELECT min(id) FROM fcaudit_{table} WHERE app_id = %s", self.app))
+        self.claim = self._one("SELECT digest FROM fcaudit_claim WHERE app_id = %s AND scope IS NOT NULL", self.app)
+        self.version = self._one("SELECT current_id FROM fcaudit_tool WHERE id = %s", self.tool)
+        self.user = self._one("SELECT id FROM auth_user WHERE username = %s", self.operator.name)
+        return self
+
+    def _one(self, statement, parameter):
+        [(value,)] = self.server.sql(statement, parameter)
+        assert value is not None, statement
+        return value
+
+    @property
+    def private(self):
+        """What only the actor may see."""
+        marks = [self.actor, self.ticket, self.conversation, self.typo, self.note, self.result]
+        return [*marks, self.turn, self.call, self.unknown, self.held]
+
+    @property
+    def secrets(self):
+        """What only the app may see."""
+        return [*self.private, self.api.name, self.api.key[:12], self.tool_name, self.resolver, self.description]
+
+    def changes(self):
+        """Every write has an event. A refused or blocked proposal is recorded, but changes nothing."""
+        count = "SELECT count(*) FROM fcaudit_event WHERE app_id = %s AND turn_id IS NULL"
+        return self._one(f"{count} AND coalesce(status, '') <> 'blocked'", self.app)
+
+    @property
+    def bodies(self):
+        """Requests about this tenant's things."""
+        call = {"name": self.tool_name, "arguments": {"ticket": self.ticket}}
+        return {
+            None: None,
+            "turn": {"actor": self.actor, "dialect": "plain", "proposal": [call]},
+            "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call},
+            "mcp_list": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+            "outcome": {"status": "failed"},
+            "decision": {"approve": False, "by": "someone"},
+            "records": {"records": [{"resource_type": "ticket", "resource_id": self.ticket, "owner": self.actor}]},
+            "resolver": {"handler": self.handler, "timeout_s": 1},
+            "tool": {"description": "Replaced."},
+            "sync": {"tools": [{"name": "synced"}]},
+            "import": {"dialect": "plain", "tools": [{"name": "imported"}]},
+        }
+
+    @property
+    def form(self):
+        """The fields of every form in the admin, aimed at this tenant."""
+        return {
+            **{"app": self.api.name, "name": "new", "actor": self.actor, "confirm": self.actor, "scopes": "audit"},
+            **{"decision": "deny", "outcome": "failed", "action": "resolve", "max_rounds": 3, "max_repairs": 3},
+            **{"resource_type": "ticket", "resource_id": "T-1", "owner": "someone"},
+            **{"frequency": "daily", "hour": 8, "weekday": 0, "time_zone": "UTC", "recipients": "ann@example.com"},
+            **{"definition": json.dumps({"description": "Replaced."}), "version": 1},
+        }
+
+
+def leaks(response, secrets, sent=""):
+    """The secrets that the answer holds and that the request did not."""
+    shown = "".join(f"{one.headers}{one.text}" for one in [*response.history, response])
+    return [secret for secret in secrets if secret in shown and secret not in sent]
+
+
+def nobodys(value):
+    """An id of the same form that nothing has."""
+    return 2**31 - 2 if isinstance(value, int) else value[:-8] + "00000000"
