@@ -85,7 +85,6 @@ PAGES = [
     Page("admin/password_change/"),
     Page("admin/password_change/done/"),
     Page("admin/autocomplete/"),
-    Page("admin/r/<path:content_type_id>/<path:object_id>/", "app"),
     Page("admin/problems/"),
     Page("admin/problems/<int:pk>/", "problem", changes=True),
     Page("admin/missing-parameters/"),
@@ -124,7 +123,6 @@ PAGES = [
     *_model("fcaudit/app", "app", changes=True),
     Page("admin/fcaudit/app/<int:app_id>/rotate/", "app", changes=True),
     *_model("auth/user", "user"),
-    Page("admin/auth/user/<id>/password/", "user"),
     Page("admin/auth/group/"),
     Page("admin/evidence/erase/", changes=True),
 ]

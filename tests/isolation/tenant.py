@@ -68,12 +68,13 @@ class Tenant:
     @property
     def secrets(self):
         """What only the app may see."""
-        return [*self.private, self.api.name, self.api.key[:12], self.tool_name, self.resolver, self.description]
+        names = [self.api.name, self.api.key[:12], self.tool_name, self.resolver]
+        return [*self.private, *names, self.description, self.handler["url"]]
 
     def changes(self):
         """Every write has an event. A refused or blocked proposal is recorded, but changes nothing."""
         count = "SELECT count(*) FROM fcaudit_event WHERE app_id = %s AND turn_id IS NULL"
-        return self._one(f"{count} AND coalesce(status, '') <> 'blocked'", self.app)
+        return self._one(f"{count} AND NOT (kind = 'proposed' AND status = 'blocked')", self.app)
 
     @property
     def bodies(self):
