@@ -89,7 +89,7 @@ class Tenant:
             "decision": {"approve": False, "by": "someone"},
             "records": {"records": [{"resource_type": "ticket", "resource_id": self.ticket, "owner": self.actor}]},
             "resolver": {"handler": self.handler, "timeout_s": 1},
-            "tool": {"description": "Replaced."},
+            "tool": {"parameters": parameters(ticket="string"), "key": ["$.ticket"]},
             "sync": {"tools": [{"name": "synced"}]},
             "import": {"dialect": "plain", "tools": [{"name": "imported"}]},
         }
