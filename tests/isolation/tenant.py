@@ -98,11 +98,26 @@ class Tenant:
     def form(self):
         """The fields of every form in the admin, aimed at this tenant."""
         return {
-            **{"app": self.api.name, "name": "new", "actor": self.actor, "confirm": self.actor, "scopes": "audit"},
-            **{"decision": "deny", "outcome": "failed", "action": "resolve", "max_rounds": 3, "max_repairs": 3},
-            **{"resource_type": "ticket", "resource_id": "T-1", "owner": "someone"},
-            **{"frequency": "daily", "hour": 8, "weekday": 0, "time_zone": "UTC", "recipients": "ann@example.com"},
-            **{"definition": json.dumps({"description": "Replaced."}), "version": 1},
+            "app": self.api.name,
+            "name": "new",
+            "actor": self.actor,
+            "confirm": self.actor,
+            "scopes": "audit",
+            "decision": "deny",
+            "outcome": "failed",
+            "action": "resolve",
+            "max_rounds": 3,
+            "max_repairs": 3,
+            "resource_type": "ticket",
+            "resource_id": "T-1",
+            "owner": "someone",
+            "frequency": "daily",
+            "hour": 8,
+            "weekday": 0,
+            "time_zone": "UTC",
+            "recipients": "ann@example.com",
+            "definition": json.dumps({"description": "Replaced."}),
+            "version": 1,
         }
 
 
