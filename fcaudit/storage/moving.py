@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 
 from django.apps import apps
@@ -15,6 +16,7 @@ from fcaudit.errors import Conflict, NotFound
 from fcaudit.storage import target
 
 _quote = connection.ops.quote_name
+_BATCH = 2000
 _MIGRATIONS = "SELECT app, name FROM django_migrations"
 _WORKER_SILENT_AFTER = timedelta(seconds=10)
 
@@ -59,11 +61,16 @@ def copy_all(source: sqlite3.Connection) -> int:
 def _copy(source: sqlite3.Connection, model: type[models.Model]) -> int:
     table = _quote(model._meta.db_table)
     columns = ", ".join(_quote(str(field.column)) for field in model._meta.concrete_fields)
+    rows, copied = source.execute(f"SELECT {columns} FROM {table}"), 0
     with connection.cursor() as cursor, connection.wrap_database_errors:
-        with cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as stream:
-            for row in source.execute(f"SELECT {columns} FROM {table}"):
-                stream.write_row(row)
-        return cursor.rowcount
+        while True:
+            # Ending each batch waits for the server. In one long COPY, what it had not yet read would pile up here.
+            with cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as stream:
+                for row in islice(rows, _BATCH):
+                    stream.write_row(row)
+            copied += cursor.rowcount
+            if cursor.rowcount < _BATCH:
+                return copied
 
 
 def retire(path: Path) -> Path:

@@ -101,7 +101,7 @@ class Tenant:
             "app": self.api.name,
             "name": "new",
             "actor": self.actor,
-            "confirm": self.actor,
+            "confirmed": "yes",
             "scopes": "audit",
             "decision": "deny",
             "outcome": "failed",

@@ -4,15 +4,15 @@ import stat
 
 import pytest
 
+from tests.support.operating import refusal
 from tests.support.services import free_port
 
 
-def refusal(deployment, *command):
-    done = deployment.run(*command or ("serve", "--bind", f"127.0.0.1:{free_port()}"), check=False, timeout=60)
-    assert done.returncode == 1
-    assert len(done.stderr.splitlines()) == 1, done.stderr
-    assert "hunter2" not in done.stderr
-    return done.stderr
+def refusal_to_serve(deployment, *options):
+    message = refusal(deployment, "serve", "--bind", f"127.0.0.1:{free_port()}", *options)
+    assert len(message.splitlines()) == 1, message
+    assert "hunter2" not in message
+    return message
 
 
 @pytest.mark.parametrize(
@@ -30,14 +30,14 @@ def refusal(deployment, *command):
     ],
 )
 def test_a_malformed_value_is_refused(deploy, name, value, hint):
-    message = refusal(deploy("embedded", **{name: value}))
+    message = refusal_to_serve(deploy("embedded", **{name: value}))
     assert name in message
     assert hint in message
 
 
 def test_an_unreachable_database_is_named(deploy):
     url = f"postgresql://u:hunter2@127.0.0.1:{free_port()}/db"
-    message = refusal(deploy("embedded", FCAUDIT_DATABASE_URL=url))
+    message = refusal_to_serve(deploy("embedded", FCAUDIT_DATABASE_URL=url))
     assert "Connection refused" in message
     assert "FCAUDIT_DATABASE_URL" in message
 
@@ -45,7 +45,7 @@ def test_an_unreachable_database_is_named(deploy):
 def test_redis_that_refuses_stops_the_start_but_an_outage_only_warns(deploy):
     deployment = deploy("celery", FCAUDIT_HANDLERS="")
     deployment.redis.client.config_set("requirepass", "another")
-    assert "Check the password" in refusal(deployment)
+    assert "Check the password" in refusal_to_serve(deployment)
 
     deployment.redis.stop()
     serve = deployment.start().wait_for()
@@ -57,11 +57,11 @@ def test_another_secret_key_is_refused_before_anything_is_written(server, deploy
     server.new_app()
     stranger = deploy("embedded")
     stranger.env = server.env | {"FCAUDIT_SECRET_KEY": "0123456789abcdef" * 4}
-    assert "another secret key" in refusal(stranger)
+    assert "another secret key" in refusal_to_serve(stranger)
 
 
 def test_one_role_alone_needs_redis(embedded_server):
-    assert "--only needs FCAUDIT_REDIS_URL" in refusal(embedded_server, "serve", "--only", "worker")
+    assert "--only needs FCAUDIT_REDIS_URL" in refusal_to_serve(embedded_server, "--only", "worker")
 
 
 def test_the_data_directory_is_for_its_owner_alone(embedded_server):

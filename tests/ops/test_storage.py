@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.admin import Visitor
 from tests.support.api import Api, ok
+from tests.support.operating import refusal
 from tests.support.tools import REFUND, refund
 
 PASSWORD = "a long enough pass phrase"
@@ -40,13 +41,6 @@ def assert_it_carries_on(deployment, app, tool, made):
     return app
 
 
-def refusal(deployment, *command):
-    done = deployment.run(*command, check=False)
-    assert done.returncode == 1
-    assert "Traceback" not in done.stderr, done.stderr
-    return done.stderr
-
-
 def row_counts(deployment, tables):
     return {table: deployment.sql(f"SELECT count(*) FROM {table}")[0][0] for table in tables}
 
@@ -55,6 +49,7 @@ def test_moving_to_postgres(deploy, endpoint):
     old = deploy("embedded", FCAUDIT_HANDLERS="")
     new = deploy("celery", FCAUDIT_HANDLERS="", FCAUDIT_DATA_DIR=old.env["FCAUDIT_DATA_DIR"])
     app, tool, made, held = fill(old, endpoint)
+    app.own("u-8", "ticket", *map(str, range(4500)))
     assert "Stop it first" in refusal(new, "movetopostgres")
     old.processes[0].stop()
     old.close()

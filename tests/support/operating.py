@@ -36,3 +36,11 @@ def gated_tool(app, endpoint, name="slow", **definition):
 def log_records(text):
     """Every line must be JSON, but for the greeting that `serve` prints."""
     return [json.loads(line) for line in text.splitlines() if not line.startswith("fcaudit is starting")]
+
+
+def refusal(deployment, *command):
+    """What a command says when it fails."""
+    done = deployment.run(*command, check=False, timeout=120)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stderr
