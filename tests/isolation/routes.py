@@ -88,6 +88,8 @@ PAGES = [
     Page("admin/problems/"),
     Page("admin/problems/<int:pk>/", "problem", changes=True),
     Page("admin/missing-parameters/"),
+    Page("admin/missing-parameters/calls/"),
+    Page("admin/other-models/"),
     Page("admin/unknown-names/"),
     Page("admin/unknown-names/group/"),
     Page("admin/reports/"),

@@ -28,7 +28,7 @@ def queries(victim):
         {"app__id__exact": victim.app, "app_id": victim.app},
         {"q": victim.call},
         {"before": victim.held},
-        {"kind": "invented", "head": victim.typo, "owner": victim.actor, **filters, **lookups},
+        {"kind": "invented", "head": victim.typo, "name": "note", "owner": victim.actor, **filters, **lookups},
     ]
     return ["", *(f"?{urlencode(query)}" for query in aimed)]
 
