@@ -82,6 +82,7 @@ def test_reports_arrive_by_schedule_once_each_after_downtime(deploy, mode, smtp)
     assert [(row["tool"], row["actor"]) for row in attached] == [(MARKUP, "'@ann"), (f"'{FORMULA}", "'@ann")]
     checkpoint = server.directory / "checkpoint.json"
     checkpoint.write_text(text[text.index("{") :])
+    server.run("verifyaudit", "--checkpoint", checkpoint)
 
     path = f"reports/{reports[1][0]}/"
     assert "Try later" in user.read(path)
