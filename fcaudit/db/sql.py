@@ -68,9 +68,13 @@ def quick(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...
 
 def among(column: str, values: Iterable[str]) -> tuple[str, Any]:
     """A test that a text column is one of `values`, and its one parameter."""
+    listed = list(values)
+    if len(listed) == 1:
+        # The usual case. For a list, PostgreSQL plans the statement again each time.
+        return f"{column} = %s", listed[0]
     if POSTGRES:
-        return f"{column} = ANY(%s)", list(values)
-    return f"{column} IN (SELECT value FROM json_each(%s))", to_json(list(values))
+        return f"{column} = ANY(%s)", listed
+    return f"{column} IN (SELECT value FROM json_each(%s))", to_json(listed)
 
 
 @contextmanager
