@@ -7,7 +7,7 @@ demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
 
 test: .venv/.development
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 benchmark: .venv/.development
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -93,7 +93,8 @@ def full(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     deployment.run("loadtools", "--app", app.name, tools)
     deployment.sql(
         "INSERT INTO fcaudit_claim (digest, app_id, call_id, fingerprint, scope, created_at)"
-        " SELECT md5(id::text), app_id, id, md5(id::text), tool, created_at FROM fcaudit_call WHERE status = 'succeeded'"
+        " SELECT md5(id::text), app_id, id, md5(id::text), tool, created_at FROM fcaudit_call"
+        " WHERE status = 'succeeded'"
     )
     deployment.sql("VACUUM ANALYZE")
     deployment.sql("CHECKPOINT")
