@@ -51,7 +51,7 @@ _idle: deque[Any] = deque()
 
 @cache
 def client() -> redis.Redis:
-    return redis.Redis.from_url(settings.FCAUDIT_REDIS_URL, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
+    return redis.Redis.from_url(settings.FCAUDIT_REDIS_URL, protocol=2, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
 
 
 @contextmanager
@@ -65,13 +65,17 @@ def _tolerating_outage() -> Iterator[None]:
         log.warning("Redis is unreachable (%s). Calls are found by polling meanwhile.", type(error).__name__)
 
 
+def _connect(**options: Any) -> Any:
+    pool = client().connection_pool
+    return pool.connection_class(**pool.connection_kwargs | options)
+
+
 def _command(*words: str) -> None:
     """Without the client's checks and hooks, which take longer than the command."""
     try:
         connection = _idle.pop()
     except IndexError:
-        pool = client().connection_pool
-        connection = pool.connection_class(**pool.connection_kwargs)
+        connection = _connect()
     connection.send_command(*words, check_health=False)
     connection.read_response()
     _idle.append(connection)
@@ -102,11 +106,13 @@ def listen(on_turn: Callable[[str], None]) -> None:
 
     def subscribe() -> None:
         while True:
-            with _tolerating_outage(), client().pubsub(ignore_subscribe_messages=True) as subscription:
-                subscription.subscribe(_CHANNEL)
+            with _tolerating_outage():
+                connection = _connect(socket_timeout=None, socket_keepalive=True)
+                connection.send_command("SUBSCRIBE", _CHANNEL)
                 while True:
-                    if message := subscription.get_message(timeout=30):
-                        on_turn(message["data"].decode())
+                    kind, _, turn = connection.read_response()
+                    if kind == b"message":
+                        on_turn(turn.decode())
             time.sleep(_REST_AFTER_FAILURE_S)
 
     threading.Thread(target=subscribe, name="subscriber", daemon=True).start()

@@ -1,5 +1,6 @@
 """Child processes that do not outlive their parent."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -27,6 +28,8 @@ def prepare_to_fork() -> None:
     """A child must not share its parent's connections."""
     connections.close_all()
     sqlite.close()
+    # A call makes many short-lived objects and few cycles, so the default of 700 collects far too often.
+    gc.set_threshold(20_000)
     if sql.POSTGRES:
         sql.connection().close_pool()
     # Each thread may hold a socket and the database's files, which passes the usual limit of 1,024.

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import django
+from django import db
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
+from django.core.signals import request_finished, request_started
 from django.urls import get_resolver
 
 _KEYED = ("/api/v1/", "/mcp", "/metrics")
@@ -24,8 +26,19 @@ def _handler(middleware: list[str]) -> WSGIHandler:
         settings.MIDDLEWARE = usual
 
 
+def _release_connection(**_: Any) -> None:
+    from fcaudit.db import sql
+
+    sql.release()
+
+
 def create_application() -> Application:
     django.setup(set_prefix=False)
+    # Django's own receivers do no more than this for us, in several times as long.
+    request_started.disconnect(db.reset_queries)
+    request_started.disconnect(db.close_old_connections)
+    request_finished.disconnect(db.close_old_connections)
+    request_finished.connect(_release_connection)
     with warnings.catch_warnings(action="ignore"):
         pages = WSGIHandler()
     bare = _handler([])
