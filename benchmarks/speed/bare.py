@@ -1,4 +1,4 @@
-"""A DRF view that does nothing, on the web server and with the threads that fcaudit uses."""
+"""A DRF view that does nothing, on the web server that fcaudit uses, with its one process and its threads."""
 
 import sys
 
@@ -28,8 +28,5 @@ def application():
 
 
 if __name__ == "__main__":
-    port, processes, threads = map(int, sys.argv[1:])
-    server = Granian(
-        "bare", port=port, interface="wsgi", workers=processes, blocking_threads=threads, log_enabled=False
-    )
+    server = Granian("bare", port=int(sys.argv[1]), interface="wsgi", blocking_threads=512, log_enabled=False)
     server.serve(target_loader=application, wrap_loader=False)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.speed.targets import SCHEMA, WEB_PROCESSES, Tool, arguments, spawn
+from benchmarks.speed.targets import SCHEMA, Tool, arguments, spawn
 from tests.support import services
 from tests.support.deployment import ROOT
 
@@ -54,7 +54,7 @@ class Peer:
         log = stack.enter_context((directory / "log").open("w"))
         options = {"env": env, "cwd": directory, "stderr": log}
         subprocess.run([_PYTHON, "-m", "mcpgateway.bootstrap_db"], check=True, stdout=log, **options)
-        server = ["gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "-w", WEB_PROCESSES]
+        server = ["gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "-w", 2]
         server += ["--bind", f"127.0.0.1:{self.port}", "--timeout", 240]
         spawn(stack, [_PYTHON, "-m", *server], f"{url}/health", stdout=log, **options)
 

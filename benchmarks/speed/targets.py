@@ -18,7 +18,6 @@ from tests.support.deployment import ROOT, Deployment
 from tests.support.tools import REFUND, parameters
 
 TICKETS = 1000
-WEB_PROCESSES = 2
 
 _serial = itertools.count()
 
@@ -71,7 +70,7 @@ class Bare:
 
     def __init__(self, stack: ExitStack) -> None:
         self.port = services.free_port()
-        command = [sys.executable, "-m", "benchmarks.speed.bare", self.port, WEB_PROCESSES, 512]
+        command = [sys.executable, "-m", "benchmarks.speed.bare", self.port]
         spawn(stack, command, f"http://127.0.0.1:{self.port}/")
 
     def body(self) -> dict:
@@ -89,7 +88,6 @@ class Gate:
         if postgres:
             self.redis = stack.enter_context(closing(services.Redis()))
             settings |= {"database_url": postgres.new_database(), "redis_url": self.redis.url}
-            settings["FCAUDIT_WEB_PROCESSES"] = str(WEB_PROCESSES)
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.deployment = stack.enter_context(closing(Deployment(directory, **settings)))
         if stored_calls:

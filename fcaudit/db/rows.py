@@ -93,6 +93,10 @@ def new(model: type[Row], /, **columns: Any) -> Row:
     return layout.instance({**layout.defaults, **{name: make() for name, make in layout.factories}, **columns})
 
 
+def copy(row: Row) -> Row:
+    return table(type(row)).instance(dict(row.__dict__))
+
+
 def select(model: type[Row], condition: str, *parameters: Any) -> list[Row]:
     layout = table(model)
     found = sql.quick(f"SELECT {layout.selected} FROM {layout.name} WHERE {condition}", parameters)

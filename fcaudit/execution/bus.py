@@ -12,6 +12,7 @@ from uuid import UUID
 
 from django.conf import settings
 
+from fcaudit.db import rows
 from fcaudit.execution.pool import Job
 from fcaudit.models import Call
 
@@ -32,7 +33,7 @@ def dispatch(call: Call) -> None:
     if settings.FCAUDIT_REDIS_URL:
         broker.send(job)
     elif local_worker:
-        local_worker(job)
+        local_worker(job._replace(call=rows.copy(call)))
 
 
 def wake(call: Call) -> None:

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from uuid import UUID
 
+from fcaudit.models import Call
+
 log = logging.getLogger(__name__)
 
 
@@ -15,6 +17,8 @@ class Job(NamedTuple):
     call_id: UUID
     app_id: int
     tool: str
+    # The row, where this process has just written it.
+    call: Call | None = None
 
 
 Lane = tuple[int, str]
@@ -26,7 +30,7 @@ class FairPool:
     So one tool stops at half and one app at three quarters, and whoever comes next finds room.
     """
 
-    def __init__(self, slots: int, run: Callable[[UUID], None]) -> None:
+    def __init__(self, slots: int, run: Callable[[Job], None]) -> None:
         self._run = run
         self._free = slots
         self._threads = ThreadPoolExecutor(slots, thread_name_prefix="call")
@@ -41,7 +45,9 @@ class FairPool:
         with self._lock:
             if job.call_id not in self._known and not self._closed:
                 self._known.add(job.call_id)
-                self._lanes.setdefault((job.app_id, job.tool), deque()).append(job)
+                lane = (job.app_id, job.tool)
+                # A backlog holds ids alone, however large its arguments are.
+                self._lanes.setdefault(lane, deque()).append(job if self._has_room(lane) else job._replace(call=None))
                 self._fill()
 
     def close(self) -> None:
@@ -71,7 +77,7 @@ class FairPool:
 
     def _work(self, job: Job) -> None:
         try:
-            self._run(job.call_id)
+            self._run(job)
         except Exception:
             log.exception("A call was left to the sweeper.", extra={"fields": {"call_id": job.call_id}})
         with self._lock:

@@ -9,9 +9,10 @@ from uuid import UUID
 
 from django.db import Error
 
-from fcaudit.db import sql
+from fcaudit.db import rows, sql
 from fcaudit.errors import NotFound, Unavailable
 from fcaudit.execution import flow, periodic, steps
+from fcaudit.execution.pool import Job
 from fcaudit.execution.steps import Step
 from fcaudit.models import App, Call, Status
 from fcaudit.runners import by_type
@@ -25,11 +26,11 @@ _KEEP_OUTCOME_S = 300
 _late = ThreadPoolExecutor(2, thread_name_prefix="late")
 
 
-def run_call(call_id: UUID) -> None:
+def run_call(job: Job) -> None:
     try:
-        _run(call_id)
+        _run(job)
     except NotFound:
-        log.warning("A message named a call that is not in this database.", extra={"fields": {"call_id": call_id}})
+        log.warning("A message named a call that is not in this database.", extra={"fields": {"call_id": job.call_id}})
     except Error:
         sql.recover()
         raise
@@ -37,8 +38,10 @@ def run_call(call_id: UUID) -> None:
         sql.release()
 
 
-def _run(call_id: UUID) -> None:
-    step, changed = flow.apply(call_id, "worker", _start)
+def _run(job: Job) -> None:
+    # The app is always read afresh, so that a tool disabled a moment ago does not start.
+    known = (job.call, rows.select(App, "id = %s", job.app_id)[0]) if job.call else None
+    step, changed = flow.apply(job.call_id, "worker", _start, known)
     call = step.call
     if not changed or call.status != Status.RUNNING or call.due_at is None:
         return

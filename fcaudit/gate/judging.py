@@ -1,10 +1,10 @@
 """Stages 2 to 5, which do not depend on other turns: the tool, the arguments and ownership."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from fcaudit import vault
 from fcaudit.checks import names
