@@ -26,9 +26,8 @@ def load(deployment: Deployment, rows: int) -> None:
     _, status, usage = os.wait4(subprocess.Popen(command, env=deployment.env, stdout=subprocess.DEVNULL).pid, 0)
     seconds = time.monotonic() - began
     assert (status, deployment.sql("SELECT count(*) FROM fcaudit_ownership")) == (0, [(rows,)])
-    print(
-        f"{rows:>9,} rows: {seconds:.1f} s, {seconds / rows * 1e6:.0f} µs a row, {usage.ru_maxrss / 1000:.0f} MB at most"
-    )
+    megabytes = usage.ru_maxrss / 1000
+    print(f"{rows:>9,} rows: {seconds:.1f} s, {seconds / rows * 1e6:.0f} µs a row, {megabytes:.0f} MB at most")
 
 
 with ExitStack() as stack:
