@@ -34,7 +34,7 @@ def _database(url: str) -> dict[str, Any]:
             },
         }
     database = env.db_url_config(url)
-    pool = {"min_size": 1, "max_size": variables.number("FCAUDIT_DATABASE_CONNECTIONS", 12), "timeout": 10}
+    pool = {"min_size": 1, "max_size": FCAUDIT_DATABASE_CONNECTIONS, "timeout": 10}
     database["OPTIONS"] = {"connect_timeout": 5, "prepare_threshold": 1, "pool": pool, **database.get("OPTIONS", {})}
     return database
 
@@ -56,6 +56,7 @@ FCAUDIT_PUBLIC_URL = variables.web_url("FCAUDIT_PUBLIC_URL")
 FCAUDIT_TLS_PROXY = variables.switch("FCAUDIT_TLS_PROXY")
 FCAUDIT_HEARTBEAT_FILE = variables.text("FCAUDIT_HEARTBEAT_FILE")
 FCAUDIT_WEB_PROCESSES = variables.number("FCAUDIT_WEB_PROCESSES", 1)
+FCAUDIT_DATABASE_CONNECTIONS = variables.number("FCAUDIT_DATABASE_CONNECTIONS", 12)
 FCAUDIT_WEB_THREADS = variables.number("FCAUDIT_WEB_THREADS", 512)
 FCAUDIT_WORKER_SLOTS = variables.number("FCAUDIT_WORKER_SLOTS", 512)
 FCAUDIT_MAX_BACKLOG = variables.number("FCAUDIT_MAX_BACKLOG", 10_000)

@@ -12,7 +12,7 @@ import psycopg
 from django.conf import settings
 from django.db import Error, IntegrityError, connections, transaction
 
-from fcaudit.db import postgres, sqlite
+from fcaudit.db import postgres, seats, sqlite
 from fcaudit.db.sqlite import for_sqlite
 from fcaudit.models.fields import to_json
 
@@ -56,14 +56,7 @@ def quick(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...
             return sqlite.read(statement, parameters)
         if database.connection is not None:
             return postgres.run(database.connection, statement, parameters)
-        pool = database.pool
-        if pool.closed:
-            pool.open()
-        borrowed = pool.getconn()
-        try:
-            return postgres.run(borrowed, statement, parameters)
-        finally:
-            pool.putconn(borrowed)
+        return seats.run(database.pool, statement, parameters)
 
 
 def among(column: str, values: Iterable[str]) -> tuple[str, Any]:
@@ -111,7 +104,16 @@ def recover() -> None:
     with suppress(Error, psycopg.Error):
         release()
         if POSTGRES:
+            seats.vacate(connection().pool)
             connection().pool.check()
+
+
+def close_all() -> None:
+    connections.close_all()
+    sqlite.close()
+    if POSTGRES:
+        seats.vacate(connection().pool)
+        connection().close_pool()
 
 
 def as_uuid(stored: UUID | str) -> UUID:

@@ -13,6 +13,12 @@ SCOPES = ("turns", "tools", "ownership", "audit", "settle")
 _decrypted = lru_cache(maxsize=4096)(vault.decrypt)
 
 
+@lru_cache(maxsize=4096)
+def _keyed(encrypted_salt: str) -> hmac.HMAC:
+    # `hmac.digest` would hand the interpreter lock to another thread each time.
+    return hmac.new(vault.decrypt(encrypted_salt).encode(), digestmod="sha256")
+
+
 class App(models.Model):
     """A client program. It sees nothing of any other."""
 
@@ -37,7 +43,9 @@ class App(models.Model):
 
     def digest(self, *parts: Any) -> str:
         """Identifies values without storing them. It is keyed, so a short secret cannot be guessed from it."""
-        return hmac.digest(_decrypted(self.encrypted_salt).encode(), to_json(parts).encode(), "sha256")[:20].hex()
+        state = _keyed(self.encrypted_salt).copy()
+        state.update(to_json(parts).encode())
+        return state.digest()[:20].hex()
 
 
 class ApiKey(models.Model):

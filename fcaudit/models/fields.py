@@ -1,7 +1,7 @@
 """Field types and ids shared by the tables."""
 
 import json
-import secrets
+import ssl
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -43,4 +43,6 @@ def first_id_at(moment: datetime) -> UUID:
 
 def new_id(moment: datetime, position: int = 0) -> UUID:
     """A version 7 UUID that sorts by time, then by position in the turn."""
-    return UUID(int=first_id_at(moment).int | position << 54 | secrets.randbits(54))
+    # As unguessable as `secrets`, without a system call.
+    random_bits = int.from_bytes(ssl.RAND_bytes(7)) >> 2
+    return UUID(int=first_id_at(moment).int | position << 54 | random_bits)

@@ -13,9 +13,7 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess as Child
 
-from django.db import connections
-
-from fcaudit.db import sql, sqlite
+from fcaudit.db import sql
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +24,9 @@ _STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if STOPS_ON_HA
 
 def prepare_to_fork() -> None:
     """A child must not share its parent's connections."""
-    connections.close_all()
-    sqlite.close()
+    sql.close_all()
     # A call makes many short-lived objects and few cycles, so the default of 700 collects far too often.
     gc.set_threshold(20_000)
-    if sql.POSTGRES:
-        sql.connection().close_pool()
     # Each thread may hold a socket and the database's files, which passes the usual limit of 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
