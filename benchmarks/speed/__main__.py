@@ -9,7 +9,7 @@ from tests.support.services import Postgres
 parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=description)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
 parser.add_argument("--seconds", type=float, default=10, help="a multiple of the background jobs' 5 s period")
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--rows", type=int, default=1_000_000, help="stored calls and ownership records, for `full`")
 parser.add_argument("--minutes", type=int, default=10, help="for `soak`")
 parser.add_argument("--peer-python", default="3.12", help="the version or path of a Python 3.12, for ContextForge")

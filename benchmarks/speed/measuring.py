@@ -26,14 +26,14 @@ def checked(target, tool: Tool, clients: int, seconds: float) -> Load:
 def interleaved(cases: dict[str, tuple], tool: Tool, rounds: int) -> dict[str, list[Load]]:
     """`cases` maps a name to a target, its clients and its seconds. Each round takes every case once."""
     for target, clients, _ in cases.values():
-        checked(target, tool, clients, 1.5)
+        checked(target, tool, clients, 4)
     results = defaultdict(list)
     for _ in range(rounds):
         for name, (target, clients, seconds) in cases.items():
             results[name].append(checked(target, tool, clients, seconds))
     for name, loads in results.items():
         rates = ", ".join(f"{one.rate:,.0f}" for one in loads)
-        print(f"{name:<42} {rate(loads):>7,.1f}/s  median {latency(loads):>6.1f} ms  (rounds: {rates})", flush=True)
+        print(f"{name:<44} {rate(loads):>7,.1f}/s  median {latency(loads):>6.1f} ms  (rounds: {rates})", flush=True)
     return results
 
 

@@ -15,21 +15,27 @@ from tests.support.tools import REFUND
 
 def compare(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     peer.install(options.peer_python)
-    fastest, audited = (peer.Peer(stack, tool, postgres, audit=audit) for audit in (False, True))
+    fastest, audited, both = (
+        peer.Peer(stack, tool, postgres, fast=fast, audit=audit)
+        for fast, audit in ((True, False), (False, True), (True, True))
+    )
     gate, embedded, seconds = Gate(stack, tool, postgres), Gate(stack, tool), options.seconds
     cases = {
         "executed, 16 clients": (Turns(gate), 16, seconds),
-        "ContextForge fastest, 16 clients": (fastest, 16, seconds / 2),
-        "ContextForge with audit, 16 clients": (audited, 16, seconds / 2),
+        "ContextForge fastest, 16 clients": (fastest, 16, seconds),
         "embedded, 16 clients": (Turns(embedded), 16, seconds),
+        "ContextForge with audit, 16 clients": (audited, 16, seconds / 2),
+        "ContextForge fastest with audit, 16 clients": (both, 16, seconds / 2),
         "executed, 1 client": (Turns(gate), 1, seconds / 4),
         "ContextForge fastest, 1 client": (fastest, 1, seconds / 4),
         "check mode, 16 clients": (Turns(gate, "check"), 16, seconds),
-        "bare DRF view, 16 clients": (Bare(stack), 16, seconds / 4),
+        "bare DRF view, 16 clients": (Bare(stack), 16, seconds / 2),
     }
-    ours, theirs, with_audit, alone, one, their_one, check, bare = interleaved(cases, tool, options.rounds).values()
+    results = interleaved(cases, tool, options.rounds).values()
+    ours, theirs, alone, with_audit, fast_with_audit, one, their_one, check, bare = results
     verdict("executed, times ContextForge's fastest", rate(ours) / rate(theirs), least=4)
     verdict("executed, times ContextForge with audit", rate(ours) / rate(with_audit), least=15)
+    verdict("executed, times ContextForge's fastest with audit", rate(ours) / rate(fast_with_audit), least=15)
     verdict("latency, share of ContextForge's", latency(one) / latency(their_one), most=1 / 3)
     verdict("check mode, share of the bare view", rate(check) / rate(bare), least=0.2)
     verdict("embedded, times ContextForge's fastest", rate(alone) / rate(theirs), least=4)
@@ -57,16 +63,19 @@ def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
 
     for mode in ("execute", "check"):
         checked(Turns(gate, mode), tool, 16, 2)
-        before, size = used(), gate.database_bytes()
-        calls = len(checked(Turns(gate, mode), tool, 16, options.seconds).latencies)
+        before, size, switches = used(), gate.database_bytes(), psutil.cpu_stats().ctx_switches
+        calls = len(checked(Turns(gate, mode), tool, 16, options.rounds * options.seconds).latencies)
+        switches = (psutil.cpu_stats().ctx_switches - switches) / calls
         spent = ", ".join(f"{name} {(after - before[name]) / calls * 1000:.2f}" for name, after in used().items())
-        print(f"{mode}: processor ms a call: {spent}; {(gate.database_bytes() - size) / calls:,.0f} bytes stored")
+        stored = (gate.database_bytes() - size) / calls
+        print(f"{mode}, for each call: processor ms: {spent}; {switches:.0f} context switches; {stored:,.0f} bytes")
 
 
 def slow(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     gate = Gate(stack, tool, postgres)
     cases = {
-        "a 500 ms tool, 64 clients": (Turns(gate, tool="slow"), 64, options.seconds),
+        # Long, because clients finish one by one in the last half second.
+        "a 500 ms tool, 64 clients": (Turns(gate, tool="slow"), 64, 3 * options.seconds),
         "a turn of one 200 ms call": (Turns(gate, tool="short"), 1, 2),
         "a turn of eight 200 ms calls": (Turns(gate, tool="short", calls=8), 1, 2),
     }

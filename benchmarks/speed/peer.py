@@ -33,11 +33,11 @@ def install(python: str) -> None:
 
 
 class Peer:
-    """Both variants skip TLS set-up for each call, which is its fastest setting."""
+    """`fast` skips the TLS set-up that it otherwise does for each call, even to a plain HTTP tool."""
 
     path, runs_tool = "/rpc", True
 
-    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres, *, audit: bool) -> None:
+    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres, *, fast: bool, audit: bool) -> None:
         self.port = services.free_port()
         url = f"http://127.0.0.1:{self.port}"
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -48,7 +48,7 @@ class Peer:
             "REDIS_URL": stack.enter_context(closing(services.Redis())).url,
             "CACHE_TYPE": "redis",
             "SSRF_ALLOW_LOCALHOST": "true",
-            "SKIP_SSL_VERIFY": "true",
+            "SKIP_SSL_VERIFY": str(fast).lower(),
             "LOG_LEVEL": "ERROR",
         }
         log = stack.enter_context((directory / "log").open("w"))
