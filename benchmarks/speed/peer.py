@@ -55,7 +55,8 @@ class Peer:
         options = {"env": env, "cwd": directory, "stderr": log}
         subprocess.run([_PYTHON, "-m", "mcpgateway.bootstrap_db"], check=True, stdout=log, **options)
         server = ["gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "-w", 2]
-        server += ["--bind", f"127.0.0.1:{self.port}", "--timeout", 240]
+        # On one shared socket a single worker often accepts every client, which would leave the peer one core.
+        server += ["--reuse-port", "--bind", f"127.0.0.1:{self.port}", "--timeout", 240]
         spawn(stack, [_PYTHON, "-m", *server], f"{url}/health", stdout=log, **options)
 
         token = [_PYTHON, "-m", "mcpgateway.utils.create_jwt_token", "-u", "admin@example.com", "--admin"]
