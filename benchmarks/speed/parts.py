@@ -100,11 +100,6 @@ def full(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     tools = deployment.directory / "tools.json"
     tools.write_text(json.dumps([REFUND | {"name": f"tool_{number}"} for number in range(1000)]))
     deployment.run("loadtools", "--app", app.name, tools)
-    deployment.sql(
-        "INSERT INTO fcaudit_claim (digest, app_id, call_id, fingerprint, scope, created_at)"
-        " SELECT md5(id::text), app_id, id, md5(id::text), tool, created_at FROM fcaudit_call"
-        " WHERE status = 'succeeded'"
-    )
     deployment.sql("VACUUM ANALYZE")
     deployment.sql("CHECKPOINT")
     empty = Gate(stack, tool, postgres)
