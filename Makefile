@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile Django anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lock benchmark faults
 

@@ -41,16 +41,43 @@ def postgres():
         yield server
 
 
-def _deployment(request, stack, mode, directory, **options):
-    urls = {}
+@pytest.fixture(scope="session")
+def migrated_postgres(postgres, tmp_path_factory):
+    """The name of a database to copy, which is far quicker than migrating another."""
+    url = postgres.new_database()
+    Deployment(tmp_path_factory.mktemp("migrated"), url).run("migrate")
+    return url.rpartition("/")[2]
+
+
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """Likewise, a data directory."""
+    deployment = Deployment(tmp_path_factory.mktemp("migrated"))
+    deployment.run("migrate")
+    (deployment.directory / "data/secret.key").unlink()
+    return deployment.directory / "data"
+
+
+def new_storage(request, directory, on_postgres, empty=False):
+    """Gives the database's URL. Unless it is to be `empty`, it already has its tables."""
+    if on_postgres:
+        template = [] if empty else [request.getfixturevalue("migrated_postgres")]
+        return request.getfixturevalue("postgres").new_database(*template)
+    if not empty:
+        shutil.copytree(request.getfixturevalue("migrated_sqlite"), directory / "data")
+    return ""
+
+
+def _deployment(request, stack, mode, directory, empty=False, **options):
+    urls = {"database_url": new_storage(request, directory, mode == "celery", empty)}
+    redis = None
     if mode == "celery":
         if not shutil.which("redis-server"):
             pytest.skip("redis-server is not installed")
-        database_url = request.getfixturevalue("postgres").new_database()
         redis = stack.enter_context(closing(services.Redis()))
-        urls = {"database_url": database_url, "redis_url": redis.url}
+        urls["redis_url"] = redis.url
     deployment = stack.enter_context(closing(Deployment(directory, **urls, **options)))
-    deployment.mode, deployment.redis = mode, redis if urls else None
+    deployment.mode, deployment.redis = mode, redis
     return deployment
 
 
@@ -58,7 +85,7 @@ def _deployment(request, stack, mode, directory, **options):
 def embedded_server(request, tmp_path_factory):
     """For what cannot differ between the modes."""
     with ExitStack() as stack:
-        yield _deployment(request, stack, "embedded", tmp_path_factory.mktemp("embedded")).serve()
+        yield _deployment(request, stack, "embedded", tmp_path_factory.mktemp("embedded"), empty=True).serve()
 
 
 @pytest.fixture(scope="session")
@@ -80,7 +107,7 @@ def server(request, mode):
 
 @pytest.fixture
 def deploy(request, tmp_path_factory):
-    """`deploy(mode, VARIABLE=…)` gives a deployment of the test's own, not yet serving."""
+    """`deploy(mode, VARIABLE=…)` gives a deployment of the test's own, not yet serving. `empty=True` has no tables."""
     with ExitStack() as stack:
         yield lambda mode, **options: _deployment(request, stack, mode, tmp_path_factory.mktemp(mode), **options)
 

@@ -47,7 +47,7 @@ def test_guessing_is_stopped_even_when_the_guesses_come_together(server, app):
 
 
 def test_the_first_superuser_is_made_on_an_empty_directory_and_cannot_step_down(deploy):
-    deployment = deploy("embedded", DJANGO_SUPERUSER_PASSWORD=PASSWORD)
+    deployment = deploy("embedded", empty=True, DJANGO_SUPERUSER_PASSWORD=PASSWORD)
     deployment.run("createsuperuser", "--noinput", "--username", "root", "--email", "root@example.com")
     root = at_the_door(deployment.serve())
     home = root.log_in("root", PASSWORD).text

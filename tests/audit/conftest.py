@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.conftest import MODES, _deployment
+from tests.conftest import MODES, _deployment, new_storage
 from tests.support.deployment import Deployment
 from tests.support.tools import REFUND, refund
 from tests.support.trail import stored_id
@@ -21,8 +21,8 @@ def server(request, tmp_path_factory):
 @pytest.fixture(scope="package", params=["sqlite", "postgresql"])
 def recorded(request, tmp_path_factory, endpoint):
     """A stopped deployment with a small trail of several checkpoints, one of whose actors was erased."""
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
-    with closing(Deployment(tmp_path_factory.mktemp("recorded"), url)) as server:
+    directory = tmp_path_factory.mktemp("recorded")
+    with closing(Deployment(directory, new_storage(request, directory, request.param == "postgresql"))) as server:
         with closing(server.serve().new_app()) as app:
             calls = _record(server, app, endpoint())
         server.processes[0].stop()

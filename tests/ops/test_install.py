@@ -73,7 +73,8 @@ def test_the_wheel_has_one_top_level_name(wheel):
 
 @pytest.mark.parametrize("source", ["from_wheel", "from_git"])
 def test_the_installed_demo_runs(request, deploy, source):
-    demo = deploy("embedded", program=request.getfixturevalue(source), **NO_CHECKOUT).start(command="demo").wait_for()
+    deployment = deploy("embedded", empty=True, program=request.getfixturevalue(source), **NO_CHECKOUT)
+    demo = deployment.start(command="demo").wait_for()
     password, key = until(lambda: re.search(r"Password: +(\S+)\s+API key: +(\S+)", demo.log.read_text())).groups()
     assert len(Api(demo.url, key).get("calls").json()["results"]) == 100
 
@@ -88,7 +89,8 @@ def test_the_installed_demo_runs(request, deploy, source):
 
 
 def test_the_installed_wheel_guards_a_refund(deploy, mode, from_wheel, endpoint):
-    deployment, tool = deploy(mode, program=from_wheel, **NO_CHECKOUT), endpoint(lambda _: {"receipt": "R-51"})
+    deployment = deploy(mode, empty=True, program=from_wheel, **NO_CHECKOUT)
+    tool = endpoint(lambda _: {"receipt": "R-51"})
     key = deployment.run("createapp", "desk").stdout.split()[-1]
     app = Api(deployment.serve().url, key)
     app.tool("refund", **REFUND, handler=tool.handler)

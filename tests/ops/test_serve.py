@@ -90,6 +90,15 @@ def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, 
     wait_until_gone(family + hosts)
 
 
+@pytest.fixture
+def hangups_not_ignored():
+    """If the tests run under nohup, so would the server, and it would rightly carry on."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("hangups_not_ignored")
 def test_a_hangup_stops_it_even_while_it_starts(deploy, mode):
     serve = deploy(mode, FCAUDIT_HANDLERS="").start(own_group=True)
     until(lambda: len(serve.family()) > 1, 60)

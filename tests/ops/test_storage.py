@@ -47,7 +47,7 @@ def row_counts(deployment, tables):
 
 def test_moving_to_postgres(deploy, endpoint):
     old = deploy("embedded", FCAUDIT_HANDLERS="")
-    new = deploy("celery", FCAUDIT_HANDLERS="", FCAUDIT_DATA_DIR=old.env["FCAUDIT_DATA_DIR"])
+    new = deploy("celery", empty=True, FCAUDIT_HANDLERS="", FCAUDIT_DATA_DIR=old.env["FCAUDIT_DATA_DIR"])
     app, tool, made, held = fill(old, endpoint)
     app.own("u-8", "ticket", *map(str, range(4500)))
     assert "Stop it first" in refusal(new, "movetopostgres")
@@ -80,7 +80,8 @@ def test_moving_to_postgres(deploy, endpoint):
 def test_backup_and_restore(deploy, mode, endpoint, tmp_path):
     if mode == "celery" and not shutil.which("pg_dump"):
         pytest.skip("pg_dump is not installed")
-    old, new, backup = deploy(mode, FCAUDIT_HANDLERS=""), deploy(mode, FCAUDIT_HANDLERS=""), tmp_path / "monday"
+    old, new = deploy(mode, FCAUDIT_HANDLERS=""), deploy(mode, empty=True, FCAUDIT_HANDLERS="")
+    backup = tmp_path / "monday"
     app, tool, made, held = fill(old, endpoint)
     old.quickly("backup", backup)
     assert {stat.S_IMODE(path.stat().st_mode) for path in backup.iterdir()} == {0o600}
@@ -102,6 +103,6 @@ def test_backup_and_restore(deploy, mode, endpoint, tmp_path):
 
 def test_a_backup_is_not_restored_under_another_key(embedded_server, deploy, tmp_path):
     embedded_server.quickly("backup", tmp_path / "backup")
-    stranger = deploy("embedded", FCAUDIT_SECRET_KEY="0123456789abcdef" * 4)
+    stranger = deploy("embedded", empty=True, FCAUDIT_SECRET_KEY="0123456789abcdef" * 4)
     assert "not this backup's key" in refusal(stranger, "restore", tmp_path / "backup")
     assert stranger.sql("SELECT name FROM sqlite_master") == []
