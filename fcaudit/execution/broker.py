@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 from celery import Celery
@@ -28,7 +29,17 @@ _TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 1}
 _REST_AFTER_FAILURE_S = 1
 _ENCODING = {"content-type": "application/json", "content-encoding": "utf-8"}
 
-app = Celery("fcaudit", broker=settings.FCAUDIT_REDIS_URL or "memory://")
+
+def _url() -> str:
+    """Celery accepts any certificate unless the URL says otherwise. Options that the operator gave still win."""
+    parts = urlsplit(settings.FCAUDIT_REDIS_URL)
+    if parts.scheme != "rediss":
+        return parts.geturl()
+    options = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"} | dict(parse_qsl(parts.query))
+    return parts._replace(query=urlencode(options)).geturl()
+
+
+app = Celery("fcaudit", broker=_url() or "memory://")
 app.conf.update(
     task_default_queue=QUEUE,
     task_ignore_result=True,
@@ -51,7 +62,7 @@ _idle: deque[Any] = deque()
 
 @cache
 def client() -> redis.Redis:
-    return redis.Redis.from_url(settings.FCAUDIT_REDIS_URL, protocol=2, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
+    return redis.Redis.from_url(_url(), protocol=2, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
 
 
 @contextmanager
