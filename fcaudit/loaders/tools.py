@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fcaudit import dialects
+from fcaudit.checks.definition import POLICY_FIELDS
 from fcaudit.checks.jsontext import printable
 from fcaudit.dialects.declarations import entries_of
 from fcaudit.dialects.envelope import field, has, kind_of
@@ -22,8 +23,15 @@ class ToolEntry:
 @dataclass(frozen=True)
 class ToolFile:
     tools: list[ToolEntry]
-    declarations_only: bool  # The file says nothing of policy, so each existing tool keeps its own.
+    declarations_only: bool  # It is a provider's list, which sets no policy even where an effect can be inferred.
     warnings: list[str]
+
+    @property
+    def bare(self) -> set[str]:
+        """The tools whose own entries say nothing of policy."""
+        return {
+            tool.name for tool in self.tools if self.declarations_only or tool.document.keys().isdisjoint(POLICY_FIELDS)
+        }
 
 
 def read_tool_file(path: FilePath) -> ToolFile:

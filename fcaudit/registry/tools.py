@@ -1,6 +1,6 @@
 """Registering, changing and retiring tools."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,8 @@ class Saved:
     # It is a write only because nothing said otherwise.
     defaulted: bool
     warnings: list[str]
+    # The policy fields that the version before had set, and this one does not.
+    removed: Sequence[str] = ()
 
 
 def active(app: App) -> QuerySet[Tool]:
@@ -61,8 +63,10 @@ def put(app: App, name: str, document: Any, *, by: str) -> Saved:
     return put_all(app, [(name, document)], by=by)[0]
 
 
-def put_all(app: App, documents: Sequence[tuple[str, Any]], *, by: str, keep_policy: bool = False) -> list[Saved]:
-    """Save all or none. With `keep_policy`, a known tool takes only its description and parameters from `documents`."""
+def put_all(
+    app: App, documents: Sequence[tuple[str, Any]], *, by: str, keep_policy: bool | Collection[str] = False
+) -> list[Saved]:
+    """Save all or none. The known tools in `keep_policy`, or all if True, take only a description and parameters."""
 
     def work(change: Change) -> list[Saved]:
         apps.locked(change, app)
@@ -70,8 +74,9 @@ def put_all(app: App, documents: Sequence[tuple[str, Any]], *, by: str, keep_pol
         known = {tool.name: tool for tool in Tool.objects.filter(app=app, name__in=names).select_related("current")}
         saved = []
         for index, (name, document) in enumerate(documents):
+            keeps = keep_policy if isinstance(keep_policy, bool) else name in keep_policy
             try:
-                saved.append(_save(change, app, known.get(name) or Tool(app=app, name=name), document, keep_policy))
+                saved.append(_save(change, app, known.get(name) or Tool(app=app, name=name), document, keeps))
             except RequestError as error:
                 raise ToolError(index, error) from None
         if any(one.changed for one in saved):
@@ -103,7 +108,16 @@ def _save(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool
             _refuse_new_key(change, app, before, definition)
         _add_version(change, tool, definition)
     warnings = [f"{tool.name}: {warning}" for warning in hosts.warnings(definition.handler)]
-    return Saved(tool, created, changed, document.get("effect") is None, warnings)
+    removed = _removed(before, document, definition.document) if before else []
+    return Saved(tool, created, changed, document.get("effect") is None, warnings, removed)
+
+
+def _removed(before: dict[str, Any], given: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    unset = [field for field in POLICY_FIELDS if given.get(field) in (None, [])]
+    removed = [field for field in unset if before.get(field, after[field]) != after[field]]
+    if "handler" not in removed and before["handler"].get("headers") and not after["handler"].get("headers"):
+        removed.append("handler.headers")
+    return removed
 
 
 def _add_version(change: Change, tool: Tool, definition: ToolDefinition) -> None:

@@ -1,6 +1,9 @@
 """`createapp`, `loadtools`, `loadowners` and `replay`, run as an operator runs them."""
 
 import json
+import re
+
+import pytest
 
 from tests.support.api import ok, verdicts
 from tests.support.tools import REFUND, refund
@@ -23,6 +26,47 @@ def test_tools_load_all_or_none(app, server, tmp_path):
     file.write_text(file.read_text().replace("soon", "5"))
     assert "no effect was given: close" in server.quickly("loadtools", "--app", app.name, file)
     assert [tool["name"] for tool in ok(app.get("tools"))["tools"]] == ["close", "refund"]
+
+
+@pytest.fixture
+def load_over_refund(app, server, tmp_path):
+    """Loads entries over a guarded `refund`. Gives the output, the fields that it calls removed, and the tool."""
+    handler = {"type": "http", "url": "http://127.0.0.1/refund", "headers": {"Authorization": "hunter2"}}
+    app.tool("refund", **REFUND, roles=["staff"], handler=handler)
+
+    def load(entries, *flags):
+        (tmp_path / "tools.json").write_text(json.dumps(entries))
+        said = server.quickly("loadtools", "--app", app.name, tmp_path / "tools.json", *flags)
+        assert "hunter2" not in said
+        return said, re.findall(r"refund: removed `(.+?)`", said), ok(app.get("tools/refund"))
+
+    return load
+
+
+BARE = {"name": "refund", "description": "Reworded.", "parameters": REFUND["parameters"]}
+
+
+def test_a_bare_declaration_keeps_its_policy_whatever_its_neighbours_say(load_over_refund):
+    for neighbour in ({}, {"effect": "read"}, {"roles": ["staff"]}):
+        _, removed, tool = load_over_refund([BARE, {"name": "ping"} | neighbour])
+        assert (tool["resources"], tool["key"], tool["roles"]) == (REFUND["resources"], REFUND["key"], ["staff"])
+        assert (tool["description"], removed) == ("Reworded.", [])
+
+
+def test_a_definition_replaces_its_tool_and_each_removed_field_is_named(load_over_refund):
+    entry = BARE | {"key": REFUND["key"], "timeout_s": 5, "handler": {"type": "http", "url": "http://127.0.0.1/refund"}}
+    _, removed, tool = load_over_refund([entry])
+    assert (removed, tool["roles"], tool["key"]) == (["roles", "resources", "handler.headers"], [], REFUND["key"])
+    assert load_over_refund([entry])[1] == []
+
+
+@pytest.mark.parametrize("entry", [BARE, {"type": "function", "function": BARE}], ids=["plain", "openai"])
+def test_replace_takes_the_file_for_the_whole_truth(app, load_over_refund, entry):
+    app.tool("ping")
+    said, removed, tool = load_over_refund([entry], "--replace")
+    assert removed == ["handler", "timeout_s", "roles", "resources", "key"]
+    assert (tool["resources"], tool["key"], tool["roles"]) == ([], [], [])
+    assert "left as they are: ping." in said
 
 
 def test_owners_load_all_or_none(app, server, tmp_path):
