@@ -1,6 +1,7 @@
 """How far the trail is sealed, what to keep elsewhere, and erasing an actor."""
 
 import json
+from typing import Any
 
 from django.contrib import messages
 from django.db.models import Count, Min
@@ -65,12 +66,20 @@ def erase(request: HttpRequest) -> HttpResponse:
         return site.render(request, "fcaudit/erase.html", "Erase an actor", apps=access.chosen_apps(request))
     app, actor = _posted_app(request), request.POST.get("actor", "")
     if "confirmed" not in request.POST:
-        held = erasure.preview(app, actor)
-        return site.render(request, "fcaudit/erase.html", "Erase an actor", app=app, actor=actor, held=held)
-    done, tally = erasure.erase_actor(app, actor, by=access.by(request))
-    level = messages.SUCCESS if done.finished_at else messages.WARNING
+        return _preview(request, app, actor)
+    try:
+        done, tally = erasure.erase_actor(app, actor, by=access.by(request))
+    except erasure.PaddedId:
+        return _preview(request, app, actor)
+    level = messages.SUCCESS if done.finished_at and not tally.found_nothing else messages.WARNING
     messages.add_message(request, level, " ".join(erasure.describe(done, tally)))
     return redirect(link("evidence"))
+
+
+def _preview(request: HttpRequest, app: App, actor: str) -> HttpResponse:
+    held = erasure.preview(app, actor)
+    found: dict[str, Any] = {"held": held, "nothing_held": erasure.is_empty(held), "trimmed": erasure.trimmed(actor)}
+    return site.render(request, "fcaudit/erase.html", "Erase an actor", app=app, actor=actor, **found)
 
 
 def _posted_app(request: HttpRequest) -> App:

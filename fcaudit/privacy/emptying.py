@@ -27,6 +27,8 @@ class Tally:
     unknown: int = 0
     # Turns that were left whole, because of the status of one of their calls.
     waiting: list[str] = field(default_factory=list)
+    # An actor was to be erased, and nothing was held under the id.
+    found_nothing: bool = False
 
     def add(self, other: "Tally") -> None:
         self.turns += other.turns

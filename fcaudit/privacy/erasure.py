@@ -2,10 +2,10 @@
 
 import re
 import time
+from dataclasses import replace
 from itertools import chain
 from uuid import UUID
 
-from django.db.models import Q
 from django.utils import timezone
 
 from fcaudit import vault
@@ -14,14 +14,23 @@ from fcaudit.audit.tombstones import ERASED, erased_resource
 from fcaudit.checks.jsontext import plain, printable
 from fcaudit.db import rows, sql
 from fcaudit.errors import RequestError
-from fcaudit.models import UNENDED, ApiKey, App, Call, Erasure, Event, Ownership, Status, Turn
-from fcaudit.models.fields import ID_LENGTH, to_json
-from fcaudit.privacy import names
+from fcaudit.models import UNENDED, ApiKey, App, Call, Erasure, Event, Ownership, Status
+from fcaudit.models.fields import ID_LENGTH
+from fcaudit.privacy import holdings, names
 from fcaudit.privacy.emptying import Tally, erase_turns, flush_log, reduce_data
 
 # Time for whoever made a request to carry it out, before the scheduler takes it for abandoned.
 _HEAD_START_S = 60
 _LOG_TRIES = 5
+# What comes along unseen when an id is pasted.
+_PADDING = re.compile(r"^[\s\u200b-\u200f\ufeff]+|[\s\u200b-\u200f\ufeff]+$")
+
+
+class PaddedId(RequestError):
+    """Nothing is held under an id with spaces around it, so the id without them was probably meant."""
+
+    def __init__(self, actor: str) -> None:
+        super().__init__(f"{nothing_held(actor)} Nothing was erased.")
 
 
 def _check(actor: str) -> None:
@@ -29,21 +38,48 @@ def _check(actor: str) -> None:
         raise RequestError(f"An actor is 1 to {ID_LENGTH} characters, and not *. Got '{printable(actor, 40)}'.")
 
 
+def trimmed(actor: str) -> str | None:
+    """The id without the spaces around it, if that is another id."""
+    bare = _PADDING.sub("", actor)
+    return None if bare in (actor, "", "*") else bare
+
+
+def nothing_held(actor: str) -> str:
+    said = f"Nothing is held under the id '{printable(actor, ID_LENGTH)}'."
+    if meant := trimmed(actor):
+        return f"{said} It has spaces around it. Did you mean '{printable(meant, ID_LENGTH)}'?"
+    return said
+
+
 def preview(app: App, actor: str) -> list[tuple[str, int]]:
-    """How much is held under this id, so that a person can see that it is the right one."""
+    """All that an erasure would take, so that a person can see that the id is the right one."""
     _check(actor)
-    calls = Call.objects.filter(app=app, actor=actor)
+    own, unidentified = holdings.own_turns(app, actor), holdings.unidentified_turns(app, actor)
+    refusals = len(holdings.unattributed_refusals(app, actor))
+    calls = Call.objects.filter(turn__in=(own | unidentified).values("id"))
     return [
+        ("turns", own.count() + unidentified.count() + refusals),
+        ("turns from before they were identified", unidentified.count()),
+        ("refused turns", own.filter(refusal__isnull=False).count() + refusals),
         ("calls", calls.count()),
         ("calls that have not ended", calls.filter(status__in=UNENDED).count()),
         ("unknown calls, which are easier to settle first", calls.filter(status=Status.UNKNOWN).count()),
         ("ownership records", Ownership.objects.filter(app=app, owner=actor).count()),
         ("bound keys", ApiKey.objects.filter(app=app, actor=actor).count()),
+        ("events about those records and keys", len(holdings.events(app, actor))),
+        ("made-up names that hold the id", len(names.holding(app, actor).all())),
     ]
 
 
+def is_empty(held: list[tuple[str, int]]) -> bool:
+    return not any(count for _, count in held)
+
+
 def erase_actor(app: App, actor: str, *, by: str) -> tuple[Erasure, Tally]:
-    _check(actor)
+    """It goes ahead even if nothing is held: SQLite's file may still have copies of what retention emptied."""
+    found_nothing = is_empty(preview(app, actor))
+    if found_nothing and trimmed(actor):
+        raise PaddedId(actor)
 
     def work(change: Change) -> Erasure:
         change.begin()
@@ -54,10 +90,12 @@ def erase_actor(app: App, actor: str, *, by: str) -> tuple[Erasure, Tally]:
         return request
 
     request = commit(by, work)
-    return request, _carry_out(request, actor)
+    return request, replace(_carry_out(request, actor), found_nothing=found_nothing)
 
 
 def describe(request: Erasure, tally: Tally) -> list[str]:
+    if tally.found_nothing and not tally.turns and not tally.waiting:
+        return [f"Erasure {request.pk}: nothing is held under that id, so nothing was erased. Check its spelling."]
     lines = [f"Erasure {request.pk}: erased {tally.calls:,} calls and {tally.turns:,} turns."]
     if tally.unknown:
         lines.append(f"{tally.unknown:,} of those calls are unknown. They keep their keys, and can still be settled.")
@@ -99,26 +137,9 @@ def _carry_out(request: Erasure, actor: str | None) -> Tally:
 
 def _turns_of(app: App, actor: str) -> list[UUID]:
     """The actor's own come last, because the others are found through them."""
-    turns = Turn.objects.filter(app=app)
-    own = turns.filter(actor=actor)
-    # What was said before the user was identified is theirs too.
-    conversations, runs = own.values("conversation"), own.filter(conversation=None).values("run")
-    unidentified = turns.filter(Q(conversation__in=conversations) | Q(conversation=None, run__in=runs), actor=None)
-    found = [*unidentified.values_list("id", flat=True), *_refusals_naming(app, actor)]
-    return [*found, *own.values_list("id", flat=True)]
-
-
-def _refusals_naming(app: App, actor: str) -> list[UUID]:
-    """A body that could not be read has no actor on record, but may well hold the id."""
-    refused = Turn.objects.filter(app=app, refusal__isnull=False).values_list("id", "refusal").iterator(100)
-    mention = _mention_of(actor)
-    return [turn for turn, refusal in refused if mention.search(f"{refusal['message']} {refusal.get('body', '')}")]
-
-
-def _mention_of(actor: str) -> re.Pattern[str]:
-    """The id, plain or as JSON spells it, where it is not part of a longer word or number."""
-    spellings = "|".join(map(re.escape, {actor, to_json(actor)[1:-1]}))
-    return re.compile(rf"(?<![^\W_])(?:{spellings})(?![^\W_])")
+    unidentified = holdings.unidentified_turns(app, actor).values_list("id", flat=True)
+    own = holdings.own_turns(app, actor).values_list("id", flat=True)
+    return [*unidentified, *holdings.unattributed_refusals(app, actor), *own]
 
 
 def _erase_set_up(change: Change, request: Erasure, actor: str) -> None:
@@ -128,7 +149,7 @@ def _erase_set_up(change: Change, request: Erasure, actor: str) -> None:
     if still_open.update(encrypted_actor=None, waiting_turns=[]):
         counts = {"ownership_records": _erase_ownership(change, app, actor), "keys": _erase_keys(change, app, actor)}
         _erase_in_events(change, app, actor)
-        names.forget(app, _mention_of(actor))
+        names.forget(app, actor)
         change.record(app.pk, "actor_erased", str(request), counts)
 
 
@@ -151,17 +172,10 @@ def _erase_keys(change: Change, app: App, actor: str) -> int:
 
 
 def _erase_in_events(change: Change, app: App, actor: str) -> None:
-    naming = Event.objects.filter(app=app, subject__isnull=False, data__contains=to_json(actor))
-    for event_id in list(naming.values_list("id", flat=True)):
+    for event_id in holdings.events(app, actor):
         event = Event.objects.get(pk=event_id)
-        data = dict(event.data)
-        if event.subject == "ownership":
-            data["records"] = [[one[0], ERASED, ERASED] if one[2] == actor else one for one in data["records"]]
-        elif data.get("actor") == actor:
-            data |= {"actor": ERASED, "label": ""}
-        if data != event.data:
-            reduce_data(change, event, data)
-            change.flush()
+        reduce_data(change, event, holdings.data_without(event, actor))
+        change.flush()
 
 
 def _clean_file() -> bool:

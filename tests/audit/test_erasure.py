@@ -1,5 +1,6 @@
 """Erasing an actor, and retention."""
 
+import json
 import threading
 from types import SimpleNamespace
 from uuid import uuid4
@@ -84,6 +85,72 @@ def test_names_that_the_model_made_of_the_id_go_too(server, app, refunds, person
 
     assert_gone(server, person)
     assert server.sql("SELECT count(*) FROM fcaudit_namegroup WHERE head = 'made_up'") != [(0,)]
+
+
+def refused_turns(server, app):
+    """The body that each refused turn still holds, oldest first."""
+    query = "SELECT refusal FROM fcaudit_turn t, fcaudit_app a WHERE a.id = app_id AND name = %s AND refusal NOTNULL"
+    return [json.loads(refusal).get("body") for (refusal,) in server.sql(f"{query} ORDER BY t.id", app.name)]
+
+
+def test_a_refused_turn_goes_only_with_the_actor_whose_it_is(server, app):
+    theirs = [
+        '{"actor": "zelda@example.test"}',
+        '{"actor": "zelda\\u0040example.test", ',
+        '{"actor": null, "text": "Write to\\nzelda@example.test."}',
+        '{"actor": 42}',
+        '{"user": "42", ',
+    ]
+    others = [
+        '{"actor": "mary.zelda@example.test"}',
+        '{"actor": "mary.zelda@example.test", ',
+        '{"actor": "1007", "amount": 42, "cc": "zelda@example.test"}',
+        '{"actor": "1007", "amount": "42", "cc": "zelda@example.test", ',
+        '{"amount": 42, "cc": ["mary.zelda@example.test", "mary_zelda@example.test", "zelda@example.test.uk"]}',
+    ]
+    for body in theirs + others:
+        assert app.post("turns", content=body).status_code == 400
+
+    for actor in ("zelda@example.test", "42"):
+        server.quickly("eraseactor", "--app", app.name, actor)
+
+    assert sorted(filter(None, refused_turns(server, app))) == sorted(others)
+    assert_intact(server)
+
+
+def test_names_and_events_of_other_actors_stay(server, app, refunds):
+    tag = uuid4().hex[:10]
+    short, longer = f"z{tag}", f"mary_z{tag}"
+    name, arguments = refund()
+    for actor in (short, longer):
+        app.own(actor, "ticket", f"TKT-{actor}")
+        app.turn((f"refund_for_{actor}", {}), (name, arguments | {actor: 1}), actor=actor)
+    roll_up(server)
+    before = tables_holding(server, longer)
+    assert {"fcaudit_unknownname", "fcaudit_missingparameter", "fcaudit_problem", "fcaudit_event"} <= set(before)
+    assert "Made-up names that hold the id: 3" in server.quickly("eraseactor", "--app", app.name, short, "--preview")
+
+    server.quickly("eraseactor", "--app", app.name, short)
+
+    assert tables_holding(server, longer) == before
+    assert tables_holding(server, *(f"{start}{short}" for start in ("for_", '"', "'", ".", "-"))) == []
+
+
+def test_an_id_under_which_nothing_is_held_is_not_called_done(server, app, person):
+    for pasted in (f"{person.id} ", f"\u200b{person.id}\n"):
+        worked, said = attempt(server, "eraseactor", "--app", app.name, pasted)
+        assert (worked, "Nothing is held" in said, f"Did you mean '{person.id}'?" in said) == (False, True, True)
+    assert "erasure_requested" not in kinds(server, app)
+
+    said = server.quickly("eraseactor", "--app", app.name, person.id.upper())
+    assert ("nothing is held" in said, "Done" in said) == (True, False)
+    assert "Ownership records: 1" in server.quickly("eraseactor", "--app", app.name, person.id, "--preview")
+
+
+def test_an_id_that_really_ends_in_a_space_is_erased(server, app, person):
+    app.call("nothing", {}, actor=f"{person.id} ")
+    assert "erased 1 calls" in server.quickly("eraseactor", "--app", app.name, f"{person.id} ")
+    assert ok(app.get("ownership", params={"owner": person.id}))["results"]
 
 
 def test_a_refunds_key_still_holds(server, app, refunds, person):

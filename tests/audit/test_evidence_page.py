@@ -41,3 +41,26 @@ def test_only_an_operator_of_the_app_erases_and_only_after_confirming(server, ap
     assert tables_holding(server, actor) == []
     assert operator.name in operator.read("evidence/")
     assert not {app.name, operator.name} & set(stranger.read("evidence/").split())
+
+
+def test_the_preview_counts_all_that_goes(server, app):
+    chat = {"conversation": "chat", "run": "1"}
+    app.call("nothing", {}, actor=None, **chat)
+    app.call("nothing", {}, actor="zelda", **chat)
+    for body in ('{"actor": "zelda"}', '{"actor": "zelda", ', '{"actor": "mary.zelda"}'):
+        app.post("turns", content=body)
+    operator, form = visitor(server, "operator", app), {"app": app.name, "actor": "zelda"}
+
+    preview = text_of(operator.submit("evidence/erase/", **form).text)
+
+    assert "Turns: 4 Turns from before they were identified: 1 Refused turns: 2 Calls: 2" in preview
+    assert "erased 2 calls and 4 turns" in operator.submit("evidence/erase/", **form, confirmed="").text
+
+
+def test_a_pasted_space_erases_nothing_and_the_trimmed_id_is_offered(server, app):
+    call, operator = app.call("nothing", {}, actor="zelda"), visitor(server, "operator", app)
+    for step in ({}, {"confirmed": ""}):
+        page = operator.submit("evidence/erase/", app=app.name, actor="zelda ", **step).text
+        assert ("Nothing is held" in page, 'name="actor" value="zelda"' in page) == (True, True)
+        assert "Erase for good" not in page
+    assert app.audit(call)["actor"] == "zelda"
