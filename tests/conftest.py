@@ -10,7 +10,7 @@ import pytest
 from tests.support import services
 from tests.support.deployment import ROOT, Deployment
 from tests.support.tool_server import ToolServer
-from tests.support.tools import REFUND
+from tests.support.tools import REFUND, parameters
 
 MODES = ("embedded", "celery")
 
@@ -133,6 +133,16 @@ def refunds(app, endpoint):
     app.tool("refund", **REFUND, handler=tool.handler)
     app.own("u-7", "ticket", "TKT-A")
     app.own("u-8", "ticket", "TKT-B")
+    return tool
+
+
+@pytest.fixture
+def payments(app, endpoint):
+    """The tool `pay`: 100 or more waits for approval, and 13 leaves its outcome unknown."""
+    tool = endpoint(lambda received: (500, {}) if received.arguments["amount"] == 13 else {"paid": True})
+    held = {"when": {"properties": {"amount": {"minimum": 100}}}}
+    schema = parameters(invoice="string", amount={"type": "integer", "maximum": 500})
+    app.tool("pay", parameters=schema, key=["$.invoice"], approval=held, handler=tool.handler)
     return tool
 
 

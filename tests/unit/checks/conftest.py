@@ -8,7 +8,7 @@ from fcaudit.checks.definition import parse_definition
 
 @pytest.fixture(scope="session")
 def shared():
-    folder = Path(__file__).resolve().parents[3] / "shared"
+    folder = Path(__file__).resolve().parents[4] / "shared"
     if not folder.is_dir():
         pytest.skip("the recordings and cases are read from ../shared, which is absent")
     return folder

@@ -20,7 +20,7 @@ from fcaudit import dialects
 from fcaudit.checks import jsontext
 from tests.support.proposals import answers, proposal
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+DATA = Path(__file__).resolve().parents[4] / "shared" / "data"
 PROVIDERS = [name for name in dialects.NAMES if name != "plain"]
 ERROR = {"error": {"code": "unknown_tool", "message": "No.", "problems": [{"received": None}], "retryable": True}}
 TOLD = [ERROR, {"output": {"a": [1]}, "duplicate": True}, *({"output": value} for value in (None, "", [], 0, "é"))]

@@ -15,7 +15,9 @@ from tests.support.trail import stored_id
 def server(request, tmp_path_factory):
     with ExitStack() as stack:
         directory = tmp_path_factory.mktemp("audit")
-        yield _deployment(request, stack, request.param, directory, FCAUDIT_HANDLERS="tests.audit.handlers").serve()
+        yield _deployment(
+            request, stack, request.param, directory, FCAUDIT_HANDLERS="tests.django.audit.handlers"
+        ).serve()
 
 
 @pytest.fixture(scope="package", params=["sqlite", "postgresql"])

@@ -5,8 +5,8 @@ import json
 import httpx
 import pytest
 
-from tests.isolation.routes import OPEN, PAGES, ROUTES, UNSCOPED_PAGES, address
-from tests.isolation.tenant import Tenant, leaks, nobodys
+from tests.django.isolation.routes import OPEN, PAGES, ROUTES, UNSCOPED_PAGES, address
+from tests.django.isolation.tenant import Tenant, leaks, nobodys
 from tests.support.api import ok
 
 SCOPES = ("turns", "tools", "ownership", "audit", "settle")
@@ -51,11 +51,11 @@ def list_routes():
 
 
 def test_every_route_is_covered(embedded_server):
-    code = "from tests.isolation.test_api import list_routes; list_routes()"
+    code = "from tests.django.isolation.test_api import list_routes; list_routes()"
     served = set(json.loads(embedded_server.quickly("shell", "-v0", "-c", code)))
     covered = {f"{route.method} {route.pattern}" for route in ROUTES}
     covered |= {f" {pattern}" for pattern in [*OPEN, *UNSCOPED_PAGES, *(page.pattern for page in PAGES)]}
-    assert served == covered, "Add a line to tests/isolation/routes.py."
+    assert served == covered, "Add a line to tests/django/isolation/routes.py."
 
 
 def test_without_a_key_nothing_answers_and_with_the_apps_own_everything_does(victim):

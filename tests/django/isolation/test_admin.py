@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.isolation.routes import PAGES, address
-from tests.isolation.tenant import Tenant, leaks, nobodys
+from tests.django.isolation.routes import PAGES, address
+from tests.django.isolation.tenant import Tenant, leaks, nobodys
 from tests.support.admin import Visitor, text_of, visitor
 
 
