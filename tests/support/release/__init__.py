@@ -3,7 +3,11 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.deployment import ROOT
+
+pytest.register_assert_rewrite(f"{__name__}.stories")
 
 COMMIT = "8321127"
 
