@@ -146,11 +146,13 @@ def _number(calls):
 
 
 def _copy(names):
-    from fcaudit.db import rows, sql
+    from django.db.models import BigAutoField
+
+    from fcaudit.db import sql
     from fcaudit.models import Call, Event, Turn
 
     def insert(model, join, /, **changed):
-        columns = rows.table(model).inserted
+        columns = [field.attname for field in model._meta.concrete_fields if not isinstance(field, BigAutoField)]
         listed = ", ".join(f'"{column}"' for column in columns)
         values = ", ".join(changed.get(column, f'original."{column}"') for column in columns)
         sql.run(

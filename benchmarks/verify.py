@@ -21,15 +21,14 @@ CALLS_A_COMMIT = 250
 
 
 def add_call(change, app, number):
-    from fcaudit.db import rows
     from fcaudit.models import Call, Turn
     from fcaudit.models.fields import new_id, to_json
 
     shared = {"app_id": app.pk, "created_at": change.now, "actor": f"u-{number % 5000}", "mode": "execute"}
-    turn = rows.new(Turn, id=new_id(change.now), by=change.by, dialect="plain", conclusion="continue", **shared)
+    turn = Turn(id=new_id(change.now), by=change.by, dialect="plain", conclusion="continue", **shared)
     arguments = {"ticket_id": f"TKT-{number}", "amount": 30, "reason": "The train was late."}
     proposal = {"tool": "refund", "arguments": arguments, "raw_arguments": to_json(arguments), "wire": {"id": "c0"}}
-    call = rows.new(Call, id=new_id(change.now), turn_id=turn.id, position=0, status="queued", **shared, **proposal)
+    call = Call(id=new_id(change.now), turn_id=turn.id, position=0, status="queued", **shared, **proposal)
     change.add_turn(turn)
     change.add_call(call)
     return call

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from django.db import models
+
 from fcaudit.audit import tombstones
 from fcaudit.audit.digests import OUTCOME, PROPOSAL
 from fcaudit.audit.tombstones import ERASED
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
 from fcaudit.models import Call, Event, Turn
-from fcaudit.models.fields import to_json
+from fcaudit.models.fields import JsonText, to_json
 
 TABLES = ("call", "turn", "event", "checkpoint", "toolversion")
 
@@ -25,6 +27,10 @@ class Guard(NamedTuple):
     unless: str = "FALSE"
 
 
+def _columns(model: type[models.Model]) -> list[str]:
+    return [field.attname for field in model._meta.concrete_fields]
+
+
 def _update_of(columns: Iterable[str]) -> str:
     return "UPDATE OF " + ", ".join(f'"{column}"' for column in columns)
 
@@ -34,13 +40,13 @@ def _kept(columns: Iterable[str], but: Iterable[str] = ()) -> str:
     return f"NOT ({' OR '.join(changed)})"
 
 
-def _literal(model: type, column: str, value: Any) -> str:
+def _literal(model: type[models.Model], column: str, value: Any) -> str:
     if value is None:
         return "NULL"
-    return f"'{to_json(value) if column in rows.table(model).json else value}'"
+    return f"'{to_json(value) if isinstance(model._meta.get_field(column), JsonText) else value}'"
 
 
-def _is(model: type, values: dict[str, Any]) -> str:
+def _is(model: type[models.Model], values: dict[str, Any]) -> str:
     differences = (f'NEW."{column}" {_DIFFERS} {_literal(model, column, value)}' for column, value in values.items())
     return f"NOT ({' OR '.join(differences)})"
 
@@ -71,7 +77,7 @@ def _call_guards() -> list[Guard]:
 
 def _event_guards() -> list[Guard]:
     sealed, erased = ("seq", "chain"), ("data", "erasure_mac")
-    fixed = [column for column in rows.table(Event).columns if column not in (*sealed, *erased)]
+    fixed = [column for column in _columns(Event) if column not in (*sealed, *erased)]
     erasing = f"NEW.erasure_mac IS NOT NULL AND NEW.erasure_mac {_DIFFERS} OLD.erasure_mac"
     return [
         Guard("event_fixed", "event", _update_of(fixed), "an event cannot change"),
@@ -81,7 +87,7 @@ def _event_guards() -> list[Guard]:
 
 
 def guards() -> list[Guard]:
-    turn_kept = _kept(rows.table(Turn).columns, but=[*tombstones.TURN, "refusal"])
+    turn_kept = _kept(_columns(Turn), but=[*tombstones.TURN, "refusal"])
     erasing_turn = f"OLD.body_digest {_DIFFERS} '{ERASED}' AND {_is(Turn, tombstones.TURN)} AND {turn_kept}"
     removals = ("DELETE", "TRUNCATE") if sql.POSTGRES else ("DELETE",)
     return [

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.utils import timezone
 
 from fcaudit.audit import proofs, signing, stored
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
 from fcaudit.models import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -78,13 +78,13 @@ def _append(tip: _Tip, links: dict[int, str]) -> bool:
     """False if another process sealed first."""
     head = next(reversed(links.values()))
     fields = {"seq": tip.seq + len(links), "head": head, "previous": tip.head, "at": timezone.now()}
-    checkpoint = rows.new(Checkpoint, **fields, signature=signing.sign(proofs.checkpoint_statement(fields)))
+    checkpoint = Checkpoint(**fields, signature=signing.sign(proofs.checkpoint_statement(fields)))
     with sql.atomic():
         sql.lock("seal")
         if _tip() != tip:
             return False
         _number(tip.seq, links)
-        rows.insert([checkpoint])
+        checkpoint.save(force_insert=True)
     return True
 
 

@@ -11,7 +11,8 @@ from django.db import models, transaction
 
 from fcaudit.audit import proofs
 from fcaudit.audit.digests import COVERED, digest
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
+from fcaudit.models.fields import JsonText
 
 # A row can hold several megabytes.
 _ROWS_AT_ONCE = 32
@@ -76,7 +77,8 @@ def json_value(text: Any) -> Any:
 def _readers(model: type[models.Model]) -> list[tuple[int, Callable[[Any], Any]]]:
     fields = [field for field in model._meta.concrete_fields if field.attname in COVERED[model]]
     ids = {field.attname for field in fields if isinstance(getattr(field, "target_field", field), models.UUIDField)}
-    readers = dict.fromkeys(rows.table(model).json, json_value) | dict.fromkeys(ids, id_text)
+    texts = {field.attname for field in fields if isinstance(field, JsonText)}
+    readers = dict.fromkeys(texts, json_value) | dict.fromkeys(ids, id_text)
     return [(place, readers[name]) for place, name in enumerate(COVERED[model]) if name in readers]
 
 

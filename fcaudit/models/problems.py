@@ -64,6 +64,7 @@ class Rejection(models.Model):
     """Ties a blocked or duplicate call to its problem."""
 
     call_id: UUID
+    problem_id: int
 
     call = models.OneToOneField("Call", models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="+")
     app = reference("App", related_name="+")

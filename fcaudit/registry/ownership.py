@@ -7,15 +7,25 @@ from typing import Any, NamedTuple
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import DefinitionError, parse_handler
 from fcaudit.checks.jsontext import printable
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
 from fcaudit.errors import NotFound, RequestError
 from fcaudit.models import App, Ownership, Resolver
+from fcaudit.models.fields import to_json
 from fcaudit.registry import apps, catalog
 from fcaudit.runners import hosts
 
 BATCH = 10_000
 
-_REVIVE = (
+# A batch goes as one JSON text: for a million records, the ORM would cost more than the database does.
+_EACH_RECORD = (
+    "value ->> 0, value ->> 1, value ->> 2 FROM jsonb_array_elements(%s::jsonb)"
+    if sql.POSTGRES
+    else "json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]') FROM json_each(%s)"
+)
+_ADD_OR_REVIVE = (
+    "INSERT INTO fcaudit_ownership (app_id, created_at, resource_type, resource_id, owner)"
+    # Without a WHERE, SQLite would take the ON for a join's.
+    f" SELECT %s, %s, {_EACH_RECORD} WHERE TRUE"
     " ON CONFLICT (app_id, resource_id, resource_type, owner) DO UPDATE SET revoked_at = NULL"
     " WHERE fcaudit_ownership.revoked_at IS NOT NULL"
 )
@@ -39,8 +49,7 @@ def add(app: App, records: Iterable[Record], *, by: str) -> int:
         while batch := list(islice(remaining, BATCH)):
             count += len(batch)
             distinct = list(dict.fromkeys(batch))
-            shared = {"app_id": app.pk, "created_at": change.now}
-            rows.insert([rows.new(Ownership, **shared, **record._asdict()) for record in distinct], _REVIVE)
+            sql.run(_ADD_OR_REVIVE, [app.pk, change.now, to_json(distinct)])
             change.record(app.pk, "ownership_added", "ownership", {"records": distinct})
             change.flush()
         return count

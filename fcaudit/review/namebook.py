@@ -93,8 +93,10 @@ class NameBook:
             self._heads.add(row["head"])
 
     def save(self) -> None:
-        changed = [{"app_id": self.app_id, **row} for row in self._changed.values()]
-        store.add(UnknownName, ["app_id", "name"], [], changed, replaced=_COLUMNS[1:])
+        changed = [UnknownName(app_id=self.app_id, **row) for row in self._changed.values()]
+        UnknownName.objects.bulk_create(
+            changed, update_conflicts=True, unique_fields=["app", "name"], update_fields=_COLUMNS[1:]
+        )
         for heads in _chunks(self._heads):
             self._count_groups(heads)
         self.grouping.save()
@@ -110,7 +112,7 @@ class NameBook:
         groups = [_group(self.app_id, listed) for listed in members.values()]
         for group in groups:
             self._add_to_totals(group["kind"], group["count"], group["size"])
-        store.add(NameGroup, ["app_id", "head", "kind"], store.SEEN, groups)
+        NameGroup.objects.bulk_create(NameGroup(**group) for group in groups)
 
     def _add_to_totals(self, kind: str, calls: int, size: int) -> None:
         before = self.grouping.totals.get(kind, (0, 0))

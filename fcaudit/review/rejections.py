@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
 from fcaudit.models import Problem, ProblemCount, Rejection, ToolVersion
 from fcaudit.review import buckets, counts, echoes, fingerprints, repairs, store
 from fcaudit.review.namebook import NameBook
@@ -23,7 +23,7 @@ class Rejections:
         self._books: dict[int, NameBook] = {}
         self._problems: dict[tuple[int, str, str, str], store.Seen] = {}
         self._tallies: dict[tuple[int, int, int], Counter[str]] = defaultdict(Counter)
-        self._new: dict[UUID, Any] = {}
+        self._new: dict[UUID, Rejection] = {}
         self._verdicts: dict[bool, list[UUID]] = {True: [], False: []}
         for row in _read(after, through):
             self._file(*row)
@@ -49,8 +49,7 @@ class Rejections:
         store.note(self._problems, (app_id, tool, reason, path), at)
         problem_id = fingerprints.problem_id(app_id, tool, reason, path)
         self._tallies[app_id, hour, problem_id]["count"] += 1
-        columns = {"call_id": call_id, "app_id": app_id, "problem_id": problem_id, "at": at, "echo_of": echo_of}
-        self._new[call_id] = rows.new(Rejection, **columns)
+        self._new[call_id] = Rejection(call_id=call_id, app_id=app_id, problem_id=problem_id, at=at, echo_of=echo_of)
 
     def _note_name(self, sent: echoes.Sent) -> str | None:
         if sent.app_id not in self._books:
@@ -75,8 +74,7 @@ class Rejections:
         ]
         store.add(Problem, ["id"], store.SEEN, problems)
         store.add(ProblemCount, ["app_id", "span", "start", "problem_id"], _TALLIES, self._bucketed())
-        if self._new:
-            rows.insert(list(self._new.values()))
+        Rejection.objects.bulk_create(self._new.values())
         for repaired, call_ids in self._verdicts.items():
             Rejection.objects.filter(pk__in=call_ids).update(repaired=repaired)
         for book in self._books.values():

@@ -1,13 +1,13 @@
 """Plain SQL for the rollups, in the same words for both engines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from django.db import models
 
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
 
 FIND = "strpos" if sql.POSTGRES else "instr"
 _LEAST, _GREATEST = ("least", "greatest") if sql.POSTGRES else ("min", "max")
@@ -32,8 +32,12 @@ def note(seen: dict[Any, Seen], key: Any, at: datetime) -> None:
 def select(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
     """Unlike `sql.run`, never prepared: a plan made while the tables were small would scan them once they are large."""
     with sql.connection().cursor() as cursor:
-        cursor.execute(statement, parameters if sql.POSTGRES else [sql.for_sqlite(value) for value in parameters])
+        cursor.execute(statement, _bound(parameters))
         return cursor.fetchall()
+
+
+def _bound(values: Iterable[Any]) -> list[Any]:
+    return list(values if sql.POSTGRES else map(sql.for_sqlite, values))
 
 
 def hour(column: str) -> str:
@@ -53,24 +57,27 @@ def aware(stored: datetime) -> datetime:
 
 
 def add(
-    model: type[models.Model],
-    key: Sequence[str],
-    merged: Sequence[str],
-    new_rows: Sequence[Mapping[str, Any]],
-    replaced: Sequence[str] = (),
+    model: type[models.Model], key: Sequence[str], merged: Sequence[str], new_rows: Sequence[Mapping[str, Any]]
 ) -> None:
-    """Insert each row, or else merge it into the one that has its key."""
+    """Insert each row, or else merge it into the one that has its key. The ORM could only overwrite that one."""
     if not new_rows:
         return
-    table = model._meta.db_table
-    changes = [f'"{column}" = excluded."{column}"' for column in replaced]
-    for column in merged:
-        old, new = f'{table}."{column}"', f'excluded."{column}"'
-        changes.append(
-            f'"{column}" = ' + (f"{_MERGES[column]}({old}, {new})" if column in _MERGES else f"{old} + {new}")
-        )
-    conflict = f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(changes)}"
-    rows.insert([rows.new(model, **row) for row in new_rows], conflict)
+    table, columns = model._meta.db_table, list(new_rows[0])
+    statement = (
+        f"INSERT INTO {table} ({_listed(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"
+        f" ON CONFLICT ({_listed(key)}) DO UPDATE SET {', '.join(_merge(table, column) for column in merged)}"
+    )
+    with sql.connection().cursor() as cursor:
+        cursor.executemany(statement, [_bound(row[column] for column in columns) for row in new_rows])
+
+
+def _listed(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)
+
+
+def _merge(table: str, column: str) -> str:
+    old, new = f'{table}."{column}"', f'excluded."{column}"'
+    return f'"{column}" = ' + (f"{_MERGES[column]}({old}, {new})" if column in _MERGES else f"{old} + {new}")
 
 
 def add_counts(model: type[models.Model], key: Sequence[str], counts: Mapping[tuple[Any, ...], int]) -> None:
