@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from fcaudit.checks.jsontext import plain, printable
+from fcaudit.checks.schema.nullable import spell_out_nullable
 from fcaudit.dialects.declarations import Declared, Skipped, entries_of, refuse_policy, tool_from
 from fcaudit.dialects.envelope import kind_of, label
 from fcaudit.dialects.schemas import object_root
@@ -117,7 +118,7 @@ class Dialect(ABC):
                     f"Left {', '.join(left_out)} out of the top level of the schema of '{tool['name']}', "
                     f"where {self.name} refuses it. Calls are still checked against the whole schema."
                 )
-            declarations.append(self.declare(tool, schema))
+            declarations.append(self.declare(tool, spell_out_nullable(schema, at_root=False)))
         return Exported(self.bundle(declarations) if declarations else [], warnings)
 
     def _refusal(self, name: str, schema: Json) -> str | None:

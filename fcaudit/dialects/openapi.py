@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from fcaudit.checks.schema.nullable import spell_out_nullable
 from fcaudit.dialects.values import DialectError, Json
 
 MAX_DEPTH = 64
@@ -16,8 +17,12 @@ _RESPELLED = {
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?")
 
 
-def to_json_schema(schema: Any, depth: int = 0) -> Any:
+def to_json_schema(schema: Any) -> Any:
     """What is not understood is passed on as it is, for the registry to judge."""
+    return spell_out_nullable(_converted(schema, 0))
+
+
+def _converted(schema: Any, depth: int) -> Any:
     if not isinstance(schema, dict):
         return schema
     if depth > MAX_DEPTH:
@@ -30,17 +35,17 @@ def to_json_schema(schema: Any, depth: int = 0) -> Any:
         del result["format"]
     _convert_members(result, depth + 1)
     _convert_scalars(result)
-    return _or_null(result) if result.pop("nullable", False) is True else result
+    return result
 
 
 def _convert_members(schema: Json, depth: int) -> None:
     for key, value in schema.items():
         if key in ("properties", "$defs") and isinstance(value, dict):
-            schema[key] = {name: to_json_schema(member, depth) for name, member in value.items()}
+            schema[key] = {name: _converted(member, depth) for name, member in value.items()}
         elif key in ("anyOf", "oneOf", "allOf", "prefixItems") and isinstance(value, list):
-            schema[key] = [to_json_schema(member, depth) for member in value]
+            schema[key] = [_converted(member, depth) for member in value]
         elif key in ("items", "additionalProperties", "not"):
-            schema[key] = to_json_schema(value, depth)
+            schema[key] = _converted(value, depth)
 
 
 def _convert_scalars(schema: Json) -> None:
@@ -65,15 +70,3 @@ def _number(value: Any) -> Any:
         value = json.loads(value)
     # The SDK dumps a bound of 1 as 1.0, which the model would be told as such.
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
-
-
-def _or_null(schema: Json) -> Json:
-    if any(keyword in schema for keyword in ("$ref", "const", "allOf", "oneOf", "not")):
-        outer = {key: schema.pop(key) for key in ("description", "$defs") if key in schema}
-        return outer | {"anyOf": [schema, {"type": "null"}]}
-    if isinstance(kind := schema.get("type"), str):
-        schema["type"] = kind if kind == "null" else [kind, "null"]
-    for keyword, null in (("enum", None), ("anyOf", {"type": "null"})):
-        if isinstance(schema.get(keyword), list) and null not in schema[keyword]:
-            schema[keyword] = [*schema[keyword], null]
-    return schema

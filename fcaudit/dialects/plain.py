@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fcaudit.checks.schema.nullable import spell_out_nullable
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped
 from fcaudit.dialects.envelope import field, has, label, objects, proposed, text
@@ -42,7 +43,7 @@ class Plain(Dialect):
         return {
             "name": tool["name"],
             "description": tool.get("description") or "",
-            "parameters": tool.get("parameters") or schema,
+            "parameters": spell_out_nullable(tool.get("parameters"), at_root=False) or schema,
             "effect": tool.get("effect") or "write",
         }
 

@@ -46,6 +46,7 @@ def requires(node: Node, name: str, outer: tuple[Node, ...] = ()) -> bool:
         if name in other.required or (content and requires(content, name, outer)):
             return True
         for branches in other.choices:
-            if all(requires(branch, name, outer) for branch in branches):
+            not_null = [branch for branch in branches if branch.types != {"null"}]
+            if not_null and all(requires(branch, name, outer) for branch in not_null):
                 return True
     return False

@@ -4,16 +4,16 @@ import copy
 import re
 from functools import cached_property, partial
 from typing import Any, NoReturn
-from urllib.parse import quote, unquote, urldefrag, urljoin
 
 import jsonschema_rs
 from jsonschema_rs import Draft4, Draft6, Draft7, Draft201909, Draft202012
 
 from fcaudit.checks.jsontext import Location, printable
+from fcaudit.checks.schema.layout import BASE, LISTS, MAPS, REFERENCES, SINGLE, fragment_of, join, steps_of
 from fcaudit.checks.schema.node import FORMATS, NODES_BY_ID, OWN_KEYWORD, Node, OwnChecks
+from fcaudit.checks.schema.nullable import spell_out_nullable
 from fcaudit.checks.schema.patterns import LINEAR, compile_pattern
 
-_BASE = "https://schema.invalid/root"
 _DRAFTS = {
     "http://json-schema.org/draft-04/schema": Draft4,
     "http://json-schema.org/draft-06/schema": Draft6,
@@ -24,12 +24,6 @@ _DRAFTS = {
 _SCHEME = re.compile("^https?://|#$")
 _SPELLINGS = {_SCHEME.sub("", uri): uri for uri in _DRAFTS}
 _SPELLINGS["json-schema.org/schema"] = _SPELLINGS["json-schema.org/draft/2020-12/schema"]
-_SINGLE = (
-    *("additionalProperties", "unevaluatedProperties", "propertyNames", "items", "additionalItems"),
-    *("unevaluatedItems", "contains", "not", "if", "then", "else", "contentSchema"),
-)
-_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
-_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _JSON_MEDIA_TYPE = re.compile(r"application/(?:[\w.-]+\+)?json\s*(?:;.*)?", re.IGNORECASE)
 _OWN = {"pattern": str, "format": str, "uniqueItems": bool, "contentMediaType": str, "contentEncoding": str}
 
@@ -47,27 +41,20 @@ def _never_fetch(uri: str) -> NoReturn:
     raise SchemaError("remote references are never fetched")
 
 
-def _join(base: str, reference: str) -> tuple[str, str]:
-    if reference.startswith("#"):  # `urljoin` would drop a `urn:` base
-        return base, unquote(reference[1:])
-    address, fragment = urldefrag(urljoin(base, reference))
-    return address, unquote(fragment)
-
-
 class Graph:
     """The nodes of a schema, and a copy of it in which the keywords that nodes check themselves are swapped out."""
 
     def __init__(self, schema: Any) -> None:
-        self.document = copy.deepcopy(schema)
+        self.document = copy.deepcopy(spell_out_nullable(schema))
         self.nodes: dict[Location, Node] = {}
-        self._resources: dict[str, Location] = {_BASE: ()}
+        self._resources: dict[str, Location] = {BASE: ()}
         self._anchors: dict[tuple[str, str], Location] = {}
         self._references: list[tuple[Node, Location, str, str]] = []
-        self.root = self._read(self.document, (), _BASE, Draft202012)
+        self.root = self._read(self.document, (), BASE, Draft202012)
         for node, location, base, reference in self._references:  # grows, as a target may hold more
             node.always.append(self._resolve(location, base, reference))
         self._address = [address for address, location in self._resources.items() if not location][-1]
-        if self._address != _BASE:
+        if self._address != BASE:
             self.document["id" if self.root.draft == Draft4 else "$id"] = self._address
         try:
             self.root.accepts = self._validator(self.document).is_valid
@@ -84,14 +71,13 @@ class Graph:
 
     def _validator(self, schema: Any, **options: Any) -> jsonschema_rs.Validator:
         keywords: Any = {OWN_KEYWORD: OwnChecks}
-        options = options or {"base_uri": _BASE}
+        options = options or {"base_uri": BASE}
         return jsonschema_rs.validator_for(
             schema, offline=True, validate_formats=False, pattern_options=LINEAR, keywords=keywords, **options
         )
 
     def _compile(self, location: Location) -> jsonschema_rs.Validator:
-        pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in location)
-        return self._validator({"$ref": f"{self._address}#{quote(pointer)}"}, registry=self._registry)
+        return self._validator({"$ref": self._address + fragment_of(location)}, registry=self._registry)
 
     def _read(self, schema: Any, location: Location, base: str, draft: int) -> Node:
         if location in self.nodes:
@@ -107,7 +93,7 @@ class Graph:
         if not only_reference:
             base = self._identify(schema, location, base, draft)
         parts = self._read_parts(schema, location, base, draft)
-        for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
+        for keyword in REFERENCES:
             if isinstance(schema.get(keyword), str):
                 self._references.append((node, (*location, keyword), base, schema[keyword]))
         schema.pop(OWN_KEYWORD, None)
@@ -121,7 +107,7 @@ class Graph:
         identifier = schema.get("id" if draft == Draft4 else "$id")
         anchors = [schema.get("$anchor"), schema.get("$dynamicAnchor")]
         if isinstance(identifier, str):
-            base, fragment = _join(base, identifier)
+            base, fragment = join(base, identifier)
             self._resources.setdefault(base, location)
             anchors.append(fragment)
         self._anchors |= {(base, anchor): location for anchor in anchors if anchor and isinstance(anchor, str)}
@@ -133,29 +119,28 @@ class Graph:
 
         parts: dict[str, Any] = {}
         for keyword, value in schema.items():
-            if keyword in _LISTS and isinstance(value, list):
+            if keyword in LISTS and isinstance(value, list):
                 parts[keyword] = [read(part, keyword, index) for index, part in enumerate(value)]
-            elif keyword in _MAPS and isinstance(value, dict):
+            elif keyword in MAPS and isinstance(value, dict):
                 parts[keyword] = {
                     name: read(part, keyword, name)
                     for name, part in value.items()
                     if not (keyword == "dependencies" and isinstance(part, list))
                 }
-            elif keyword in _SINGLE:
+            elif keyword in SINGLE:
                 parts[keyword] = read(value, keyword)
         return parts
 
     def _resolve(self, source: Location, base: str, reference: str) -> Node:
-        address, fragment = _join(base, reference)
+        address, fragment = join(base, reference)
         if address not in self._resources:
             _refuse(source, f"'{reference}' is outside this schema, and remote references are never fetched")
         try:
             if fragment and not fragment.startswith("/"):
                 return self.nodes[self._anchors[address, fragment]]
             resource = self._resources[address]
-            steps = [step.replace("~1", "/").replace("~0", "~") for step in fragment.split("/")[1:]]
             target, location = self.document, []
-            for step in (*resource, *steps):
+            for step in (*resource, *steps_of(fragment)):
                 location.append(int(step) if isinstance(target, list) else step)
                 target = target[location[-1]]
         except (LookupError, TypeError, ValueError):

@@ -152,3 +152,12 @@ def test_a_sync_that_would_orphan_a_policy_changes_nothing(gate, shop):
 def test_a_bad_sync_is_a_400(shop):
     for tools in ([{}], [{"name": 7}], [{"name": "a"}] * 2, [{"name": "a b"}], [{"name": "a", "kye": []}], "a"):
         assert shop.post("tool-sync", json={"tools": tools}).status_code == 400
+
+
+def test_a_nullable_argument_reaches_the_function_as_none(gate):
+    parameters = {"type": "object", "properties": {"assignee": {"type": "string", "nullable": True}}}
+    gate.adopt([{"name": "assign", "parameters": parameters}], {"assign": lambda **changes: changes}).sync()
+    [call] = gate.execute([{"name": "assign", "arguments": {"assignee": None}}], actor="u-7").calls
+    assert (call.result, call.fixups) == ({"assignee": None}, [])
+    [shown] = gate.declarations("anthropic")
+    assert shown["input_schema"]["properties"]["assignee"] == {"type": ["string", "null"]}
