@@ -5,16 +5,23 @@ import json
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages, convert_to_openai_messages
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    ToolMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
 from langchain_core.tools import InjectedToolCallId, ToolException, tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import InjectedState
+from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command
 from openai import OpenAI
 from pydantic import Field
 
-from fcaudit.client import AsyncGate, Refusal
+from fcaudit.client import AsyncGate, GateError, Refusal
 from fcaudit.client.langgraph import GatedTools
 from tests.support.api import verdicts
 from tests.support.models import ANSWER
@@ -128,6 +135,65 @@ def test_a_broken_response_is_recorded_and_answered(gate, refund, trail, message
     gate.sync()
     assert json.loads(graph.invoke(QUESTION, CONFIG)["messages"][2].content)["error"]["code"] == reason
     assert verdicts({"calls": trail()}) == [reason]
+
+
+CUT = '{"ticket_id": "TKT-A", "amount": 12'
+COMPLETED = {"ticket_id": "TKT-A", "amount": 12}
+
+
+def left_in(place, text, call_id="1", arguments=COMPLETED):
+    """A message with a call's text where one of LangChain's integrations leaves it."""
+    function = {"name": "refund", "arguments": text}
+    fields = {
+        "openai": {"additional_kwargs": {"tool_calls": [{"id": call_id, "function": function}]}},
+        "legacy": {"additional_kwargs": {"function_call": function}},
+        "responses": {"content": [{"type": "function_call", "id": "fc_1", "call_id": call_id, **function}]},
+        "anthropic": {"content": [{"type": "tool_use", "id": call_id, "input": {}, "partial_json": text}]},
+        "bedrock": {"content": [{"type": "tool_use", "id": call_id, "input": text}]},
+        "standard": {"content": [{"type": "tool_call_chunk", "id": call_id, "args": text}]},
+    }[place]
+    return AIMessage(**{"content": ""} | fields, tool_calls=[{"id": call_id, "name": "refund", "args": arguments}])
+
+
+def answer(gate, tools, message):
+    graph = graph_of(gate, tools, says(message))
+    gate.sync()
+    told = json.loads(graph.invoke(QUESTION, CONFIG)["messages"][2].content)
+    return told["error"]["code"] if "error" in told else "succeeded"
+
+
+@pytest.mark.parametrize("place", ["openai", "legacy", "responses", "anthropic", "bedrock", "standard"])
+def test_cut_off_arguments_are_not_completed(gate, refund, paid, place):
+    assert [answer(gate, [refund], left_in(place, CUT, call_id)) for call_id in ("1", None)] == ["invalid_json"] * 2
+    assert (answer(gate, [refund], left_in(place, CUT + "}")), paid) == ("succeeded", [12])
+
+
+def test_cut_off_chunks_are_not_completed(gate, refund, paid):
+    message = AIMessageChunk("", tool_call_chunks=[{"id": "1", "name": "refund", "args": CUT, "index": 0}])
+    node = GatedTools(gate, [refund], fallback="").node
+    gate.sync()
+    [reply] = node.invoke({"messages": [message]}, CONFIG)["messages"]
+    assert (json.loads(reply.content)["error"]["code"], paid) == ("invalid_json", [])
+
+
+def test_a_repeated_key_is_seen_in_the_text(gate, refund, paid):
+    assert (answer(gate, [refund], left_in("openai", CUT + '5, "amount": 12}')), paid) == ("invalid_json", [])
+
+
+def test_an_edit_replaces_whole_text_but_cannot_mend_cut_off_text(gate, refund, paid):
+    edited = [left_in("openai", text, arguments=COMPLETED | {"amount": 5}) for text in (CUT, CUT + "}")]
+    assert ([answer(gate, [refund], message) for message in edited], paid) == (["invalid_json", "succeeded"], [5])
+
+
+def test_the_tools_for_binding_look_the_same_and_refuse_to_run(gate, refund, paid):
+    [bound] = GatedTools(gate, [refund], fallback="").tools
+    assert convert_to_openai_tool(bound) == convert_to_openai_tool(refund)
+    builder = StateGraph(State).add_sequence([("model", says(left_in("openai", CUT + "}"))), ("t", ToolNode([bound]))])
+    graph = builder.add_edge(START, "model").compile()
+    for run in (lambda: graph.invoke(QUESTION), lambda: asyncio.run(graph.ainvoke(QUESTION)), lambda: bound.run({})):
+        with pytest.raises(GateError, match="outside the gate"):
+            run()
+    assert paid == []
 
 
 def test_injected_state_commands_and_redaction_work(gate, paid):

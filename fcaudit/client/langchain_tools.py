@@ -1,0 +1,135 @@
+"""LangChain's tools behind the gate: what the LangGraph node and the `create_agent` middleware share."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+
+from fcaudit.client.encoding import encode
+from fcaudit.client.functions import HandOut
+from fcaudit.client.gates import AsyncGate, Gate
+from fcaudit.client.langchain_calls import as_completion
+from fcaudit.client.values import GateError, Json, Policy, Turn
+
+log = logging.getLogger("fcaudit.client")
+
+Tools = Sequence[BaseTool | Callable[..., Any]]
+
+
+class StandIn(BaseTool):
+    """Looks like a tool to a model, and holds no function. So whatever runs it cannot go round the gate."""
+
+    def _run(self, /, *arguments: Any, **named: Any) -> NoReturn:
+        message = (
+            f"The tool {self.name!r} did not run, because it was called outside the gate. "
+            "In a graph, use GatedTools in the place of ToolNode. With create_agent, use GateMiddleware."
+        )
+        log.error("%s", message)  # The caller may show the error only to the model.
+        raise GateError(message, "outside_gate")
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A call, and the config to run it with."""
+
+    call: Json
+    config: RunnableConfig
+
+
+@dataclass
+class Reply:
+    """What the model reads. If the tool gave commands, they take the message's place, and one of them holds it."""
+
+    message: ToolMessage
+    commands: list[Command[Any]] = field(default_factory=list)
+
+
+class Toolbox:
+    """Declares `tools` on `gate`, and is the only holder of their functions."""
+
+    def __init__(self, gate: Gate | AsyncGate, tools: Tools, policy: Mapping[str, Policy] | None) -> None:
+        self._core, self.is_async = gate.core, isinstance(gate, AsyncGate)
+        self._runner = ToolNode(tools, handle_tool_errors=False)
+        originals = self._runner.tools_by_name.values()
+        declarations = [convert_to_openai_tool(tool)["function"] for tool in originals]
+        self._core.declare(declarations, policy)
+        self.stand_ins: list[BaseTool] = list(map(_stand_in, originals, declarations))
+
+    async def answer(
+        self, messages: list[Any], config: RunnableConfig, asked: Sequence[Asked], *, cut_off: bool = False
+    ) -> tuple[Turn, list[Reply]]:
+        """Make one turn of calls from the model's last message."""
+        message, outputs = last_proposal(messages), dict[int, Reply]()
+
+        def prepare(call: HandOut) -> Callable[[], Any]:
+            one = asked[call.position]
+            given = {"type": "tool_call", "id": one.call["id"] or "", "name": call.tool, "args": call.arguments}
+            invoke = self._invoke_async if self.is_async else self._invoke
+            return partial(invoke, given, one.config, partial(outputs.__setitem__, call.position))
+
+        proposal = as_completion(message, [one.call for one in asked], cut_off=cut_off)
+        fields = turn_fields(messages, config) | {"allowed_tools": list(self._runner.tools_by_name)}
+        # A node that is retried or replayed from a checkpoint joins the turn that it made before.
+        key = message.id and hashlib.sha256(encode([message.id, len(messages), proposal, fields])).hexdigest()
+        turn = await self._core.execute(proposal, fields, key=key, prepare=prepare)
+
+        replies = []
+        for position, (one, ended, told) in enumerate(zip(asked, turn.calls, turn.append, strict=True)):
+            # The model reads what the gate says, in the tool's own message if there is one.
+            reply = (outputs.get(position) if ended.status == "succeeded" else None) or Reply(_blank(one.call))
+            reply.message.content = told["content"]
+            reply.message.status = "error" if "error" in json.loads(told["content"]) else "success"
+            replies.append(reply)
+        return turn, replies
+
+    def _invoke(self, call: Json, config: RunnableConfig, keep: Callable[[Reply], None]) -> Any:
+        return _result(call, self._runner.invoke([call], config), keep)
+
+    async def _invoke_async(self, call: Json, config: RunnableConfig, keep: Callable[[Reply], None]) -> Any:
+        return _result(call, await self._runner.ainvoke([call], config), keep)
+
+
+def last_proposal(messages: list[Any]) -> AIMessage:
+    return next(one for one in reversed(messages) if isinstance(one, AIMessage))
+
+
+def turn_fields(messages: list[Any], config: RunnableConfig) -> Json:
+    given = config.get("configurable", {})
+    if "actor" not in given:
+        raise ValueError('Name the user: config={"configurable": {"actor": "u-7"}}, or None if they are not known yet.')
+    run = next((one.id for one in reversed(messages) if isinstance(one, HumanMessage)), None) or messages[0].id
+    conversation = str(given["thread_id"]) if run and "thread_id" in given else None
+    names = {"run": run, "conversation": conversation}
+    return {"dialect": "openai-chat", "actor": given["actor"], "roles": given.get("roles"), **names}
+
+
+def _stand_in(tool: BaseTool, declaration: Json) -> StandIn:
+    shown = {name: getattr(tool, name) for name in ("name", "return_direct", "tags", "metadata", "extras")}
+    return StandIn(**shown, description=declaration.get("description", ""), args_schema=declaration["parameters"])
+
+
+def _blank(call: Json) -> ToolMessage:
+    return ToolMessage("", tool_call_id=call["id"] or "", name=call["name"])
+
+
+def _result(call: Json, output: Any, keep: Callable[[Reply], None]) -> Any:
+    """What the tool answered, given what `ToolNode` made of it."""
+    parts = output if isinstance(output, list) else [output]
+    updates = [part.update if isinstance(part, Command) else part for part in parts]
+    messages = [one for update in updates if isinstance(update, dict) for one in update.get("messages", ())]
+    own = next((one for one in messages if getattr(one, "tool_call_id", None) == call["id"]), None)
+    if own and own.status == "error":
+        raise RuntimeError(f"The tool reported an error: {own.content}")
+    commands = [part if isinstance(part, Command) else Command(update=part) for part in parts]
+    keep(Reply(own or _blank(call), commands if any(isinstance(part, Command) for part in parts) else []))
+    return own.content if own else None
