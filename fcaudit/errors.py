@@ -11,10 +11,6 @@ class RequestError(Exception):
         self.code = code or self.code
 
 
-class Unauthorized(RequestError):
-    status, code = 401, "unauthorized"
-
-
 class Forbidden(RequestError):
     status, code = 403, "forbidden"
 
@@ -41,7 +37,3 @@ class Unavailable(RequestError):
     def __init__(self, message: str, *, code: str | None = None, retry_after_s: int = 1) -> None:
         super().__init__(message, code=code)
         self.retry_after_s = retry_after_s
-
-
-class RateLimited(Unavailable):
-    status, code = 429, "rate_limited"

@@ -139,8 +139,15 @@ STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 
 REST_FRAMEWORK: dict[str, Any] = {
-    "DEFAULT_AUTHENTICATION_CLASSES": [],
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_AUTHENTICATION_CLASSES": ["fcaudit.api.authentication.KeyAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["fcaudit.api.permissions.HasScope"],
+    "DEFAULT_THROTTLE_CLASSES": ["fcaudit.api.throttling.KeyRateThrottle"],
+    "DEFAULT_PARSER_CLASSES": ["fcaudit.api.formats.JsonTextParser"],
+    "DEFAULT_RENDERER_CLASSES": ["fcaudit.api.formats.AsciiJsonRenderer"],
+    "DEFAULT_FILTER_BACKENDS": ["fcaudit.api.lists.StrictFilterBackend"],
+    "DEFAULT_PAGINATION_CLASS": "fcaudit.api.lists.NewestFirstPagination",
+    "EXCEPTION_HANDLER": "fcaudit.api.exceptions.exception_handler",
+    "DEFAULT_SCHEMA_CLASS": "fcaudit.api.openapi.KeyedSchema",
     "UNAUTHENTICATED_USER": None,
     "URL_FORMAT_OVERRIDE": None,
 }
@@ -152,9 +159,9 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_AUTHENTICATION": [],
     # Enums stay inline: several different ones are called "status".
     "POSTPROCESSING_HOOKS": [],
-    "APPEND_COMPONENTS": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"validatorUrl": None},

@@ -1,44 +1,34 @@
-"""What every route shares: the key and its scopes, reading the body, and the form of errors."""
+"""The views that every route with a key builds on. REST_FRAMEWORK in the settings names the classes that they use."""
 
-import json
-import logging
+from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.core.exceptions import ImproperlyConfigured, SuspiciousOperation
 from django.db import Error
-from django.http import HttpResponse
-from django.utils.functional import cached_property
-from rest_framework import exceptions
-from rest_framework.negotiation import BaseContentNegotiation
-from rest_framework.renderers import JSONRenderer
+from django.http import HttpRequest, HttpResponse
 from rest_framework.request import Request
+from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from fcaudit import shapes
-from fcaudit.api import rates
+from fcaudit.api.formats import AlwaysJson, AsciiJsonRenderer
 from fcaudit.checks import jsontext
-from fcaudit.db import sql
-from fcaudit.errors import Forbidden, NotFound, RequestError, TooLarge, Unauthorized, Unavailable
-from fcaudit.registry import keys
+from fcaudit.db import sql, threads
+from fcaudit.errors import NotFound, RequestError
+from fcaudit.registry.keys import Caller
 
-log = logging.getLogger(__name__)
-
-# An oversized body is read and dropped up to this size, so that the client gets to read the refusal.
-_MOST_DRAINED = 16 * shapes.LARGEST_BODY
-
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def answer(data: Any, status: int = 200) -> HttpResponse:
-    # ASCII, so that no stored text can fail to encode.
-    body = _encode(data).encode()
-    headers = {"Content-Length": str(len(body)), "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return HttpResponse(body, content_type="application/json", status=status, headers=headers)
+def answer(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
+    """A JSON response that is already rendered, for use outside a DRF view too."""
+    body = AsciiJsonRenderer().render(data)
+    headers = {"Content-Length": str(len(body)), **_PRIVATE, **(headers or {})}
+    return HttpResponse(body, content_type=AsciiJsonRenderer.media_type, status=status, headers=headers)
 
 
-def error_answer(status: int, code: str, message: str) -> HttpResponse:
-    return answer({"error": {"code": code, "message": jsontext.plain(message)}}, status)
+def error_answer(status: int, code: str, message: str, headers: dict[str, str] | None = None) -> HttpResponse:
+    return answer({"error": {"code": code, "message": jsontext.plain(message)}}, status, headers)
 
 
 def as_uuid(text: str, what: str) -> UUID:
@@ -48,101 +38,101 @@ def as_uuid(text: str, what: str) -> UUID:
         raise NotFound(f"There is no such {what}.") from None
 
 
-class _AlwaysJson(BaseContentNegotiation):
-    def select_parser(self, request: Request, parsers: Any) -> Any:
-        return parsers[0]
+class KeyedRequest(Request):
+    """`data` is the body with any poison in it kept as markers. It raises only the first time that it is read."""
 
-    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        return renderers[0], "application/json"
+    # The parser leaves what it read here, so that a refused turn can be recorded.
+    raw_body = b""
+
+    def __init__(self, request: HttpRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        self.http_request = request
+
+    @property
+    def stream(self) -> Any:
+        """DRF takes a body with no Content-Length for an empty one, and under WSGI so does Django."""
+        environ = self.http_request.META
+        if "wsgi.input" in environ:
+            # Under WSGI the body is still to come, and a slow client must not hold a connection meanwhile.
+            sql.release()
+        chunked = environ.get("wsgi.input_terminated") and not environ.get("CONTENT_LENGTH")
+        return environ["wsgi.input"] if chunked else self.http_request
+
+    def clean_data(self) -> Any:
+        """The body, refused if there is poison anywhere in it."""
+        if fault := jsontext.envelope_fault(self.data):
+            raise RequestError(fault)
+        return self.data
+
+    def validated(self, serializer_class: type[shapes.StrictSerializer]) -> Any:
+        return shapes.read(serializer_class, self.clean_data())
 
 
-class KeyedView(APIView):
-    """The key must have one of `scopes`."""
-
+class _BaseKeyedView(APIView):
+    request: KeyedRequest
+    # The key must have one of these.
     scopes: tuple[str, ...] = ()
-    caller: keys.Caller
-    granted: list[str]
 
     # HEAD would run `get`, and could use up a call's single hand-out.
     http_method_names = ["get", "post", "put", "delete"]
-    content_negotiation_class: Any = _AlwaysJson
-    renderer_classes = [JSONRenderer]
-    permission_classes = []
+    content_negotiation_class: Any = AlwaysJson
 
-    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        found = _authenticate(token.strip()) if scheme.lower() == "bearer" else None
-        if found is None:
-            raise Unauthorized("Send a valid key, as the header 'Authorization: Bearer KEY'.")
-        key, app = found
-        self.caller, self.granted = keys.Caller(app, str(key), key.actor), key.scopes
-        rates.admit(key)
-        if not any(scope in key.scopes for scope in self.scopes):
-            raise Forbidden(f"This needs a key with the scope '{' or '.join(self.scopes)}'.", code="missing_scope")
-        if key.actor is not None and "tools" in self.scopes and request.method != "GET":
-            # It could otherwise remove the ownership rule that keeps it from other actors' data.
-            raise Forbidden("A tool's policy holds for every actor, and this key is bound to one.", code="wrong_actor")
+    @property
+    def caller(self) -> Caller:
+        return self.request.auth  # type: ignore[return-value]
+
+    @property
+    def default_response_headers(self) -> dict[str, str]:
+        return dict(_PRIVATE)
+
+    def spared_by_throttle(self, request: KeyedRequest) -> bool:
+        """Whether to serve a request although its key's rate is spent. Only then is this asked, and it may query."""
+        return False
+
+    def initialize_request(self, request: HttpRequest, *args: Any, **kwargs: Any) -> KeyedRequest:
+        return KeyedRequest(
+            request,
+            parsers=self.get_parsers(),
+            authenticators=self.get_authenticators(),
+            negotiator=self.get_content_negotiator(),
+            parser_context=self.get_parser_context(request),
+        )
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
-        return response
-
-    # Not functools' decorator: before Python 3.12 it holds one lock for all instances, so a slow body would stall all.
-    @cached_property
-    def raw_body(self) -> bytes:
-        environ, limit = self.request.META, shapes.LARGEST_BODY
-        # Django would read a chunked body as empty, having no length for it.
-        chunked = not environ.get("CONTENT_LENGTH") and environ.get("wsgi.input_terminated")
-        stream = environ["wsgi.input"] if chunked else self.request._request
-        body = stream.read(limit + 1)
-        if len(body) > limit:
-            for _ in range(_MOST_DRAINED // limit):
-                if not stream.read(limit):
-                    break
-            raise TooLarge("The body is larger than 2 MiB.")
-        return body
-
-    def document(self) -> Any:
-        """The body, with any poison in it kept as markers."""
-        try:
-            return jsontext.loads(self.raw_body)
-        except jsontext.JsonError as error:
-            raise RequestError(f"The body is not JSON: {error}", code="invalid_json") from None
-
-    def clean_document(self) -> Any:
-        document = self.document()
-        if fault := jsontext.envelope_fault(document):
-            raise RequestError(fault)
-        return document
-
-    def body(self, shape: type[shapes.Body]) -> shapes.Body:
-        return shapes.read(shape, self.clean_document())
-
-    def handle_exception(self, exc: Exception) -> Any:
-        if isinstance(exc, Error | ImproperlyConfigured):
-            log.error("A request could not be served.", exc_info=exc)
-            sql.recover()
-            cause = "The database is unavailable." if isinstance(exc, Error) else str(exc)
-            exc = Unavailable(f"{cause} Try again, with the same Idempotency-Key if you sent one.")
-        if isinstance(exc, exceptions.MethodNotAllowed):
-            response = error_answer(405, "method_not_allowed", f"This route takes {', '.join(self.allowed_methods)}.")
-            response["Allow"] = ", ".join(self.allowed_methods)
+        """Renders at once: under ASGI, Django would start a thread for any response that has a `render` method."""
+        response = super().finalize_response(request, response, *args, **kwargs)
+        if not isinstance(response, Response):
             return response
-        if isinstance(exc, SuspiciousOperation):
-            exc = RequestError(str(exc))
-        if not isinstance(exc, RequestError):
-            raise exc
-        response = error_answer(exc.status, exc.code, exc.message)
-        if isinstance(exc, Unavailable):
-            response["Retry-After"] = str(exc.retry_after_s)
-        elif isinstance(exc, Unauthorized):
-            response["WWW-Authenticate"] = "Bearer"
-        return response
+        body = response.rendered_content
+        # The context refers back to the response, which would keep its data until the garbage collector next runs.
+        response.renderer_context.clear()  # type: ignore[attr-defined]
+        if body:
+            response["Content-Length"] = len(body)
+        return HttpResponse(body, status=response.status_code, headers=response.headers)
 
 
-def _authenticate(token: str) -> Any:
-    try:
-        return keys.authenticate(token)
-    except Error:
-        # A request's first query is the one that meets a connection which a restart of the database broke.
-        sql.recover()
-        return keys.authenticate(token)
+class KeyedView(_BaseKeyedView):
+    """For handlers that are plain functions."""
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, Error):
+            sql.recover()
+        return super().handle_exception(exc)
+
+
+class AsyncKeyedView(_BaseKeyedView):
+    """For `async def` handlers, which reach the database through `threads.run`."""
+
+    async def dispatch(self, http_request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+        """The steps of `APIView.dispatch`. Only the checks of the key take a thread, and give it back at once."""
+        self.request = request = self.initialize_request(http_request, *args, **kwargs)
+        self.headers = self.default_response_headers
+        method = str(http_request.method).lower()
+        try:
+            await threads.run(partial(self.initial, request, *args, **kwargs))
+            if method not in self.http_method_names or not hasattr(self, method):
+                self.http_method_not_allowed(request)
+            response = await getattr(self, method)(request, *args, **kwargs)
+        except Exception as error:
+            response = self.handle_exception(error)
+        return self.finalize_response(request, response, *args, **kwargs)

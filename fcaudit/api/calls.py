@@ -1,113 +1,125 @@
-from datetime import datetime
-from typing import Annotated, Any, Literal
+from itertools import accumulate
+from typing import Any
 
-import django_filters
 from django.db.models import QuerySet
-from django.http import HttpResponse
-from pydantic import Field
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
+from rest_framework.response import Response
 
 from fcaudit import shapes
-from fcaudit.api import pages
-from fcaudit.api.base import KeyedView, answer, as_uuid
-from fcaudit.api.openapi import CallPage, CallRecord, CallSummary, route
-from fcaudit.audit import records
+from fcaudit.api.base import KeyedRequest, KeyedView, as_uuid
+from fcaudit.api.lists import NewestFirstPagination
+from fcaudit.api.serializers import CallRecordSerializer, CallSummarySerializer
+from fcaudit.audit import records, sizes
 from fcaudit.checks.jsontext import envelope_fault, printable
 from fcaudit.errors import NotFound, RequestError
-from fcaudit.execution import decisions, flow
-from fcaudit.models import Call, Status
-from fcaudit.models.fields import first_id_at
+from fcaudit.execution import decisions
+from fcaudit.models import Call
+from fcaudit.review.filters import CallFilterSet
 from fcaudit.runners import attempts
 from fcaudit.runners.attempts import Outcome
-from fcaudit.shapes import Id, Shape
 
 
-class CallFilters(django_filters.FilterSet):
-    status = django_filters.ChoiceFilter(choices=Status.choices)
-    reason = pages.Exact()
-    tool = pages.Exact()
-    actor = pages.Exact()
-    conversation = pages.Exact()
-    run = pages.Exact()
-    model = pages.Exact()
-    would_block = pages.Exact()
-    since = django_filters.DateTimeFilter(method="between")
-    until = django_filters.DateTimeFilter(method="between")
+class OutcomeSerializer(shapes.StrictSerializer):
+    status = serializers.ChoiceField(["succeeded", "refused", "failed", "unknown"])
+    result = shapes.AnyJson(default=None)
+    message = shapes.Text(default=None, allow_null=True)
 
-    def between(self, calls: QuerySet[Call], name: str, moment: datetime) -> QuerySet[Call]:
-        # Ids sort by time, and every index ends in the id.
-        return calls.filter(**{"id__gte" if name == "since" else "id__lt": first_id_at(moment)})
-
-
-class OutcomeBody(Shape):
-    status: Literal["succeeded", "refused", "failed", "unknown"]
-    result: Any = None
-    message: str | None = None
-
-    def outcome(self) -> Outcome:
-        if self.status == "succeeded":
-            return attempts.succeeded(attempts.within_limit(self.result))
+    def validate(self, attrs: dict[str, Any]) -> Outcome:
+        if attrs["status"] == "succeeded":
+            return attempts.succeeded(attempts.within_limit(attrs["result"]))
         report = {"refused": attempts.refused, "failed": attempts.not_done, "unknown": attempts.in_doubt}
-        return report[self.status](self.message or "")
+        return report[attrs["status"]](attrs["message"] or "")
 
 
-class DecisionBody(Shape):
-    approve: bool
-    by: Annotated[Id, Field(description="Who decided.")]
-    note: str | None = None
+class DecisionSerializer(shapes.StrictSerializer):
+    approve = shapes.Boolean()
+    by = shapes.Id(help_text="Who decided.")
+    note = shapes.Text(default=None, allow_null=True)
 
 
-class _OneCall(KeyedView):
-    def call(self, id: str) -> Call:
-        call = flow.load(as_uuid(id, "call"))[0]
-        if not self.caller.may_see(call.app_id, call.actor):
-            raise NotFound("There is no such call.")
-        return call
+class CallPagination(NewestFirstPagination):
+    """Ends a page early if its calls are large, and loads only the calls that stay on it."""
 
-    def describe(self, call: Call) -> HttpResponse:
-        return answer(records.audit_rows([call])[0] if "audit" in self.granted else records.summary(call))
+    most_bytes = 8 * 2**20
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> Any:
+        ids = [call.pk for call in super().paginate_queryset(queryset.only("pk"), request, view)]
+        size_of = sizes.of_calls(ids)
+        fitting = sum(total <= self.most_bytes for total in accumulate(size_of[call_id] for call_id in ids))
+        kept = ids[: max(1, fitting)]
+        self.has_next = self.has_next or len(kept) < len(ids)
+        self.page = list(Call.objects.filter(pk__in=kept).order_by("-pk"))
+        return self.page
 
 
-class Calls(KeyedView):
+class _CallView(KeyedView, GenericAPIView):
+    queryset = Call.objects.all()
+
+    def get_queryset(self) -> QuerySet[Call]:
+        """The calls that the key may see."""
+        calls = super().get_queryset().filter(app=self.caller.app)
+        return calls if self.caller.actor is None else calls.filter(actor=self.caller.actor)
+
+    def get_object(self) -> Call:
+        try:
+            return self.get_queryset().get(pk=as_uuid(self.kwargs["id"], "call"))
+        except Call.DoesNotExist:
+            raise NotFound("There is no such call.") from None
+
+    def describe(self, call: Call) -> Response:
+        """In full only to a key that may read the audit."""
+        if self.caller.has_scope("audit"):
+            return Response(CallRecordSerializer(records.audit_rows([call])[0]).data)
+        return Response(CallSummarySerializer(records.summary(call)).data)
+
+
+class Calls(_CallView):
+    scopes = ("audit",)
+    filterset_class = CallFilterSet
+    pagination_class = CallPagination
+
+    @extend_schema(summary="List calls, newest first", responses=CallRecordSerializer(many=True))
+    def get(self, request: KeyedRequest) -> Response:
+        calls = self.paginate_queryset(self.filter_queryset(self.get_queryset()))
+        return self.get_paginated_response(CallRecordSerializer(records.audit_rows(calls or []), many=True).data)
+
+
+class CallDetail(_CallView):
     scopes = ("audit",)
 
-    @route("List calls, newest first", {200: CallPage}, None, pages.parameters(CallFilters), operation_id="calls_list")
-    def get(self, request: Request) -> HttpResponse:
-        calls = Call.objects.filter(app=self.caller.app)
-        if self.caller.actor is not None:
-            calls = calls.filter(actor=self.caller.actor)
-        return answer(pages.page(request, CallFilters, calls, records.audit_rows))
+    @extend_schema(summary="A call's audit row", responses=CallRecordSerializer)
+    def get(self, request: KeyedRequest, id: str) -> Response:
+        return self.describe(self.get_object())
 
 
-class CallDetail(_OneCall):
-    scopes = ("audit",)
-
-    @route("A call's audit row", {200: CallRecord})
-    def get(self, request: Request, id: str) -> HttpResponse:
-        return self.describe(self.call(id))
-
-
-class CallOutcome(_OneCall):
+class CallOutcome(_CallView):
     scopes = ("turns", "settle")
 
-    @route("End an app-run call, or settle an unknown one", {200: CallSummary}, OutcomeBody)
-    def post(self, request: Request, id: str) -> HttpResponse:
-        call, document = self.call(id), self.document()
+    @extend_schema(
+        summary="End an app-run call, or settle an unknown one",
+        request=OutcomeSerializer,
+        responses=CallSummarySerializer,
+    )
+    def post(self, request: KeyedRequest, id: str) -> Response:
+        call, document = self.get_object(), request.data
         # Whatever a handler returned or said, its outcome must be stored.
         if isinstance(document, dict) and (fault := envelope_fault(document, [document.get("result")], text=False)):
             raise RequestError(fault)
-        outcome = shapes.read(OutcomeBody, document).outcome()
-        rights = {"as_app": "turns" in self.granted, "may_settle": "settle" in self.granted}
+        outcome = shapes.read(OutcomeSerializer, document)
+        rights = {"as_app": self.caller.has_scope("turns"), "may_settle": self.caller.has_scope("settle")}
         return self.describe(decisions.record_outcome(call.id, outcome, by=self.caller.by, **rights))
 
 
-class CallDecision(_OneCall):
+class CallDecision(_CallView):
     scopes = ("settle",)
 
-    @route("Approve or deny a held call", {200: CallSummary}, DecisionBody)
-    def post(self, request: Request, id: str) -> HttpResponse:
-        call, body = self.call(id), self.body(DecisionBody)
-        person, note = printable(body.by, 255), body.note or ""
+    @extend_schema(summary="Approve or deny a held call", request=DecisionSerializer, responses=CallSummarySerializer)
+    def post(self, request: KeyedRequest, id: str) -> Response:
+        call, body = self.get_object(), request.validated(DecisionSerializer)
+        person, note = printable(body["by"], 255), body["note"] or ""
         return self.describe(
-            decisions.decide(call.id, approve=body.approve, person=person, note=note, by=self.caller.by)
+            decisions.decide(call.id, approve=body["approve"], person=person, note=note, by=self.caller.by)
         )

@@ -14,7 +14,7 @@ from django.http import HttpResponse
 from rest_framework.request import Request
 
 from fcaudit import dialects
-from fcaudit.api.base import KeyedView, answer
+from fcaudit.api.base import KeyedRequest, KeyedView, answer
 from fcaudit.checks.jsontext import plain, printable
 from fcaudit.dialects.envelope import field
 from fcaudit.errors import Forbidden, RequestError, Unavailable
@@ -79,12 +79,12 @@ class Mcp(KeyedView):
             raise Forbidden("The Origin is neither this machine nor FCAUDIT_PUBLIC_URL.", code="bad_origin")
         super().initial(request, *args, **kwargs)
 
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: KeyedRequest) -> HttpResponse:
         self.arrived = time.monotonic()
         self.revision = request.META.get("HTTP_MCP_PROTOCOL_VERSION", _WITH_BATCHES)
         document = None
         try:
-            document = self.document()
+            document = request.data
             reply = self._reply_to_batch(document) if isinstance(document, list) else self._reply(document)
         except Unavailable:
             raise
@@ -96,7 +96,7 @@ class Mcp(KeyedView):
         # What could not be read may have been a call.
         if field(message, "method") in (None, "tools/call"):
             actor = {"actor": self.request.META.get("HTTP_FCAUDIT_ACTOR")}
-            turns.record_refusal(self.caller, error, vars(self).get("raw_body", b""), actor)
+            turns.record_refusal(self.caller, error, self.request.raw_body, actor)
         return _failure(message, error)
 
     def _reply_to_batch(self, messages: list[Any]) -> list[Json]:

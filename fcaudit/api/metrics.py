@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from django.db.models import Count, Min
 from django.http import HttpResponse
 from django.utils import timezone
+from drf_spectacular.utils import extend_schema
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
-from rest_framework.request import Request
 
-from fcaudit.api.base import KeyedView
-from fcaudit.api.openapi import route
-from fcaudit.errors import Forbidden
+from fcaudit.api.base import KeyedRequest, KeyedView
+from fcaudit.api.permissions import HasScope, IsUnbound
 from fcaudit.execution import worker
 from fcaudit.models import UNENDED, App, Call, DurationCount, Status
 from fcaudit.review import buckets, counts, rollup
@@ -23,16 +22,18 @@ _LAST_STEPS = [counts.step_of(2**doublings) for doublings in range(1, 18)]
 _STEP_RATIO = 2 ** (1 / counts.step_of(2))
 
 
+class MayReadMetrics(IsUnbound):
+    message = "Metrics count every actor's calls, and this key is bound to one."
+
+
 class Metrics(KeyedView):
     scopes = ("audit",)
+    permission_classes = [HasScope, MayReadMetrics]
 
-    @route("The app's metrics, for Prometheus", {(200, "text/plain"): str})  # type: ignore[dict-item]
-    def get(self, request: Request) -> HttpResponse:
-        if self.caller.actor is not None:
-            raise Forbidden("Metrics count every actor's calls, and this key is bound to one.", code="wrong_actor")
+    @extend_schema(summary="The app's metrics, for Prometheus", responses={(200, "text/plain"): str})
+    def get(self, request: KeyedRequest) -> HttpResponse:
         encode, content_type = choose_encoder(request.META.get("HTTP_ACCEPT", ""))
-        body = encode(_Collector(self.caller.app))
-        return HttpResponse(body, content_type=content_type, headers={"Cache-Control": "no-store"})
+        return HttpResponse(encode(_Collector(self.caller.app)), content_type=content_type)
 
 
 @dataclass

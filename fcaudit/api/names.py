@@ -1,39 +1,40 @@
-from typing import Literal
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.response import Response
 
-from django.http import HttpResponse
-from pydantic import BaseModel, Field
-from rest_framework.request import Request
-
-from fcaudit.api.base import KeyedView, answer
-from fcaudit.api.openapi import route
+from fcaudit.api.base import KeyedRequest, KeyedView
 from fcaudit.review import rollup, unknown
 
 
-class UnknownName(BaseModel):
-    name: str
-    count: int
-    distance: int = Field(description="Edits from `tool`, or else from the name around which the group formed.")
-    echo_of: str | None = Field(description="The tool whose earlier result had this name as a field.")
+class UnknownNameSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    count = serializers.IntegerField()
+    distance = serializers.IntegerField(
+        help_text="Edits from `tool`, or else from the name around which the group formed."
+    )
+    echo_of = serializers.CharField(
+        allow_null=True, help_text="The tool whose earlier result had this name as a field."
+    )
 
 
-class NameGroup(BaseModel):
-    kind: Literal["typo", "variant", "echoed", "invented"]
-    tool: str | None = Field(description="For a typo or a variant, the tool that was meant.")
-    count: int
-    names: list[UnknownName]
-    advice: str
+class NameGroupSerializer(serializers.Serializer):
+    kind = serializers.ChoiceField(["typo", "variant", "echoed", "invented"])
+    tool = serializers.CharField(allow_null=True, help_text="For a typo or a variant, the tool that was meant.")
+    count = serializers.IntegerField()
+    names = UnknownNameSerializer(many=True)
+    advice = serializers.CharField()
 
 
-class NameGroups(BaseModel):
-    results: list[NameGroup]
-    complete: bool = Field(description="False while a backlog of calls is still being counted.")
+class NameGroupsSerializer(serializers.Serializer):
+    results = NameGroupSerializer(many=True)
+    complete = serializers.BooleanField(help_text="False while a backlog of calls is still being counted.")
 
 
 class UnknownNames(KeyedView):
     scopes = ("audit",)
 
-    @route("Unknown tool names in groups, commonest first", {200: NameGroups})
-    def get(self, request: Request) -> HttpResponse:
+    @extend_schema(summary="Unknown tool names in groups, commonest first", responses=NameGroupsSerializer)
+    def get(self, request: KeyedRequest) -> Response:
         complete, app_id, actor = rollup.catch_up(10), self.caller.app.pk, self.caller.actor
         groups = unknown.of_app(app_id) if actor is None else unknown.of_actor(app_id, actor)
-        return answer({"results": groups, "complete": complete})
+        return Response(NameGroupsSerializer({"results": groups, "complete": complete}).data)

@@ -1,110 +1,116 @@
-from typing import Any
+from collections.abc import Callable
 
 import django_filters
-from django.http import HttpResponse
-from pydantic import BaseModel, Field
-from rest_framework.request import Request
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import serializers
+from rest_framework.generics import ListAPIView
+from rest_framework.response import Response
 
-from fcaudit.api import pages
-from fcaudit.api.base import KeyedView, answer
-from fcaudit.api.openapi import route
-from fcaudit.errors import Forbidden
-from fcaudit.models import Ownership, Resolver
+from fcaudit import shapes
+from fcaudit.api.base import KeyedRequest, KeyedView
+from fcaudit.api.permissions import HasScope, IsUnbound
+from fcaudit.models import Ownership
 from fcaudit.registry import ownership
-from fcaudit.shapes import Id, Shape
 
 
-class OwnershipRecord(Shape):
-    resource_type: Id
-    resource_id: Id
-    owner: Id
+class OwnershipRecordSerializer(shapes.StrictSerializer):
+    resource_type = shapes.Id()
+    resource_id = shapes.Id()
+    owner = shapes.Id()
 
 
-class RecordsBody(Shape):
-    records: list[OwnershipRecord] = Field(max_length=ownership.BATCH)
+class RecordsSerializer(shapes.StrictSerializer):
+    records = shapes.List(child=OwnershipRecordSerializer(), max_length=ownership.BATCH)
 
 
-class RecordCount(BaseModel):
-    count: int
+class RecordCountSerializer(serializers.Serializer):
+    count = serializers.IntegerField()
 
 
-class RecordPage(BaseModel):
-    results: list[OwnershipRecord]
-    next: str | None
+class ResolverSerializer(shapes.StrictSerializer):
+    handler = shapes.AnyJson()
+    timeout_s = shapes.Number(default=3, max_value=30, help_text="More than 0.")
+
+    def validate_timeout_s(self, seconds: float) -> float:
+        if seconds <= 0:
+            raise serializers.ValidationError("Ensure this value is greater than 0.")
+        return seconds
 
 
-class ResolverBody(Shape):
-    handler: Any
-    timeout_s: float = Field(3, gt=0, le=30)
+class RegisteredResolverSerializer(serializers.Serializer):
+    resource_type = serializers.CharField()
+    handler = shapes.AnyJson()
+    timeout_s = serializers.FloatField()
+    warnings = serializers.ListField(child=serializers.CharField(), required=False)
 
 
-class RegisteredResolver(ResolverBody):
-    resource_type: str
-    warnings: list[str] = []
+class RecordFilterSet(django_filters.FilterSet):
+    # Ids compare as exact text, so spaces count.
+    resource_type = django_filters.CharFilter(strip=False)
+    resource_id = django_filters.CharFilter(strip=False)
+    owner = django_filters.CharFilter(strip=False)
 
 
-class RecordFilters(django_filters.FilterSet):
-    resource_type = pages.Exact()
-    resource_id = pages.Exact()
-    owner = pages.Exact()
+class MayUseResolvers(IsUnbound):
+    message = "A resolver answers for every actor, and this key is bound to one."
 
 
-class _Records(KeyedView):
+class _RecordView(KeyedView):
     scopes = ("ownership",)
 
-    def records(self) -> list[ownership.Record]:
-        records = [ownership.Record(**vars(record)) for record in self.body(RecordsBody).records]
+    def apply(self, change: Callable[..., int]) -> Response:
+        """Give the body's records to `ownership.add` or `ownership.revoke`."""
+        records = [ownership.Record(**record) for record in self.request.validated(RecordsSerializer)["records"]]
         for record in records:
             self.caller.must_speak_for(record.owner)
-        return records
+        return Response(RecordCountSerializer({"count": change(self.caller.app, records, by=self.caller.by)}).data)
 
 
-class Records(_Records):
-    @route("List ownership records", {200: RecordPage}, parameters=pages.parameters(RecordFilters))
-    def get(self, request: Request) -> HttpResponse:
-        records = Ownership.objects.filter(app=self.caller.app, revoked_at=None)
-        if self.caller.actor is not None:
-            records = records.filter(owner=self.caller.actor)
-        return answer(pages.page(request, RecordFilters, records, _shown_records))
+@extend_schema_view(get=extend_schema(summary="List ownership records", operation_id="ownership_retrieve"))
+class Records(_RecordView, ListAPIView):
+    queryset = Ownership.objects.filter(revoked_at=None)
+    serializer_class = OwnershipRecordSerializer
+    filterset_class = RecordFilterSet
 
-    @route("Add ownership records, all or none", {200: RecordCount}, RecordsBody)
-    def post(self, request: Request) -> HttpResponse:
-        return answer({"count": ownership.add(self.caller.app, self.records(), by=self.caller.by)})
+    def get_queryset(self) -> QuerySet[Ownership]:
+        records = super().get_queryset().filter(app=self.caller.app)
+        return records if self.caller.actor is None else records.filter(owner=self.caller.actor)
+
+    @extend_schema(
+        summary="Add ownership records, all or none", request=RecordsSerializer, responses={200: RecordCountSerializer}
+    )
+    def post(self, request: KeyedRequest) -> Response:
+        return self.apply(ownership.add)
 
 
-class Revocations(_Records):
-    @route("Revoke ownership records", {200: RecordCount}, RecordsBody)
-    def post(self, request: Request) -> HttpResponse:
-        return answer({"count": ownership.revoke(self.caller.app, self.records(), by=self.caller.by)})
+class Revocations(_RecordView):
+    @extend_schema(summary="Revoke ownership records", request=RecordsSerializer, responses=RecordCountSerializer)
+    def post(self, request: KeyedRequest) -> Response:
+        return self.apply(ownership.revoke)
 
 
 class ResolverDetail(KeyedView):
     scopes = ("ownership",)
+    permission_classes = [HasScope, MayUseResolvers]
 
-    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        super().initial(request, *args, **kwargs)
-        if self.caller.actor is not None:
-            raise Forbidden("A resolver answers for every actor, and this key is bound to one.", code="wrong_actor")
+    @extend_schema(summary="A resource type's resolver", responses=RegisteredResolverSerializer)
+    def get(self, request: KeyedRequest, type: str) -> Response:
+        return Response(RegisteredResolverSerializer(ownership.find_resolver(self.caller.app, type)).data)
 
-    @route("A resource type's resolver", {200: RegisteredResolver})
-    def get(self, request: Request, type: str) -> HttpResponse:
-        return answer(_shown_resolver(ownership.find_resolver(self.caller.app, type)))
+    @extend_schema(
+        summary="Have a handler answer for a type",
+        request=ResolverSerializer,
+        responses={200: RegisteredResolverSerializer, 201: RegisteredResolverSerializer},
+    )
+    def put(self, request: KeyedRequest, type: str) -> Response:
+        body = request.validated(ResolverSerializer)
+        resolver, created, warnings = ownership.put_resolver(
+            self.caller.app, type, body["handler"], body["timeout_s"], by=self.caller.by
+        )
+        return Response({**RegisteredResolverSerializer(resolver).data, "warnings": warnings}, 201 if created else 200)
 
-    @route("Have a handler answer for a type", {200: RegisteredResolver, 201: RegisteredResolver}, ResolverBody)
-    def put(self, request: Request, type: str) -> HttpResponse:
-        body, app = self.body(ResolverBody), self.caller.app
-        resolver, created, warnings = ownership.put_resolver(app, type, body.handler, body.timeout_s, by=self.caller.by)
-        return answer(_shown_resolver(resolver) | {"warnings": warnings}, 201 if created else 200)
-
-    @route("Go back to ownership records for a type", {204: None})
-    def delete(self, request: Request, type: str) -> HttpResponse:
+    @extend_schema(summary="Go back to ownership records for a type", responses={204: None})
+    def delete(self, request: KeyedRequest, type: str) -> Response:
         ownership.delete_resolver(self.caller.app, type, by=self.caller.by)
-        return HttpResponse(status=204)
-
-
-def _shown_records(records: list[Ownership]) -> list[dict[str, str]]:
-    return [{name: getattr(record, name) for name in ownership.Record._fields} for record in records]
-
-
-def _shown_resolver(resolver: Resolver) -> dict[str, Any]:
-    return {"resource_type": resolver.resource_type, "handler": resolver.handler, "timeout_s": resolver.timeout_s}
+        return Response(status=204)

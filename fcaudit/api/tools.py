@@ -1,107 +1,150 @@
+from collections import Counter
 from typing import Any
 
-from django.http import HttpResponse
-from drf_spectacular.utils import OpenApiParameter
-from pydantic import BaseModel
-from rest_framework.request import Request
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.response import Response
 
-from fcaudit import dialects
-from fcaudit.api.base import KeyedView, answer
-from fcaudit.api.openapi import route
+from fcaudit import dialects, shapes
+from fcaudit.api.base import KeyedRequest, KeyedView
+from fcaudit.api.permissions import HasScope, MayChangeTools
 from fcaudit.checks.definition.fields import ToolFields
+from fcaudit.checks.jsontext import printable
 from fcaudit.errors import RequestError
 from fcaudit.models import Tool
-from fcaudit.registry import tools
-from fcaudit.shapes import Shape
+from fcaudit.registry import merging, tools
 
 _DECLARED = ("description", "parameters", "effect")
 
 
+# A definition is no serializer, because files and the admin bring it too, and `checks` reads it without Django.
 class RegisteredTool(ToolFields):
     name: str
     version: int
     warnings: list[str] = []
 
 
-class ToolList(BaseModel):
-    tools: list[dict[str, Any]]
-    warnings: list[str]
+class ToolListSerializer(serializers.Serializer):
+    tools = serializers.ListField(child=serializers.DictField())
+    warnings = serializers.ListField(child=serializers.CharField())
 
 
-class ImportBody(Shape):
-    dialect: str
-    tools: Any
+class ImportSerializer(shapes.StrictSerializer):
+    dialect = shapes.Text()
+    tools = shapes.AnyJson()
 
 
-class ImportReport(BaseModel):
-    tools: list[str]
-    created: list[str]
-    updated: list[str]
-    defaulted_to_write: list[str]
-    warnings: list[str]
+class SyncSerializer(shapes.StrictSerializer):
+    tools = shapes.List(
+        child=serializers.DictField(), max_length=10_000, help_text="Definitions, each with its `name`."
+    )
+    overwrite = shapes.Boolean(
+        default=False, help_text="Also replace policy that was set elsewhere, and revive retired tools."
+    )
+
+
+class ImportReportSerializer(serializers.Serializer):
+    tools = serializers.ListField(child=serializers.CharField())
+    created = serializers.ListField(child=serializers.CharField())
+    updated = serializers.ListField(child=serializers.CharField())
+    defaulted_to_write = serializers.ListField(child=serializers.CharField())
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class _ToolView(KeyedView):
+    scopes = ("tools",)
+    permission_classes = [HasScope, MayChangeTools]
+
+
+class Tools(_ToolView):
+    @extend_schema(
+        summary="The app's tools: in full, or as one provider's declarations",
+        parameters=[OpenApiParameter("dialect", str, enum=dialects.NAMES)],
+        responses=ToolListSerializer,
+        operation_id="tools_list",
+    )
+    def get(self, request: KeyedRequest) -> Response:
+        registered = [_shown(tool) for tool in tools.active(self.caller.app)]
+        if "dialect" not in request.query_params:
+            return Response(ToolListSerializer({"tools": registered, "warnings": []}).data)
+        offered = [{name: tool[name] for name in ("name", *_DECLARED)} for tool in registered if tool["enabled"]]
+        try:
+            exported = dialects.get(request.query_params["dialect"]).write_tools(offered)
+        except dialects.DialectError as error:
+            raise RequestError(str(error)) from None
+        return Response(ToolListSerializer(exported).data)
+
+
+class ToolDetail(_ToolView):
+    @extend_schema(summary="A tool's current definition", responses={200: RegisteredTool})
+    def get(self, request: KeyedRequest, name: str) -> Response:
+        return Response(_shown(tools.find(self.caller.app, name)))
+
+    @extend_schema(
+        summary="Register a tool, or a new version of it",
+        request=ToolFields,
+        responses={200: RegisteredTool, 201: RegisteredTool},
+    )
+    def put(self, request: KeyedRequest, name: str) -> Response:
+        saved = tools.put(self.caller.app, name, request.clean_data(), by=self.caller.by)
+        return Response(_shown(saved.tool) | {"warnings": saved.warnings}, 201 if saved.created else 200)
+
+    @extend_schema(summary="Retire a tool; its history stays", responses={204: None})
+    def delete(self, request: KeyedRequest, name: str) -> Response:
+        tools.retire(self.caller.app, name, by=self.caller.by)
+        return Response(status=204)
+
+
+class ToolImport(ToolDetail):
+    """Its other methods serve a tool that is itself named `import`."""
+
+    @extend_schema(
+        summary="Register a provider's declarations, keeping each known tool's policy",
+        request=ImportSerializer,
+        responses=ImportReportSerializer,
+    )
+    def post(self, request: KeyedRequest, name: str) -> Response:
+        body = request.validated(ImportSerializer)
+        try:
+            imported = dialects.get(body["dialect"]).read_tools(body["tools"])
+        except dialects.DialectError as error:
+            raise RequestError(str(error), code="invalid_definition") from None
+        documents = [(tool["name"], {key: tool[key] for key in _DECLARED if key in tool}) for tool in imported.tools]
+        saved = tools.put_all(self.caller.app, documents, by=self.caller.by, keep_policy=True)
+        return _report(saved, imported.warnings + [warning for one in saved for warning in one.warnings])
+
+
+class ToolSync(_ToolView):
+    @extend_schema(
+        summary="Register tools from code, keeping what was set elsewhere",
+        request=SyncSerializer,
+        responses=ImportReportSerializer,
+    )
+    def post(self, request: KeyedRequest) -> Response:
+        body = request.validated(SyncSerializer)
+        merged = merging.sync(self.caller.app, _named(body["tools"]), by=self.caller.by, overwrite=body["overwrite"])
+        return _report(merged.saved, merged.warnings)
 
 
 def _shown(tool: Tool) -> dict[str, Any]:
     return {"name": tool.name, "version": tool.current.number, **tool.current.definition}
 
 
-class Tools(KeyedView):
-    scopes = ("tools",)
-
-    @route(
-        "The app's tools: in full, or as one provider's declarations",
-        {200: ToolList},
-        parameters=(OpenApiParameter("dialect", str, enum=dialects.NAMES),),
-        operation_id="tools_list",
-    )
-    def get(self, request: Request) -> HttpResponse:
-        registered = [_shown(tool) for tool in tools.active(self.caller.app)]
-        if "dialect" not in request.query_params:
-            return answer({"tools": registered, "warnings": []})
-        offered = [{name: tool[name] for name in ("name", *_DECLARED)} for tool in registered if tool["enabled"]]
-        try:
-            exported = dialects.get(request.query_params["dialect"]).write_tools(offered)
-        except dialects.DialectError as error:
-            raise RequestError(str(error)) from None
-        return answer({"tools": exported.tools, "warnings": exported.warnings})
+def _named(definitions: list[dict[str, Any]]) -> merging.Documents:
+    if not all(isinstance(tool.get("name"), str) for tool in definitions):
+        raise RequestError("tools: each needs a `name`.", code="invalid_definition")
+    for name, count in Counter(tool["name"] for tool in definitions).most_common(1):
+        if count > 1:
+            raise RequestError(f"tools: '{printable(name, 128)}' is there twice.", code="invalid_definition")
+    return [(tool["name"], tool) for tool in definitions]
 
 
-class ToolDetail(KeyedView):
-    scopes = ("tools",)
-
-    @route("A tool's current definition", {200: RegisteredTool})
-    def get(self, request: Request, name: str) -> HttpResponse:
-        return answer(_shown(tools.find(self.caller.app, name)))
-
-    @route("Register a tool, or a new version of it", {200: RegisteredTool, 201: RegisteredTool}, ToolFields)
-    def put(self, request: Request, name: str) -> HttpResponse:
-        saved = tools.put(self.caller.app, name, self.clean_document(), by=self.caller.by)
-        return answer(_shown(saved.tool) | {"warnings": saved.warnings}, 201 if saved.created else 200)
-
-    @route("Retire a tool; its history stays", {204: None})
-    def delete(self, request: Request, name: str) -> HttpResponse:
-        tools.retire(self.caller.app, name, by=self.caller.by)
-        return HttpResponse(status=204)
-
-
-class ToolImport(ToolDetail):
-    """Its other methods serve a tool that is itself named `import`."""
-
-    @route("Register a provider's declarations, keeping each known tool's policy", {200: ImportReport}, ImportBody)
-    def post(self, request: Request, name: str) -> HttpResponse:
-        body = self.body(ImportBody)
-        try:
-            imported = dialects.get(body.dialect).read_tools(body.tools)
-        except dialects.DialectError as error:
-            raise RequestError(str(error), code="invalid_definition") from None
-        documents = [(tool["name"], {key: tool[key] for key in _DECLARED if key in tool}) for tool in imported.tools]
-        saved = tools.put_all(self.caller.app, documents, by=self.caller.by, keep_policy=True)
-        return answer(
-            {
-                "tools": [one.tool.name for one in saved],
-                "created": [one.tool.name for one in saved if one.created],
-                "updated": [one.tool.name for one in saved if one.changed and not one.created],
-                "defaulted_to_write": [one.tool.name for one in saved if one.defaulted],
-                "warnings": imported.warnings + [warning for one in saved for warning in one.warnings],
-            }
-        )
+def _report(saved: list[tools.Saved], warnings: list[str]) -> Response:
+    report = {
+        "tools": [one.tool.name for one in saved],
+        "created": [one.tool.name for one in saved if one.created],
+        "updated": [one.tool.name for one in saved if one.changed and not one.created],
+        "defaulted_to_write": [one.tool.name for one in saved if one.defaulted],
+        "warnings": warnings,
+    }
+    return Response(ImportReportSerializer(report).data)

@@ -1,49 +1,50 @@
-from django import forms
-from django.http import HttpResponse
-from drf_spectacular.utils import OpenApiParameter
-from rest_framework.request import Request
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.response import Response
 
-from fcaudit.api.base import KeyedView, answer, as_uuid
-from fcaudit.api.openapi import TurnState, route
+from fcaudit.api.base import KeyedRequest, KeyedView, as_uuid
+from fcaudit.api.serializers import TurnStateSerializer
 from fcaudit.errors import RequestError
 from fcaudit.gate import turns
 from fcaudit.gate.progress import Progress
-from fcaudit.gate.request import LONGEST_WAIT_S, TurnBody
+from fcaudit.gate.request import LONGEST_WAIT_S, TurnSerializer
 
-_STATES = {200: TurnState, 202: TurnState}
-_WAIT = forms.FloatField(min_value=0, max_value=LONGEST_WAIT_S, required=False)
+_STATES = {200: TurnStateSerializer, 202: TurnStateSerializer}
+_RETRY_KEY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER, description="Makes a retry safe.")
 
 
-def _state(progress: Progress) -> HttpResponse:
-    return answer(progress.as_json(), 200 if progress.ended else 202)
+class WaitSerializer(serializers.Serializer):
+    wait_s = serializers.FloatField(default=0, min_value=0, max_value=LONGEST_WAIT_S)
+
+
+def _state(progress: Progress) -> Response:
+    return Response(progress.as_json(), 200 if progress.ended else 202)
 
 
 class Turns(KeyedView):
     scopes = ("turns",)
 
-    @route(
-        "Check, record and run a model's proposed calls",
-        _STATES,
-        TurnBody,
-        (OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER, description="Makes a retry safe."),),
+    @extend_schema(
+        summary="Check, record and run a model's proposed calls",
+        request=TurnSerializer,
+        parameters=[_RETRY_KEY],
+        responses=_STATES,
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: KeyedRequest) -> Response:
         document = None
         try:
-            document = self.document()
+            document = request.data
             return _state(turns.submit(self.caller, document, request.META.get("HTTP_IDEMPOTENCY_KEY")))
         except RequestError as error:
-            turns.record_refusal(self.caller, error, vars(self).get("raw_body", b""), document)
+            turns.record_refusal(self.caller, error, request.raw_body, document)
             raise
 
 
 class TurnDetail(KeyedView):
     scopes = ("turns",)
 
-    @route("A turn's present state", _STATES, parameters=(OpenApiParameter("wait_s", float),))
-    def get(self, request: Request, id: str) -> HttpResponse:
-        try:
-            wait_s = _WAIT.clean(request.query_params.get("wait_s")) or 0
-        except forms.ValidationError:
-            raise RequestError(f"wait_s: it should be a number from 0 to {LONGEST_WAIT_S}.") from None
-        return _state(turns.look(self.caller, as_uuid(id, "turn"), wait_s))
+    @extend_schema(summary="A turn's present state", parameters=[WaitSerializer], responses=_STATES)
+    def get(self, request: KeyedRequest, id: str) -> Response:
+        query = WaitSerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        return _state(turns.look(self.caller, as_uuid(id, "turn"), query.validated_data["wait_s"]))

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from fcaudit.api import calls, metrics, names, ownership, syncing, tools, turns
+from fcaudit.api import calls, metrics, names, ownership, tools, turns
 
 urlpatterns = [
     path("turns", turns.Turns.as_view()),
@@ -13,7 +13,7 @@ urlpatterns = [
     path("tools", tools.Tools.as_view()),
     path("tools/import", tools.ToolImport.as_view(), {"name": "import"}),
     path("tools/<str:name>", tools.ToolDetail.as_view()),
-    path("tool-sync", syncing.ToolSync.as_view()),
+    path("tool-sync", tools.ToolSync.as_view()),
     path("ownership", ownership.Records.as_view()),
     path("ownership/revoke", ownership.Revocations.as_view()),
     path("resolvers/<str:type>", ownership.ResolverDetail.as_view()),

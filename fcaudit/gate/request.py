@@ -1,42 +1,71 @@
 """Reading a turn's body. A fault here refuses the whole turn; a fault inside one call blocks that call alone."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
-from pydantic_core import PydanticUseDefault
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 
 from fcaudit import dialects, shapes
 from fcaudit.checks.jsontext import envelope_fault
 from fcaudit.errors import RequestError
-from fcaudit.shapes import Id, Shape
 
 MOST_CALLS = 128
 LONGEST_WAIT_S = 60
+_MOST_NAMES = 10_000
+_REQUIRED = ("actor", "dialect", "proposal")
 
-Names = Annotated[list[str], Field(max_length=10_000)]
 
-
-class TurnBody(Shape):
-    actor: Id | None = Field(description="The user for whom the model acts; null until they are identified.")
-    dialect: str = Field(json_schema_extra={"enum": list(dialects.NAMES)})
-    proposal: Any = Field(description="The provider's whole response, or its bare message.")
-    conversation: Id | None = None
-    run: Id | None = Field(None, description="Shared by the turns that answer one user message.")
+@dataclass(frozen=True, kw_only=True)
+class TurnBody:
+    actor: str | None
+    dialect: str
+    proposal: Any
+    conversation: str | None = None
+    run: str | None = None
     mode: Literal["execute", "check"] = "execute"
-    wait_s: float = Field(30, ge=0, le=LONGEST_WAIT_S)
+    wait_s: float = 30
     sequential: bool = False
-    allowed_tools: Names | None = None
-    roles: Names | None = None
-    model: Annotated[str, Field(max_length=255)] | None = None
+    allowed_tools: list[str] | None = None
+    roles: list[str] | None = None
+    model: str | None = None
     metadata: dict[str, Any] | None = None
 
-    @field_validator("mode", "wait_s", "sequential", mode="before")
-    @classmethod
-    def _null_means_default(cls, value: Any) -> Any:
-        if value is None:
-            raise PydanticUseDefault
-        return value
+
+@extend_schema_field({"type": "string", "enum": list(dialects.NAMES)})
+class DialectName(shapes.Text):
+    """Any text passes here, because `dialects.get` has the better words for a name that it does not know."""
+
+
+class TurnSerializer(shapes.StrictSerializer):
+    """In an optional field, null stands for the default."""
+
+    actor = shapes.Id(allow_null=True, help_text="The user for whom the model acts; null until they are identified.")
+    dialect = DialectName()
+    proposal = shapes.AnyJson(help_text="The provider's whole response, or its bare message.")
+    conversation = shapes.Id(default=None, allow_null=True)
+    run = shapes.Id(default=None, allow_null=True, help_text="Shared by the turns that answer one user message.")
+    mode = serializers.ChoiceField(["execute", "check"], default=TurnBody.mode, allow_null=True)
+    wait_s = shapes.Number(default=TurnBody.wait_s, allow_null=True, min_value=0, max_value=LONGEST_WAIT_S)
+    sequential = shapes.Boolean(default=TurnBody.sequential, allow_null=True)
+    allowed_tools = shapes.List(child=shapes.Text(), default=None, allow_null=True, max_length=_MOST_NAMES)
+    roles = shapes.List(child=shapes.Text(), default=None, allow_null=True, max_length=_MOST_NAMES)
+    model = shapes.Text(default=None, allow_null=True, max_length=255)
+    metadata = serializers.DictField(default=None, allow_null=True)
+
+    def validate_actor(self, actor: str | None) -> str | None:
+        if actor == "*":
+            raise serializers.ValidationError(
+                "* stands for everyone, so it cannot act. Send null for a user who is not known yet."
+            )
+        return actor
+
+    def validate(self, attrs: dict[str, Any]) -> TurnBody:
+        if attrs["conversation"] and not attrs["run"]:
+            raise serializers.ValidationError(
+                {"run": "it is required with conversation. Use a new one for each user message."}
+            )
+        return TurnBody(**{name: value for name, value in attrs.items() if value is not None or name in _REQUIRED})
 
 
 @dataclass(frozen=True)
@@ -51,11 +80,7 @@ def read(document: Any) -> TurnRequest:
         fault = envelope_fault({name: value for name, value in document.items() if name != "proposal"})
         if fault:
             raise RequestError(fault)
-    body = shapes.read(TurnBody, document)
-    if body.actor == "*":
-        raise RequestError("actor: * stands for everyone, so it cannot act. Send null for a user who is not known yet.")
-    if body.conversation and not body.run:
-        raise RequestError("run: it is required with conversation. Use a new one for each user message.")
+    body: TurnBody = shapes.read(TurnSerializer, document)
     try:
         proposal = dialects.get(body.dialect).read(body.proposal)
     except dialects.DialectError as error:

@@ -1,16 +1,37 @@
 """API keys. Only their digests are stored."""
 
 import hashlib
+import json
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC
+
+from django.db import DEFAULT_DB_ALIAS
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.jsontext import printable
-from fcaudit.db import rows
+from fcaudit.db import sql
 from fcaudit.errors import Forbidden, RequestError
 from fcaudit.models import SCOPES, ApiKey, App
 from fcaudit.models.fields import ID_LENGTH
+
+_APP_COLUMNS = [field.attname for field in App._meta.fields]
+_KEY_AND_APP = (
+    "SELECT apikey.id, apikey.prefix, apikey.scopes, apikey.actor, apikey.rate_per_minute, "
+    + ", ".join(f'app."{column}"' for column in _APP_COLUMNS)
+    + " FROM fcaudit_apikey AS apikey JOIN fcaudit_app AS app ON app.id = apikey.app_id"
+    " WHERE apikey.digest = %s AND apikey.revoked_at IS NULL"
+)
+
+
+@dataclass(frozen=True)
+class Key:
+    """What an API key may do, and how often."""
+
+    id: int
+    scopes: frozenset[str]
+    rate_per_minute: int
 
 
 @dataclass(frozen=True)
@@ -22,6 +43,11 @@ class Caller:
     actor: str | None = None
     # Keeps this caller's runs apart from others with the same ids.
     run_space: str | None = None
+    # A command calls without one.
+    key: Key | None = None
+
+    def has_scope(self, scope: str) -> bool:
+        return self.key is not None and scope in self.key.scopes
 
     def must_speak_for(self, actor: str | None) -> None:
         if self.actor is not None and actor != self.actor:
@@ -75,7 +101,12 @@ def revoke(key: ApiKey, *, by: str) -> None:
     commit(by, work)
 
 
-def authenticate(token: str) -> tuple[ApiKey, App] | None:
+def authenticate(token: str) -> Caller | None:
     """Never cached: a revoked key, a new limit or a changed tool holds from the next request."""
-    join = "fcaudit_app.id = app_id WHERE digest = %s AND revoked_at IS NULL"
-    return next(iter(rows.select_pairs(ApiKey, App, join, _digest(token))), None)
+    # Every turn comes through here, and the ORM would take longer to build this query than the database to answer it.
+    for key_id, prefix, scopes, actor, rate_per_minute, *app_row in sql.run(_KEY_AND_APP, [_digest(token)]):
+        app = App.from_db(DEFAULT_DB_ALIAS, _APP_COLUMNS, app_row)
+        # SQLite stores a time without its zone.
+        app.created_at = app.created_at.replace(tzinfo=app.created_at.tzinfo or UTC)
+        return Caller(app, f"key {prefix}", actor, key=Key(key_id, frozenset(json.loads(scopes)), rate_per_minute))
+    return None

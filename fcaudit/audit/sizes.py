@@ -1,0 +1,26 @@
+"""How large calls' audit rows are, found without loading them."""
+
+from collections.abc import Collection
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Sum
+from django.db.models.functions import Length
+
+from fcaudit.models import Call, Event
+
+_OF_CALL = ("raw_name", "raw_arguments", "wire", "arguments", "undeclared", "result", "message", "told")
+_OF_TURN = ("turn__roles", "turn__metadata")
+
+
+class _Size(Length):
+    def as_postgresql(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        # PostgreSQL knows a value's bytes without reading it, but not its characters.
+        return self.as_sql(compiler, connection, function="OCTET_LENGTH", **context)
+
+
+def of_calls(ids: Collection[UUID]) -> dict[UUID, int]:
+    """About how many bytes each call's row has, counting only what can be long."""
+    columns = Call.objects.filter(pk__in=ids).values_list("pk", *map(_Size, (*_OF_CALL, *_OF_TURN)))
+    events = dict(Event.objects.filter(call__in=ids).values_list("call").annotate(size=Sum(_Size("data"))))
+    return {call_id: sum(filter(None, [*sizes, events.get(call_id)])) for call_id, *sizes in columns}
