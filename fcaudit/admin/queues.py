@@ -12,11 +12,11 @@ from fcaudit.admin.access import Role
 from fcaudit.admin.selection import Selection
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.checks import jsontext
+from fcaudit.core.outcomes import Outcome, not_done, succeeded
 from fcaudit.errors import RequestError
 from fcaudit.execution import decisions
 from fcaudit.models import Call, Status
 from fcaudit.runners import attempts
-from fcaudit.runners.attempts import Outcome
 
 _MOST_IN_A_BADGE = 99
 _SHOWN_WHOLE = 2000
@@ -91,7 +91,7 @@ def settle(request: HttpRequest, call_id: str) -> HttpResponse:
 
 def _outcome(status: str | None, note: str) -> Outcome:
     if status == "failed":
-        return attempts.not_done(note)
+        return not_done(note)
     if status != "succeeded":
         raise RequestError("Say whether the write happened.")
     try:
@@ -99,4 +99,4 @@ def _outcome(status: str | None, note: str) -> Outcome:
         result = jsontext.loads(note) if note.startswith(("{", "[")) else note or None
     except jsontext.JsonError as error:
         raise RequestError(f"The result starts like JSON, but cannot be read: {error}") from None
-    return attempts.succeeded(attempts.within_limit(result))
+    return succeeded(attempts.within_limit(result))

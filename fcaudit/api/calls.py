@@ -14,12 +14,13 @@ from fcaudit.api.lists import NewestFirstPagination
 from fcaudit.api.serializers import CallRecordSerializer, CallSummarySerializer
 from fcaudit.audit import records, sizes
 from fcaudit.checks.jsontext import envelope_fault, printable
+from fcaudit.core import outcomes
+from fcaudit.core.outcomes import Outcome
 from fcaudit.errors import NotFound, RequestError
 from fcaudit.execution import decisions
 from fcaudit.models import Call
 from fcaudit.review.filters import CallFilterSet
 from fcaudit.runners import attempts
-from fcaudit.runners.attempts import Outcome
 
 
 class OutcomeSerializer(shapes.StrictSerializer):
@@ -29,8 +30,8 @@ class OutcomeSerializer(shapes.StrictSerializer):
 
     def validate(self, attrs: dict[str, Any]) -> Outcome:
         if attrs["status"] == "succeeded":
-            return attempts.succeeded(attempts.within_limit(attrs["result"]))
-        report = {"refused": attempts.refused, "failed": attempts.not_done, "unknown": attempts.in_doubt}
+            return outcomes.succeeded(attempts.within_limit(attrs["result"]))
+        report = {"refused": outcomes.refused, "failed": outcomes.not_done, "unknown": outcomes.in_doubt}
         return report[attrs["status"]](attrs["message"] or "")
 
 

@@ -5,13 +5,13 @@ import random
 from contextlib import suppress
 from typing import Any
 
+from fcaudit.core import outcomes
 from fcaudit.errors import RequestError
 from fcaudit.execution import decisions
 from fcaudit.gate import turns
 from fcaudit.models import Call, Status
 from fcaudit.registry import ownership
 from fcaudit.registry.keys import Caller
-from fcaudit.runners import attempts
 
 Proposed = tuple[str, Any]
 
@@ -63,7 +63,7 @@ class Chat:
 
     def settle_as_not_done(self, call: Call, message: str) -> None:
         if call.status == Status.UNKNOWN:
-            outcome = attempts.not_done(message)
+            outcome = outcomes.not_done(message)
             decisions.record_outcome(call.id, outcome, by=self.caller.by, as_app=False, may_settle=True)
 
 

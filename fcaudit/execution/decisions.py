@@ -4,11 +4,11 @@ from dataclasses import replace
 from uuid import UUID
 
 from fcaudit.checks.jsontext import canonical, printable
+from fcaudit.core.outcomes import Outcome
 from fcaudit.errors import Conflict, Forbidden
 from fcaudit.execution import endings, flow, steps
 from fcaudit.execution.steps import Step
 from fcaudit.models import Call, Status
-from fcaudit.runners.attempts import Outcome
 
 
 def decide(call_id: UUID, *, approve: bool, person: str, note: str = "", by: str) -> Call:

@@ -2,21 +2,22 @@
 
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import Error
 
+from fcaudit.core.outcomes import Outcome
 from fcaudit.db import rows, sql
 from fcaudit.errors import NotFound, Unavailable
 from fcaudit.execution import flow, periodic, steps
 from fcaudit.execution.pool import Job
 from fcaudit.execution.steps import Step
 from fcaudit.models import App, Call, Status
-from fcaudit.runners import by_type
-from fcaudit.runners.attempts import Attempt, Outcome
+from fcaudit.runners import by_type, loop
+from fcaudit.runners.attempts import Attempt
 
 log = logging.getLogger(__name__)
 
@@ -47,23 +48,24 @@ def _run(job: Job) -> None:
         return
     arguments, tool = call.true_arguments, step.tool
     sql.release()
+    late: Future[Outcome] = Future()
     attempt = Attempt(
         id=str(call.id),
         app=step.app.name,
         actor=call.actor,
         tool=call.tool,
         arguments=arguments,
-        body={"call_id": str(call.id), "tool": call.tool, "arguments": arguments, "actor": call.actor},
+        body={"call_id": str(call.id), "tool": call.tool, "arguments": arguments, "actor": call.actor}
+        | {"conversation": call.conversation, "context": None},
         signing_secret=step.app.signing_secret,
         timeout_s=tool.timeout_s,
-        not_after=time.monotonic() + (call.due_at.timestamp() - time.time()) - 1,
-        wants_late_answer=tool.is_write and call.attempts > tool.retries,
+        not_after=call.due_at.timestamp() - 1,
+        on_late=late.set_result if tool.is_write and call.attempts > tool.retries else None,
     )
-    outcome = by_type.run(tool.handler, attempt)
+    outcome = loop.wait_for(by_type.run(tool.handler, attempt))
     store = partial(_store, call.id, call.attempts, arguments)
     store(outcome, (call, step.app))
-    if outcome.late:
-        outcome.late.add_done_callback(lambda reply: _late.submit(periodic.attempt, partial(store, reply.result())))
+    late.add_done_callback(lambda reply: _late.submit(periodic.attempt, partial(store, reply.result())))
 
 
 def _start(step: Step) -> None:

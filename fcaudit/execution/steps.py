@@ -13,6 +13,8 @@ from fcaudit.audit.change import Change
 from fcaudit.checks.definition import ToolDefinition
 from fcaudit.checks.jsontext import dumps, find_poison, plain, printable
 from fcaudit.checks.redaction import MASK
+from fcaudit.core import outcomes
+from fcaudit.core.outcomes import Outcome
 from fcaudit.execution import endings, order
 from fcaudit.execution.claiming import claim
 from fcaudit.execution.endings import Columns
@@ -21,8 +23,6 @@ from fcaudit.policy import claims, ownership
 from fcaudit.policy.demands import demand
 from fcaudit.policy.resources import named_by
 from fcaudit.registry import catalog
-from fcaudit.runners import attempts
-from fcaudit.runners.attempts import Outcome
 
 # How long after a call's timeout its worker has to report, before the call is given up as lost.
 GRACE_S = 5
@@ -126,9 +126,9 @@ def expire(step: Step) -> bool:
     elif call.status == Status.QUEUED:
         _abandon(step, endings.unsuccessful(now, Status.FAILED, "expired"))
     elif call.handler_type == "app":
-        _end_attempt(step, attempts.in_doubt("The app reported no outcome in time.", "timeout"))
+        _end_attempt(step, outcomes.in_doubt("The app reported no outcome in time.", "timeout"))
     else:
-        _end_attempt(step, attempts.in_doubt("The worker reported no outcome in time.", "worker_lost"))
+        _end_attempt(step, outcomes.in_doubt("The worker reported no outcome in time.", "worker_lost"))
     return True
 
 
@@ -148,7 +148,7 @@ def interpret(tool: ToolDefinition, outcome: Outcome) -> Outcome:
     if has_result and tool.refuses(outcome.result):
         return Outcome("refused", "business_refusal", outcome.result, _words(outcome.result))
     if outcome.status == "unknown" and not tool.is_write:
-        return attempts.not_done(outcome.message, outcome.reason or "tool_error")
+        return outcomes.not_done(outcome.message, outcome.reason or "tool_error")
     return outcome
 
 
@@ -194,7 +194,7 @@ def _end_attempt(step: Step, outcome: Outcome) -> None:
         step.update("retry_scheduled", data, status=Status.QUEUED, due_at=due_at, message=message, **doubt)
         return
     if call.doubt_reason and outcome.status != "succeeded":
-        outcome = attempts.in_doubt(outcome.message if outcome.result is None else "", call.doubt_reason)
+        outcome = outcomes.in_doubt(outcome.message if outcome.result is None else "", call.doubt_reason)
     conclude(step, interpret(tool, outcome), arguments, **doubt)
 
 

@@ -33,8 +33,6 @@ class Worker:
         self._loops = periodic.Periodic()
 
     def start(self) -> None:
-        import fcaudit.runners.http  # noqa: F401  Loaded now, or the first call would wait for it.
-
         python.warm_up()
         bus.local_worker = self._pool.submit
         self._loops.every(0.25, self._poll)

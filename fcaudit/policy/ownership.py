@@ -17,7 +17,7 @@ from fcaudit.models import App, Call, Ownership
 from fcaudit.models.fields import ID_LENGTH
 from fcaudit.policy.resources import Named, as_id
 from fcaudit.registry import catalog
-from fcaudit.runners import by_type
+from fcaudit.runners import by_type, loop
 from fcaudit.runners.attempts import Attempt
 
 _ORDER = ("forbidden", "not_found", "resolver_unavailable")
@@ -82,9 +82,9 @@ def _ask(app: App, actor: str | None, kind: str, ids: list[str], handler: Handle
         body=question,
         signing_secret=app.signing_secret,
         timeout_s=timeout_s,
-        not_after=time.monotonic() + timeout_s + _STARTUP_S,
+        not_after=time.time() + timeout_s + _STARTUP_S,
     )
-    result = by_type.run(handler, attempt).result
+    result = loop.wait_for(by_type.run(handler, attempt)).result
     # A subclass of dict marks a repeated key, which leaves the answer unclear.
     answer = result if type(result) is dict else {}
     clear = ("owned", "forbidden", "not_found")

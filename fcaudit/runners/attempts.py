@@ -1,14 +1,19 @@
-"""What a runner is given, and what it reports."""
+"""What a runner is given, and how it reads a result."""
 
 import json
 import time
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from fcaudit.checks import jsontext
+from fcaudit.core.outcomes import Outcome, not_done
 
 LARGEST_RESULT = 2**20
+# How long after its timeout an HTTP or MCP handler can still be heard.
+LISTEN_S = 60
+
+HELD_UP = not_done("The worker was held up until the deadline had passed.", "timeout")
 
 _as_utf8 = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -25,42 +30,22 @@ class Attempt:
     body: dict[str, Any]
     signing_secret: str
     timeout_s: float
-    # On the monotonic clock. Soon after this the call is given up as lost, so nothing may still be running.
+    # In Unix seconds. Soon after this the call is given up as lost, so nothing is sent or waited for any later.
     not_after: float
-    # An answer is worth having even after the timeout, since it would end the doubt about a write.
-    wants_late_answer: bool = False
+    # Set if an answer is worth having even after the timeout. It is called at most once, on the outgoing loop.
+    on_late: Callable[[Outcome], None] | None = None
 
-    def seconds_left(self) -> float:
-        return min(self.timeout_s, self.not_after - time.monotonic())
+    @property
+    def is_tool_call(self) -> bool:
+        """False for a question to a resolver, and for a report."""
+        return "call_id" in self.body
 
-
-@dataclass(frozen=True)
-class Outcome:
-    """`failed` means that the handler certainly did nothing. `unknown` means that it may have done something."""
-
-    status: Literal["succeeded", "refused", "failed", "unknown"]
-    reason: str | None = None
-    result: Any = None
-    message: str = ""
-    # After a timeout: the real outcome, if the handler still answers.
-    late: "Future[Outcome] | None" = None
+    def deadline(self) -> float:
+        """In Unix seconds, for a handler that starts now."""
+        return min(time.time() + self.timeout_s, self.not_after)
 
 
-def succeeded(result: Any) -> Outcome:
-    return Outcome("succeeded", result=result)
-
-
-def refused(message: str) -> Outcome:
-    return Outcome("refused", "business_refusal", message=message)
-
-
-def not_done(message: str, reason: str = "tool_error") -> Outcome:
-    return Outcome("failed", reason, message=message)
-
-
-def in_doubt(message: str, reason: str = "tool_error") -> Outcome:
-    return Outcome("unknown", reason, message=message)
-
+Run = Callable[[Attempt], Awaitable[Outcome]]
 
 TOO_LARGE = "[result omitted: over 1 MiB]"
 BINARY = "[result omitted: binary data]"

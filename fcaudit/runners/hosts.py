@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
+import httpx2
 from django.conf import settings
-from yarl import URL
 
 from fcaudit.checks.definition import Handler
 
@@ -18,9 +18,9 @@ def is_allowed(url: str) -> bool:
 def _is_among(url: str, allowed: tuple[str, ...]) -> bool:
     try:
         # The HTTP client's own parser, so that the host checked is the host reached.
-        parsed = URL(url)
-        host, port = parsed.raw_host or "", parsed.port
-    except ValueError:
+        parsed = httpx2.URL(url)
+        host, port = parsed.raw_host.decode().lower(), parsed.port or (443 if parsed.scheme == "https" else 80)
+    except (httpx2.InvalidURL, ValueError):
         return False
     spellings = {f"[{host}]", f"[{host}]:{port}", host} if ":" in host else {host, f"{host}:{port}"}
     return any(entry.lower() in spellings for entry in allowed)

@@ -1,50 +1,71 @@
 """The `http` handler type."""
 
-import asyncio
 import json
-import threading
-from collections.abc import Callable
-from contextvars import ContextVar
+import re
+import zlib
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any
+from functools import lru_cache, partial
 
-import aiohttp
+import httpcore2
+import httpx2
 from standardwebhooks import Webhook
 
 from fcaudit.checks.definition import Handler
-from fcaudit.runners import attempts, hosts, loop
-from fcaudit.runners.attempts import Attempt, Outcome
+from fcaudit.core import outcomes
+from fcaudit.core.outcomes import Outcome
+from fcaudit.runners import attempts, connections, hosts
+from fcaudit.runners.attempts import Attempt
+from fcaudit.runners.exchange import Exchange
 
 _REFUSALS = (400, 404, 422)
 _TURNED_AWAY = (401, 403, 405, 429)
-
-# How long after a write's timeout its connection is kept open, and for how many at once. None holds a worker's slot.
-_LISTEN_S = 60
-_listeners = threading.Semaphore(1000)
-
-_on_connect: ContextVar[Callable[[], None]] = ContextVar("on_connect")
-
-
-class _Connector(aiohttp.TCPConnector):
-    """Reports the moment after which a request may have been sent."""
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Any:
-        connection = await super().connect(*args, **kwargs)
-        _on_connect.get()()
-        return connection
+_USUAL_HEADERS = {
+    "User-Agent": "fcaudit",
+    "Content-Type": "application/json",
+    "Accept": "*/*",
+    "Accept-Encoding": "identity",
+}
+_CHARSET = re.compile(rb';\s*charset="?([\w.:-]+)')
 
 
-@cache
-def _session() -> aiohttp.ClientSession:
-    # A write sent just as the server closes an idle connection ends `unknown`. Common servers wait 2 s or more.
-    connector = _Connector(limit=0, keepalive_timeout=1)
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-        headers={"User-Agent": "fcaudit", "Content-Type": "application/json"},
-    )
+async def run(handler: Handler, attempt: Attempt) -> Outcome:
+    if not handler.url or not hosts.is_allowed(handler.url):
+        return outcomes.not_done(hosts.NOT_ALLOWED)
+    exchange = Exchange(attempt)
+    return await exchange.carry_out(partial(_post, handler.url, handler.headers, exchange))
+
+
+async def _post(url: str, headers: dict[str, str], exchange: Exchange) -> None:
+    try:
+        request = _request(url, headers, exchange)
+        async with connections.send(request, exchange.before_sending) as response:
+            content = bytearray()
+            async for chunk in response.aiter_stream():
+                content += chunk
+                if len(content) > attempts.LARGEST_RESULT:
+                    break
+        exchange.end(_interpret(response, bytes(content)))
+    except Exception as error:
+        # An error's own text may quote a header.
+        exchange.fail(f"The request failed: {type(error).__name__}.")
+
+
+def _request(url: str, own_headers: dict[str, str], exchange: Exchange) -> httpcore2.Request:
+    attempt = exchange.attempt
+    body = json.dumps({**attempt.body, "not_after": exchange.not_after} if attempt.is_tool_call else attempt.body)
+    target, host = _parse(url)
+    signature = signature_headers(attempt.signing_secret, attempt.id, body)
+    layers = {"Host": host, **_USUAL_HEADERS, **own_headers, **signature, "Content-Length": str(len(body))}
+    headers = {name.lower(): (name.encode(), value.strip().encode()) for name, value in layers.items()}
+    return httpcore2.Request(b"POST", target, headers=list(headers.values()), content=body.encode())
+
+
+@lru_cache(maxsize=4096)
+def _parse(url: str) -> tuple[httpcore2.URL, str]:
+    """Gives the URL and its Host header."""
+    parts = httpx2.URL(url)
+    target = httpcore2.URL(scheme=parts.raw_scheme, host=parts.raw_host, port=parts.port, target=parts.raw_path)
+    return target, parts.netloc.decode()
 
 
 def signature_headers(secret: str, message_id: str, body: str) -> dict[str, str]:
@@ -57,59 +78,24 @@ def signature_headers(secret: str, message_id: str, body: str) -> dict[str, str]
     }
 
 
-def run(handler: Handler, attempt: Attempt) -> Outcome:
-    if not handler.url or not hosts.is_allowed(handler.url):
-        return attempts.not_done(hosts.NOT_ALLOWED)
-    body = json.dumps(attempt.body)
-    headers = {**handler.headers, **signature_headers(attempt.signing_secret, attempt.id, body)}
-    reply = loop.start(_post(handler.url, body.encode(), headers, attempt))
-    try:
-        # The margin lets a request that never connected say so itself.
-        return reply.result(attempt.seconds_left() + 0.05 if attempt.wants_late_answer else None)
-    except TimeoutError:
-        if not _listeners.acquire(blocking=False):
-            reply.cancel()
-            return attempts.in_doubt(_too_slow(attempt), "timeout")
-        reply.add_done_callback(lambda _: _listeners.release())
-        return Outcome("unknown", "timeout", message=_too_slow(attempt), late=reply)
-
-
-def _too_slow(attempt: Attempt) -> str:
-    return f"No complete answer within {attempt.timeout_s:g} s."
-
-
-async def _post(url: str, body: bytes, headers: dict[str, str], attempt: Attempt) -> Outcome:
-    if (seconds := attempt.seconds_left()) <= 0:
-        return attempts.not_done("The worker was held up until the deadline had passed.", "timeout")
-    deadline, connected = asyncio.timeout(seconds), False
-
-    def on_connect() -> None:
-        nonlocal connected
-        connected = True
-        if attempt.wants_late_answer:
-            deadline.reschedule((deadline.when() or 0) + _LISTEN_S)
-
-    _on_connect.set(on_connect)
-    try:
-        async with deadline, _session().post(url, data=body, headers=headers, allow_redirects=False) as response:
-            content = bytearray()
-            while len(content) <= attempts.LARGEST_RESULT and (chunk := await response.content.readany()):
-                content += chunk
-        return _interpret(response.status, bytes(content), response.charset or "utf-8")
-    except TimeoutError:
-        reason, message = "timeout", _too_slow(attempt)
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        reason, message = "tool_error", f"The request failed: {type(error).__name__}."
-    if connected:
-        return attempts.in_doubt(message, reason)
-    return attempts.not_done(f"{message} No connection was made.", reason)
-
-
-def _interpret(status: int, body: bytes, charset: str) -> Outcome:
+def _interpret(response: httpcore2.Response, content: bytes) -> Outcome:
+    status = response.status
     if 200 <= status < 300:
-        return attempts.succeeded(attempts.read_result(body, charset))
+        return outcomes.succeeded(_read(response, content))
     if status in _REFUSALS:
-        reply = attempts.read_result(body, charset)
+        reply = _read(response, content)
         message = reply.get("message") if isinstance(reply, dict) else None
-        return attempts.refused(message if isinstance(message, str) else "")
-    return (attempts.not_done if status in _TURNED_AWAY else attempts.in_doubt)(f"The handler answered {status}.")
+        return outcomes.refused(message if isinstance(message, str) else "")
+    return (outcomes.not_done if status in _TURNED_AWAY else outcomes.in_doubt)(f"The handler answered {status}.")
+
+
+def _read(response: httpcore2.Response, content: bytes) -> object:
+    headers = {name.lower(): value.lower() for name, value in response.headers}
+    # Some servers compress although they are asked not to.
+    if headers.get(b"content-encoding") in (b"gzip", b"deflate") and len(content) <= attempts.LARGEST_RESULT:
+        try:
+            content = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(content, attempts.LARGEST_RESULT + 1)
+        except zlib.error:
+            return attempts.BINARY
+    charset = _CHARSET.search(headers.get(b"content-type", b""))
+    return attempts.read_result(content, charset[1].decode() if charset else "utf-8")

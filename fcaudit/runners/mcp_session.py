@@ -1,9 +1,7 @@
 """A session with an MCP server that goes to one URL, follows no redirect, and reads only so much."""
 
-import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
-from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -11,6 +9,8 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation, Tool
+
+from fcaudit.runners.connections import tls
 
 # A result of the largest size comes twice, as text and as structure, and escaped.
 LARGEST_REPLY = 16 * 2**20
@@ -46,11 +46,6 @@ async def _check(response: httpx2.Response) -> None:
     response.stream = _Capped(response.stream)
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
 @asynccontextmanager
 async def connect(
     url: str, headers: Mapping[str, str], *before_request: Callable[[httpx2.Request], Coroutine[Any, Any, None]]
@@ -59,7 +54,7 @@ async def connect(
     hooks: dict[str, Any] = {"request": list(before_request), "response": [_check]}
     http = httpx2.AsyncClient(
         headers=headers,
-        verify=_tls(),
+        verify=tls(),
         trust_env=False,
         max_redirects=0,
         timeout=None,

@@ -1,122 +1,86 @@
 """The `python` handler type. A thread cannot be stopped, so each call borrows a process."""
 
-import os
-import signal
-import subprocess
-import sys
+import asyncio
 import time
-from collections import deque
-from contextlib import suppress
-from multiprocessing import Pipe
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache, partial
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from fcaudit.checks.definition import Handler
-from fcaudit.runners import attempts
-from fcaudit.runners.attempts import Attempt, Outcome
-
-_WARM = 4
-_MOST_IDLE = 32
-_LOAD_WITHIN_S = 120
-# The worker's own kill normally comes first.
-_ALARM_MARGIN_S = 0.5
-_WITHHELD = ("DJANGO_SETTINGS_MODULE", "FCAUDIT_SECRET_KEY", "FCAUDIT_DATABASE_URL", "FCAUDIT_REDIS_URL")
+from fcaudit.core import outcomes
+from fcaudit.core.outcomes import Outcome
+from fcaudit.runners import attempts, loop
+from fcaudit.runners.attempts import Attempt, Run
+from fcaudit.runners.python_pool import Lane, Pool, Process
 
 
-class _Host:
-    def __init__(self) -> None:
-        self.pipe, far_end = Pipe()
-        self.loaded = False
-        command = [sys.executable, "-m", "fcaudit.runners.python_host", str(far_end.fileno())]
-        with far_end:
-            self.process = subprocess.Popen(
-                [*command, *settings.FCAUDIT_HANDLERS],
-                pass_fds=[far_end.fileno()],
-                stdin=subprocess.DEVNULL,
-                env={name: value for name, value in os.environ.items() if name not in _WITHHELD},
-                # Ctrl-C must not reach a running call, and a kill must reach whatever the handler started.
-                start_new_session=True,
-            )
-
-    def wait_until_loaded(self, seconds: float) -> bool:
-        if not self.loaded and self.pipe.poll(max(seconds, 0)):
-            try:
-                error = self.pipe.recv()
-            except (EOFError, OSError):
-                error = "A module in FCAUDIT_HANDLERS ended the process that imported it."
-            if error:
-                self.kill()
-                raise ImproperlyConfigured(error)
-            self.loaded = True
-        return self.loaded
-
-    def kill(self) -> None:
-        if self.process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-        self.pipe.close()
-
-
-_idle: deque[_Host] = deque()
+@cache
+def _pool() -> Pool:
+    return Pool(settings.FCAUDIT_PYTHON_PROCESSES, settings.FCAUDIT_HANDLERS)
 
 
 def check_modules() -> None:
     """Raise ImproperlyConfigured now, rather than fail every call later."""
+
+    async def load_once() -> None:
+        await (await Process.load(settings.FCAUDIT_HANDLERS)).kill()
+
     if settings.FCAUDIT_HANDLERS:
-        host = _Host()
-        host.wait_until_loaded(_LOAD_WITHIN_S)
-        host.kill()
+        # Not on the outgoing loop, whose thread would not survive the server's fork.
+        asyncio.run(load_once())
 
 
 def warm_up() -> None:
     if settings.FCAUDIT_HANDLERS:
-        _idle.extend(_Host() for _ in range(_WARM))
+        loop.wait_for(_pool().warm_up())
 
 
 def shut_down() -> None:
-    while _idle:
-        _idle.pop().kill()
+    """End the processes that are not in a call."""
+    loop.wait_for(_pool().close())
+    _pool.cache_clear()
 
 
-def _borrow() -> _Host:
-    with suppress(IndexError):
-        while (host := _idle.pop()).process.poll() is not None:
-            host.kill()
-        return host
-    return _Host()
-
-
-def _give_back(host: _Host) -> None:
-    if len(_idle) < _MOST_IDLE:
-        _idle.append(host)
-    else:
-        host.kill()
-
-
-def run(handler: Handler, attempt: Attempt) -> Outcome:
+@asynccontextmanager
+async def reserve(handler: Handler, app: str) -> AsyncIterator[Run]:
+    pool, lane = _pool(), Lane(app, handler.name or "")
     try:
-        host = _borrow()
-        loaded = host.wait_until_loaded(attempt.not_after - time.monotonic())
-    except (ImproperlyConfigured, OSError) as error:
-        return attempts.not_done(str(error))
-    if not loaded or (seconds := attempt.seconds_left()) <= 0:
-        _give_back(host)
-        return attempts.not_done("The handler's process was not ready in time.", "timeout")
+        process = await pool.borrow(lane)
+    except ImproperlyConfigured as error:
+        yield partial(_not_loaded, str(error))
+        return
+    try:
+        yield partial(_run, process, lane.handler)
+    finally:
+        pool.give_back(lane, process)
+
+
+async def _not_loaded(cause: str, attempt: Attempt) -> Outcome:
+    return outcomes.not_done(cause)
+
+
+async def _run(process: Process, name: str, attempt: Attempt) -> Outcome:
+    if not process.is_ready():
+        return outcomes.not_done("The handler's process ended before the call was sent to it.", "worker_lost")
+    if (deadline := attempt.deadline()) <= time.time():
+        return attempts.HELD_UP
     call = {"id": attempt.id, "actor": attempt.actor, "app": attempt.app}
-    try:
-        host.pipe.send((seconds + _ALARM_MARGIN_S, handler.name, call, attempt.arguments))
-        if not host.pipe.poll(seconds):
-            host.kill()
-            return attempts.in_doubt(f"No answer within {attempt.timeout_s:g} s.", "timeout")
-        kind, value = host.pipe.recv()
-    except (EOFError, OSError):
-        host.kill()
-        return attempts.in_doubt(f"The handler's process ended with code {host.process.returncode}.", "worker_lost")
-    _give_back(host)
-    if kind == "returned":
-        return attempts.succeeded(attempts.BINARY if value is None else attempts.read_result(value))
-    if kind == "missing":
-        return attempts.not_done(f"No module in FCAUDIT_HANDLERS registers a handler named {handler.name!r}.")
-    return attempts.refused(value) if kind == "refused" else attempts.in_doubt(value)
+    reply = process.ask((deadline, name, call, attempt.arguments))
+    if not await loop.done_by(reply, deadline):
+        await process.kill()
+        return outcomes.in_doubt(f"No answer within {attempt.timeout_s:g} s.", "timeout")
+    match reply.result():
+        case "returned", result:
+            return outcomes.succeeded(attempts.BINARY if result is None else attempts.read_result(result))
+        case "refused", message:
+            return outcomes.refused(message)
+        case "raised", message:
+            return outcomes.in_doubt(message)
+        case "missing", _:
+            return outcomes.not_done(f"No module in FCAUDIT_HANDLERS registers a handler named {name!r}.")
+        case "too late", _:
+            return attempts.HELD_UP
+    return outcomes.in_doubt(f"The handler's process ended with code {await process.kill()}.", "worker_lost")

@@ -2,14 +2,29 @@
 
 import importlib
 import json
+import pickle
 import signal
+import socket
 import sys
+import time
 import traceback
 from collections.abc import Coroutine
-from multiprocessing.connection import Connection
+from contextlib import suppress
 from typing import Any
 
 from fcaudit.handling import HANDLERS, CallInfo, Refusal
+
+# Each message is a pickle, after its length in this many bytes.
+HEADER_SIZE = 8
+# The worker's own kill normally comes first.
+_ALARM_MARGIN_S = 0.5
+
+unpack = pickle.loads
+
+
+def pack(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return len(data).to_bytes(HEADER_SIZE) + data
 
 
 def _encode(result: Any) -> bytes | None:
@@ -24,9 +39,11 @@ def _encode(result: Any) -> bytes | None:
     return None
 
 
-def _call(name: str, call: dict[str, Any], arguments: dict[str, Any]) -> tuple[str, Any]:
+def _call(deadline: float, name: str, call: dict[str, Any], arguments: dict[str, Any]) -> tuple[str, Any]:
     if name not in HANDLERS:
         return "missing", None
+    if time.time() >= deadline:
+        return "too late", None
     try:
         result = HANDLERS[name](CallInfo(**call), **arguments)
         if isinstance(result, Coroutine):
@@ -41,26 +58,26 @@ def _call(name: str, call: dict[str, Any], arguments: dict[str, Any]) -> tuple[s
     return "returned", _encode(result)
 
 
-def main(descriptor: int, modules: list[str]) -> None:
-    worker = Connection(descriptor)
+def main(worker: socket.socket, modules: list[str]) -> None:
     for module in modules:
         try:
             importlib.import_module(module)
         except Exception as error:
-            worker.send(f"FCAUDIT_HANDLERS names {module!r}, which did not import: {type(error).__name__}: {error}")
+            cause = f"FCAUDIT_HANDLERS names {module!r}, which did not import: {type(error).__name__}: {error}"
+            worker.sendall(pack(("broken", cause)))
             return
-    try:
-        worker.send(None)
-        while True:
-            seconds, *request = worker.recv()
-            # SIGALRM's default action ends the process, so the deadline holds even if the worker has died.
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-            reply = _call(*request)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            worker.send(reply)
-    except (EOFError, OSError):
-        return
+    worker.sendall(pack(("loaded", None)))
+    requests = worker.makefile("rb")
+    while header := requests.read(HEADER_SIZE):
+        deadline, *request = unpack(requests.read(int.from_bytes(header)))
+        # SIGALRM's default action ends the process, so the deadline holds even if the worker has died.
+        signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 0) + _ALARM_MARGIN_S)
+        reply = _call(deadline, *request)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        worker.sendall(pack(reply))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    # These mean that the worker has gone.
+    with suppress(OSError, EOFError, pickle.UnpicklingError):
+        main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])

@@ -41,10 +41,18 @@ def around(owner, attribute, name_of):
 def install_crash_points():
     from fcaudit.audit.change import Change
     from fcaudit.execution import bus
-    from fcaudit.runners import by_type
+    from fcaudit.runners import http
 
     around(bus, "dispatch", lambda _: "dispatch")
-    around(by_type, "run", lambda *_: "the handler")
+    run_handler = http.run
+
+    async def run_with_crashes(handler, attempt):
+        crash_if_armed("before the handler")
+        outcome = await run_handler(handler, attempt)
+        crash_if_armed("after the handler")
+        return outcome
+
+    http.run = run_with_crashes
     record = Change._call_event
 
     def record_with_crashes(change, call, kind, **columns):

@@ -20,7 +20,7 @@ from fcaudit.models import Delivery, Report, ReportSchedule
 from fcaudit.review import csvrows
 from fcaudit.review.reports import rendering
 from fcaudit.review.reports.selection import Selection
-from fcaudit.runners import http
+from fcaudit.runners import by_type, loop
 from fcaudit.runners.attempts import Attempt
 
 log = logging.getLogger(__name__)
@@ -129,10 +129,10 @@ def _post(delivery: Delivery) -> None:
         },
         signing_secret=report.app.signing_secret,
         timeout_s=_WEBHOOK_TIMEOUT_S,
-        not_after=time.monotonic() + _WEBHOOK_TIMEOUT_S,
+        not_after=time.time() + _WEBHOOK_TIMEOUT_S,
     )
     sql.release()
-    outcome = http.run(parse_handler({"type": "http", "url": delivery.target}), attempt)
+    outcome = loop.wait_for(by_type.run(parse_handler({"type": "http", "url": delivery.target}), attempt))
     if outcome.status == "refused":
         raise _NotDelivered(f"The receiver refused it, with 400, 404 or 422. {outcome.message}")
     if outcome.status != "succeeded":

@@ -79,6 +79,7 @@ def test_a_repeated_write_reaches_the_official_server_once(app, server, bank):
     [paid] = [entry for entry in bank.ledger if entry.invoice == app.name]
     assert (paid.headers["x-token"], paid.headers["idempotency-key"]) == ("newer", first["id"])
     assert (paid.meta["fcaudit/call_id"], paid.meta["fcaudit/actor"]) == (first["id"], "u-7")
+    assert 0 < paid.meta["fcaudit/not_after"] - time.time() < 60
     assert "newer" not in app.get("tools").text
 
 

@@ -1,11 +1,13 @@
 """What each kind of answer from an HTTP or Python handler means."""
 
 import time
+from unittest import mock
 
 import psutil
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from fcaudit.client import BadSignature, signatures, verify_signature
 from tests.support.api import ok, verdicts
 from tests.support.services import free_port, until
 from tests.support.tools import parameters, refund
@@ -58,7 +60,9 @@ def test_a_request_is_signed_with_the_current_secret(app, server, endpoint):
 
     first, second = tool.received
     body = {"call_id": call["id"], "tool": "act", "arguments": {}, "actor": "u-7"}
-    assert Webhook(app.secret).verify(first.raw, first.headers) == body
+    signed = Webhook(app.secret).verify(first.raw, first.headers)
+    assert 0 < signed.pop("not_after") - int(first.headers["webhook-timestamp"]) <= shown["timeout_s"] + 1
+    assert signed == body | {"conversation": app.audit(call)["conversation"], "context": None}
     assert (first.headers["idempotency-key"], first.headers["x-token"]) == (call["id"], "a-private-value")
     Webhook(new_secret).verify(second.raw, second.headers)
     with pytest.raises(WebhookVerificationError):
@@ -67,6 +71,24 @@ def test_a_request_is_signed_with_the_current_secret(app, server, endpoint):
         "SELECT data FROM fcaudit_event WHERE kind = 'tool_saved'"
     )
     assert "a-private-value" not in f"{shown}{app.get('tools').text}{stored}"
+
+
+def test_a_request_that_was_held_up_until_the_call_was_settled_is_refused(app, endpoint, latch):
+    tool = endpoint(lambda _: latch.wait() and (401, {}))
+    app.tool("act", timeout_s=0.2, handler=tool.handler)
+    ok(app.settle(app.call("act", {}), "failed"))
+    [held_up] = tool.received
+    sent_at = int(held_up.headers["webhook-timestamp"])
+
+    # Only the handler's clock moves on.
+    def verify_at(now, **options):
+        with mock.patch.object(signatures, "time", mock.Mock(time=lambda: now)):
+            return verify_signature(app.secret, held_up.raw, held_up.headers, **options)
+
+    with pytest.raises(BadSignature, match="not_after"):
+        verify_at(sent_at + 4)
+    assert verify_at(sent_at + 4, clock_allowance_s=3)["tool"] == "act"
+    assert verify_at(held_up.body["not_after"] + 1)["tool"] == "act"
 
 
 def test_nothing_sent_is_failed_and_a_hang_up_is_unknown(app, endpoint):

@@ -1,0 +1,1 @@
+"""The rules of the gate, with no Django, no I/O and no clock."""

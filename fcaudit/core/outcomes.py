@@ -1,0 +1,30 @@
+"""How one attempt at a call ended."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`failed` means that the handler certainly did nothing. `unknown` means that it may have done something."""
+
+    status: Literal["succeeded", "refused", "failed", "unknown"]
+    reason: str | None = None
+    result: Any = None
+    message: str = ""
+
+
+def succeeded(result: Any) -> Outcome:
+    return Outcome("succeeded", result=result)
+
+
+def refused(message: str) -> Outcome:
+    return Outcome("refused", "business_refusal", message=message)
+
+
+def not_done(message: str, reason: str = "tool_error") -> Outcome:
+    return Outcome("failed", reason, message=message)
+
+
+def in_doubt(message: str, reason: str = "tool_error") -> Outcome:
+    return Outcome("unknown", reason, message=message)

@@ -1,0 +1,68 @@
+"""The pool of processes for Python handlers."""
+
+import asyncio
+import time
+
+import psutil
+
+from fcaudit.checks.definition import Handler
+from fcaudit.runners import by_type, loop
+from fcaudit.runners.python_pool import Process
+
+ECHO, MISBEHAVE = Handler("python", name="echo"), Handler("python", name="misbehave")
+
+
+def hosts():
+    return [child for child in psutil.Process().children() if "fcaudit.runners.python_host" in child.cmdline()]
+
+
+def test_a_burst_waits_for_a_few_processes_and_its_deadlines_wait_too(attempt):
+    async def one():
+        async with by_type.reserve(ECHO, "shop") as run:
+            await asyncio.sleep(0.03)
+            return await run(attempt(timeout_s=1))
+
+    async def burst():
+        return await asyncio.gather(*(one() for _ in range(80)))
+
+    assert {outcome.status for outcome in loop.wait_for(burst())} == {"succeeded"}
+    assert len(hosts()) <= 4
+
+
+def test_hung_handlers_leave_room_for_another_handler_and_another_app(attempt, tmp_path):
+    async def scene():
+        hang = [attempt(arguments={"how": "sleep", "pid_file": str(tmp_path / str(n))}) for n in range(10)]
+        hung = [asyncio.create_task(by_type.run(MISBEHAVE, one)) for one in hang]
+        while len(list(tmp_path.iterdir())) < 2:
+            await asyncio.sleep(0.01)
+        async with by_type.reserve(ECHO, "shop"):
+            crowded_out = await by_type.run(ECHO, attempt(not_after=time.time() + 0.1))
+            other_app = await by_type.run(ECHO, attempt(app="bank"))
+        for task in hung:
+            task.cancel()
+        await asyncio.wait(hung)
+        return crowded_out.status, other_app.status, (await by_type.run(ECHO, attempt())).status
+
+    assert loop.wait_for(scene()) == ("failed", "succeeded", "succeeded")
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_process_that_is_asked_too_late_does_not_run_the_handler(tmp_path):
+    async def ask():
+        process = await Process.load(["tests.support.handlers"])
+        call, arguments = {"id": "c-1", "actor": None, "app": "shop"}, {"how": "bytes", "pid_file": tmp_path / "ran"}
+        reply = await process.ask((time.time() - 1, "misbehave", call, arguments))
+        await process.kill()
+        return reply
+
+    assert (loop.wait_for(ask()), list(tmp_path.iterdir())) == (("too late", None), [])
+
+
+def test_a_module_that_stops_importing_fails_calls_until_it_is_mended(attempt, runner_settings):
+    runner_settings.FCAUDIT_HANDLERS.append("no_such_module")
+    outcome = loop.wait_for(by_type.run(ECHO, attempt()))
+    assert outcome.status == "failed"
+    assert "'no_such_module', which did not import" in outcome.message
+
+    runner_settings.FCAUDIT_HANDLERS.pop()
+    assert any(loop.wait_for(by_type.run(ECHO, attempt())).status == "succeeded" for _ in range(5))
