@@ -18,7 +18,7 @@ def conversation(request: HttpRequest, turn_id: str) -> HttpResponse:
     """Any of its turns names a conversation, as the app's own id may be any text, or absent."""
     rollup.catch_up()
     anchor = access.find(request, Turn.objects.filter(refusal__isnull=True), turn_id)
-    turns = _company_of(anchor).defer("metadata", "allowed_tools", "run_state")
+    turns = _company_of(anchor).defer("metadata", "roles", "allowed_tools", "run_state")
     if (before := paging.cursor(request, Turn)) is not None:
         turns = turns.filter(pk__lt=before)
     else:

@@ -1,28 +1,38 @@
 """Which calls a query string asks for. `links.py` lists the parameters."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
-from django import forms
 from django.db.models import QuerySet
 from django.db.models.functions import Substr
 from django.http import HttpRequest
 
 from fcaudit.admin import access, paging
-from fcaudit.checks.jsontext import printable
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Call, Status
 from fcaudit.models.fields import first_id_at
 from fcaudit.reasons import FAULTS, REASONS
+from fcaudit.review.filters import AnyOfFilter, CallFilterSet
 
 OBSERVABLE = [name for name, reason in REASONS.items() if reason.stage and reason.stage >= 3]
 
-_CHOICES = {"status": Status.values, "reason": list(REASONS), "fault": FAULTS, "would_block": [*OBSERVABLE, "any"]}
 # The first of these that is asked for names the index to walk, so they run from the likely rarest to the commonest.
 _INDEXED = ("conversation", "actor", "would_block", "reason", "status", "tool", "model")
-_MOMENT = forms.DateTimeField(required=False)
-_UNREAD = ("raw_arguments", "raw_name", "arguments", "result", "told", "fixups", "wire", "encrypted_arguments")
+_UNREAD = (
+    *("raw_arguments", "raw_name", "arguments", "encrypted_arguments", "fixups", "undeclared"),
+    *("result", "told", "wire", "footprint"),
+)
+
+
+class AdminCallFilterSet(CallFilterSet):
+    """`Selection.walk` finds the rows: for several apps or values, a queryset would have to sort all that match."""
+
+    reason = AnyOfFilter(allowed=list(REASONS))
+    would_block = AnyOfFilter(allowed=[*OBSERVABLE, "any"])
+    fault = AnyOfFilter(allowed=list(FAULTS))
+    # No index serves it.
+    run = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -50,30 +60,21 @@ class Selection:
 
 
 def read(request: HttpRequest) -> Selection:
-    wanted = {name: values for name in (*_INDEXED, "fault") if (values := _values(request, name))}
-    if "any" in wanted.get("would_block", ()):
+    query = request.GET.copy()
+    for name in (*_INDEXED, "fault"):
+        # The second spelling is Django's own.
+        query.setlist(name, query.getlist(name) + query.getlist(f"{name}__exact"))
+    filters = AdminCallFilterSet(query, Call.objects.all())
+    for name, messages in filters.errors.items():
+        raise RequestError(f"{name}: {messages[0]}")
+    given = filters.form.cleaned_data
+    wanted = {name: given[name] for name in _INDEXED if given[name]}
+    if "any" in given["would_block"]:
         wanted["would_block"] = OBSERVABLE
-    if faults := wanted.pop("fault", None):
+    if faults := given["fault"]:
         # A fault follows from the reason, which has an index.
         wanted["reason"] = [reason for reason in wanted.get("reason", REASONS) if REASONS[reason].fault in faults]
-    return Selection(access.chosen_apps(request), wanted, _moment(request, "since"), _moment(request, "until"))
-
-
-def _values(request: HttpRequest, name: str) -> list[str]:
-    # The second spelling is Django's own.
-    values = list(dict.fromkeys(filter(None, request.GET.getlist(name) + request.GET.getlist(f"{name}__exact"))))
-    for value in values:
-        if name in _CHOICES and value not in _CHOICES[name]:
-            raise RequestError(f"{name}: '{printable(value, 60)}' is not one of {', '.join(_CHOICES[name])}.")
-    return values
-
-
-def _moment(request: HttpRequest, name: str) -> datetime | None:
-    try:
-        moment = _MOMENT.clean(request.GET.get(name))
-        return moment and moment.astimezone(UTC)
-    except (forms.ValidationError, OverflowError):
-        raise RequestError(f"{name}: give a date or a time, such as 2026-03-01 or 2026-03-01T14:30Z.") from None
+    return Selection(access.chosen_apps(request), wanted, given["since"], given["until"])
 
 
 def listed(excerpt: int = 300) -> QuerySet[Call]:

@@ -7,6 +7,7 @@ from drf_spectacular.openapi import AutoSchema
 from rest_framework import serializers
 
 _REFUSALS = (400, 401, 403, 404, 409, 413, 422, 429, 503)
+_PAGE_NAMES = {"CallRecord": "CallPage", "OwnershipRecord": "RecordPage"}
 
 
 class ErrorDetailSerializer(serializers.Serializer):
@@ -27,6 +28,18 @@ class KeyScheme(OpenApiAuthenticationExtension):
 
 
 class KeyedSchema(AutoSchema):
+    def get_description(self) -> str:  # type: ignore[override]
+        """A view's docstring is for those who read the code."""
+        return ""
+
+    def get_serializer_name(self, serializer: Any, direction: str) -> str:
+        """Generated clients name their classes after these, so they must not change."""
+        name = type(serializer).__name__.removesuffix("Serializer")
+        return f"{name}Body" if direction == "request" and serializer.parent is None else name
+
+    def get_paginated_name(self, serializer_name: str) -> str:
+        return _PAGE_NAMES.get(serializer_name, f"{serializer_name}Page")
+
     def get_operation(self, *args: Any, **kwargs: Any) -> Any:
         if operation := super().get_operation(*args, **kwargs):
             error = self.resolve_serializer(ErrorSerializer(), "response")

@@ -1,6 +1,6 @@
 """The filters on calls that the API and the admin share."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import django_filters
@@ -33,6 +33,17 @@ class ValuesField(forms.Field):
                 raise forms.ValidationError(f"'{printable(one, 60)}' is not one of {', '.join(self.allowed)}.")
 
 
+class MomentField(forms.DateTimeField):
+    default_error_messages = {"invalid": "give a date or a time, such as 2026-03-01 or 2026-03-01T14:30Z."}
+
+    def to_python(self, value: Any) -> datetime | None:
+        try:
+            moment = super().to_python(value)
+            return moment and moment.astimezone(UTC)
+        except OverflowError:
+            raise forms.ValidationError(self.error_messages["invalid"]) from None
+
+
 class AnyOfFilter(django_filters.CharFilter):
     field_class = ValuesField
 
@@ -43,9 +54,7 @@ class AnyOfFilter(django_filters.CharFilter):
 class MomentFilter(django_filters.DateTimeFilter):
     """Compares ids, since they sort by time and every index ends in the id."""
 
-    def __init__(self, lookup_expr: str) -> None:
-        words = "give a date or a time, such as 2026-03-01 or 2026-03-01T14:30Z."
-        super().__init__("id", lookup_expr, error_messages={"invalid": words})
+    field_class = MomentField
 
     def filter(self, qs: QuerySet[Call], value: datetime | None) -> QuerySet[Call]:
         return super().filter(qs, value and first_id_at(value))
@@ -60,5 +69,5 @@ class CallFilterSet(django_filters.FilterSet):
     run = AnyOfFilter()
     model = AnyOfFilter()
     would_block = AnyOfFilter()
-    since = MomentFilter("gte")
-    until = MomentFilter("lt")
+    since = MomentFilter("id", "gte")
+    until = MomentFilter("id", "lt")
