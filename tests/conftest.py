@@ -1,5 +1,6 @@
-"""Real parts for the tests: `server` is a running fcaudit, once in each mode."""
+"""What the tests share. `server` is a real fcaudit, once in each mode, except in tests/django."""
 
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +14,24 @@ from tests.support.tool_server import ToolServer
 from tests.support.tools import REFUND, parameters
 
 MODES = ("embedded", "celery")
+ON_BOTH_DATABASES = {"server", "empty_database", "db", "transactional_db", "live_server"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The run on PostgreSQL repeats only the tests in process that could differ there."""
+    if not os.environ.get("DJANGO_SETTINGS_MODULE", "").endswith(".postgresql"):
+        return
+
+    def could_differ(item):
+        uses_database = item.get_closest_marker("django_db") or ON_BOTH_DATABASES & set(item.fixturenames)
+        return uses_database and item.path.is_relative_to(ROOT / "tests/django")
+
+    config.hook.pytest_deselected(items=[item for item in items if not could_differ(item)])
+    items[:] = filter(could_differ, items)
 
 
 def pytest_sessionfinish(session):

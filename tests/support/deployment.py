@@ -16,6 +16,7 @@ from tests.support.api import Api
 from tests.support.services import free_port, until
 
 ROOT = Path(__file__).resolve().parents[2]
+_NOT_INHERITED = ("FCAUDIT_", "DJANGO_SETTINGS_MODULE")
 
 
 class Process:
@@ -75,7 +76,7 @@ class Deployment:
     def __init__(self, directory, database_url="", redis_url="", program=None, **variables):
         self.directory, self.database_url = Path(directory), database_url
         self.program = program or [sys.executable, "-m", "fcaudit"]
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("FCAUDIT_")} | {
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)} | {
             "FCAUDIT_DATA_DIR": str(self.directory / "data"),
             "FCAUDIT_DATABASE_URL": database_url,
             "FCAUDIT_REDIS_URL": redis_url,

@@ -41,3 +41,8 @@ def misbehave(call, /, how, pid_file=None):
 @fcaudit.handler("owns_by_prefix")
 def owns_by_prefix(call, /, actor, resource_type, resource_ids):
     return {one: "owned" if one.startswith(f"{actor}/") else "forbidden" for one in resource_ids}
+
+
+@fcaudit.handler("raise_with_arguments")
+def raise_with_arguments(call, /, **arguments):
+    raise ValueError(f"Cannot charge {arguments!r}")

@@ -3,7 +3,9 @@
 import io
 import json
 import re
+import subprocess
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 
 def attempt(server, *arguments):
@@ -61,8 +63,11 @@ def tables_holding(server, *texts):
 
 
 def files_holding(directory, *texts):
-    wanted = re.compile("|".join(map(re.escape, texts)).encode(), re.IGNORECASE)
-    return [path.name for path in directory.rglob("*") if path.is_file() and wanted.search(path.read_bytes())]
+    """Another process reads them: closing a database's file here would drop this process's locks on it."""
+    patterns = [word for text in texts for word in ("-e", text)]
+    found = subprocess.run(["grep", "-rliaF", *patterns, directory], capture_output=True, text=True)
+    assert found.returncode in (0, 1), found.stderr
+    return [Path(line).name for line in found.stdout.splitlines()]
 
 
 def stored_id(server, public_id):

@@ -1,38 +1,33 @@
-"""These tests judge whole databases, so they keep away from the servers that other tests share."""
+"""These tests judge whole databases, so each module starts with an empty one."""
 
-from contextlib import ExitStack, closing
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
-from tests.conftest import MODES, _deployment, new_storage
-from tests.support.deployment import Deployment
 from tests.support.tools import REFUND, refund
 from tests.support.trail import stored_id
 
 
-@pytest.fixture(scope="package", params=MODES)
-def server(request, tmp_path_factory):
-    with ExitStack() as stack:
-        directory = tmp_path_factory.mktemp("audit")
-        yield _deployment(
-            request, stack, request.param, directory, FCAUDIT_HANDLERS="tests.django.audit.handlers"
-        ).serve()
+@pytest.fixture(scope="module", autouse=True)
+def _alone(empty_database):
+    pass
 
 
-@pytest.fixture(scope="package", params=["sqlite", "postgresql"])
-def recorded(request, tmp_path_factory, endpoint):
-    """A stopped deployment with a small trail of several checkpoints, one of whose actors was erased."""
-    directory = tmp_path_factory.mktemp("recorded")
-    with closing(Deployment(directory, new_storage(request, directory, request.param == "postgresql"))) as server:
-        with closing(server.serve().new_app()) as app:
-            calls = _record(server, app, endpoint())
-        server.processes[0].stop()
-        ids = {name: call["id"] for name, call in calls.items()} | {"turn": calls["paid"]["turn"]}
-        stored = {name: f"'{stored_id(server, one)}'" for name, one in ids.items()}
-        checkpoint = server.directory / "checkpoint.json"
-        checkpoint.write_text(server.quickly("checkpoint"))
-        yield SimpleNamespace(server=server, app=app.name, ids=ids, stored=stored, checkpoint=checkpoint)
+@pytest.fixture(scope="module")
+def recorded(in_process, empty_database, endpoint, tmp_path_factory):
+    """A small trail of several checkpoints, one of whose actors was erased. No worker runs, so it stays as it is."""
+    server = in_process
+    server.start_worker()
+    with closing(server.new_app()) as app:
+        calls = _record(server, app, endpoint())
+    server.stop_worker()
+    ids = {name: call["id"] for name, call in calls.items()} | {"turn": calls["paid"]["turn"]}
+    stored = {name: f"'{stored_id(server, one)}'" for name, one in ids.items()}
+    checkpoint = tmp_path_factory.mktemp("recorded") / "checkpoint.json"
+    checkpoint.write_text(server.quickly("checkpoint"))
+    yield SimpleNamespace(server=server, app=app.name, ids=ids, stored=stored, checkpoint=checkpoint)
+    server.empty()
 
 
 def _record(server, app, tool):

@@ -10,8 +10,8 @@ from fcaudit.audit import offline
 
 
 @pytest.fixture(scope="module")
-def exported(recorded):
-    file = recorded.server.directory / "trail.jsonl"
+def exported(recorded, tmp_path_factory):
+    file = tmp_path_factory.mktemp("exported") / "trail.jsonl"
     recorded.server.quickly("exportaudit", file)
     return file, recorded.server.quickly("checkpoint", "--public-key").strip()
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.trail import assert_intact, attempt, drop_triggers, run_job, stored_id
+from tests.support.trail import assert_intact, attempt, drop_triggers, stored_id
 
 TABLES = [f"fcaudit_{name}" for name in ("call", "turn", "event", "checkpoint", "toolversion")]
 NEW_ID = "01990000-0000-7000-8000-000000000001"
@@ -20,7 +20,7 @@ TOMBSTONE = (
 
 
 def swap(column, first, second):
-    steps = [(first, 9999), (second, first), (9999, second)]
+    steps = [(first, 9999999), (second, first), (9999999, second)]
     return ";".join(f"UPDATE fcaudit_event SET {column} = {new} WHERE {column} = {old}" for old, new in steps)
 
 
@@ -61,12 +61,12 @@ DAMAGE = {
     ),
     "event inserted": (
         "UPDATE fcaudit_event SET seq = -1 - seq WHERE seq > 2;UPDATE fcaudit_event SET seq = -seq WHERE seq < 0;"
-        + copy("event", "seq = 2", "id = 9999, seq = 3"),
-        "Record 3 .event 9999.* does not fit",
+        + copy("event", "seq = 2", "id = 9999999, seq = 3"),
+        "Record 3 .event 9999999.* does not fit",
     ),
-    "event replayed": (copy("event", "seq = 2", "id = 9999, seq = NULL, chain = NULL"), "Event 9999 is a copy"),
+    "event replayed": (copy("event", "seq = 2", "id = 9999999, seq = NULL, chain = NULL"), "Event 9999999 is a copy"),
     "places swapped": (swap("seq", 3, 4), "Record 3 .* does not fit"),
-    "ids swapped": (swap("id", 3, 4), "Record 3 .* does not fit"),
+    "ids swapped": (swap("id", "{third}", "{fourth}"), "Record 3 .* does not fit"),
     "checkpoint": (f"UPDATE fcaudit_checkpoint SET head = previous WHERE {LAST_CHECKPOINT}", r"Checkpoint \d+ was"),
     "first checkpoint deleted": (f"DELETE FROM fcaudit_checkpoint WHERE {FIRST_CHECKPOINT}", "checkpoint is missing"),
     "last checkpoint deleted": (f"DELETE FROM fcaudit_checkpoint WHERE {LAST_CHECKPOINT}", r"Checkpoint \d+ is miss"),
@@ -76,7 +76,7 @@ DAMAGE = {
         "version of 'tool refund' that record 4 saved",
     ),
     "tool version deleted": ("DELETE FROM fcaudit_toolversion WHERE number = 1", "'tool refund' that record 3 saved"),
-    "tool version inserted": (copy("toolversion", "number = 1", "id = 99, number = 3"), "Version 3 of tool 'refund'"),
+    "tool version inserted": (copy("toolversion", "number = 1", "id = 9999999, number = 3"), "Version 3 of tool 'refund'"),
 }
 
 
@@ -86,7 +86,8 @@ def unguarded(recorded):
     for table in TABLES:
         recorded.server.sql(f"CREATE TABLE saved_{table} AS SELECT * FROM {table}")
     yield recorded
-    run_job(recorded.server, "guards")
+    for table in TABLES:
+        recorded.server.sql(f"DROP TABLE saved_{table}")
 
 
 def restore(server):
@@ -103,9 +104,11 @@ def restore(server):
 @pytest.fixture
 def damage(unguarded):
     server = unguarded.server
+    (third,), (fourth,) = server.sql("SELECT id FROM fcaudit_event WHERE seq IN (3, 4)")
+    ids = unguarded.stored | {"new": f"'{stored_id(server, NEW_ID)}'", "third": third, "fourth": fourth}
 
     def do(statements):
-        for statement in statements.format(**unguarded.stored, new=f"'{stored_id(server, NEW_ID)}'").split(";"):
+        for statement in statements.format(**ids).split(";"):
             server.sql(statement)
 
     yield do

@@ -1,0 +1,5 @@
+"""For `--ds tests.settings.postgresql`. The `django_db_setup` fixture starts the server, and fills in its address."""
+
+from tests.settings import load
+
+globals().update(load("postgresql://postgres@127.0.0.1/not-started"))

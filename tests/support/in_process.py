@@ -1,0 +1,103 @@
+"""fcaudit inside the test process: its web application on a socket, and its worker in threads."""
+
+import io
+import socket
+import threading
+from contextlib import redirect_stdout
+
+from django.conf import settings
+from django.core.management import call_command
+from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+from django.db import connection, transaction
+
+from fcaudit.execution.worker import Worker
+from tests.support.deployment import Deployment
+from tests.support.trail import drop_triggers, run_job, tables
+
+# Migrations fill these, and no test changes them.
+_FIXED_TABLES = {
+    "auth_group",
+    "auth_group_permissions",
+    "auth_permission",
+    "django_content_type",
+    "django_migrations",
+    "sqlite_sequence",
+}
+
+
+class _Handler(WSGIRequestHandler):
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+
+class _Web(ThreadedWSGIServer):
+    """Unlike `live_server`, it serves the application that is deployed, and takes a burst of connections."""
+
+    request_queue_size = socket.SOMAXCONN
+
+    def __init__(self):
+        from config.wsgi import application
+
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.set_app(application)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class InProcess(Deployment):
+    """A deployment whose commands run here too. Only `run` starts a process, on the same database.
+
+    No scheduler runs, so that nothing happens behind a test's back. `run_job` does a scheduled job at once.
+    """
+
+    mode, redis = "embedded", None
+
+    def __init__(self, database_url):
+        super().__init__(settings.FCAUDIT_DATA_DIR.parent, database_url)
+        self._web, self._worker = _Web(), None
+
+    @property
+    def url(self):
+        return self._web.url
+
+    def start_worker(self):
+        if self._worker is None:
+            self._worker = Worker()
+            self._worker.start()
+
+    def stop_worker(self):
+        """Lets the running calls finish. The next test that asks for `server` starts another, with its settings."""
+        if self._worker:
+            self._worker.stop()
+            self._worker = None
+
+    def close(self):
+        self.stop_worker()
+        self._web.close()
+        super().close()
+
+    def quickly(self, *arguments):
+        with redirect_stdout(io.StringIO()) as output:
+            call_command(*map(str, arguments))
+        return output.getvalue()
+
+    def logs(self):
+        return settings.TESTS_LOG.read_text() + super().logs()
+
+    def empty(self):
+        """Removes all that tests have stored. Ids are not used again, because this process may have cached them."""
+        self.stop_worker()
+        drop_triggers(self)
+        with transaction.atomic(), connection.cursor() as cursor:
+            for table in set(tables(self)) - _FIXED_TABLES:
+                cursor.execute(f'DELETE FROM "{table}"')
+        run_job(self, "guards")
+        if not self.database_url:
+            # Or tests that search the files would find what was deleted.
+            self.sql("PRAGMA wal_checkpoint(TRUNCATE)")
