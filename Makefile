@@ -1,15 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests start hundreds of processes, and each would compile Django anew.
+# The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lock benchmark faults
+.PHONY: demo test test-all test-postgresql lint lock benchmark faults
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
 
 test: .venv/.development
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-all test-postgresql
+
+test-all:
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Django has one database a process, so tests/django runs again for PostgreSQL. Its output is held back until it ends.
+# pytest exits with 5 when ARGS select none of those tests.
+test-postgresql:
+	@said=$$($(BIN)/pytest -q --ds tests.settings.postgresql -o testpaths=tests/django $(ARGS) 2>&1); code=$$?; \
+	[ $$code = 5 ] || { printf '\ntests/django on PostgreSQL:\n%s\n' "$$said"; exit $$code; }
 
 benchmark: .venv/.development
 	$(BIN)/python -m benchmarks.speed $(ARGS)

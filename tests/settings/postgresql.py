@@ -2,4 +2,4 @@
 
 from tests.settings import load
 
-globals().update(load("postgresql://postgres@127.0.0.1/not-started"))
+globals().update(load(FCAUDIT_DATABASE_URL="postgresql://postgres@127.0.0.1/not-started"))

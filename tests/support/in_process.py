@@ -61,6 +61,8 @@ class InProcess(Deployment):
     def __init__(self, database_url):
         super().__init__(settings.FCAUDIT_DATA_DIR.parent, database_url)
         self._web, self._worker = _Web(), None
+        # All threads share the standard output.
+        self._one_command = threading.Lock()
 
     @property
     def url(self):
@@ -83,7 +85,7 @@ class InProcess(Deployment):
         super().close()
 
     def quickly(self, *arguments):
-        with redirect_stdout(io.StringIO()) as output:
+        with self._one_command, redirect_stdout(io.StringIO()) as output:
             call_command(*map(str, arguments))
         return output.getvalue()
 

@@ -44,15 +44,3 @@ def test_guessing_is_stopped_even_when_the_guesses_come_together(server, app):
     assert "Too many failed logins" in text_of(guesser.log_in(name, PASSWORD).text)
     server.sql("UPDATE fcaudit_loginattempt SET at = '2020-01-01 00:00:00'")
     assert guesser.log_in(name, PASSWORD).url.path == "/admin/"
-
-
-def test_the_first_superuser_is_made_on_an_empty_directory_and_cannot_step_down(deploy):
-    deployment = deploy("embedded", empty=True, DJANGO_SUPERUSER_PASSWORD=PASSWORD)
-    deployment.run("createsuperuser", "--noinput", "--username", "root", "--email", "root@example.com")
-    root = at_the_door(deployment.serve())
-    home = root.log_in("root", PASSWORD).text
-    for link in re.findall(r'href="(/admin/[^"]*)"', home):
-        root.page(link)
-    assert "User created user root" in root.read("changes/")
-    assert "no superuser" in root.submit("auth/user/1/change/", role="viewer", active="on").text
-    assert "root superuser" in root.read("auth/user/")

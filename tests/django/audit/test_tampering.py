@@ -76,7 +76,10 @@ DAMAGE = {
         "version of 'tool refund' that record 4 saved",
     ),
     "tool version deleted": ("DELETE FROM fcaudit_toolversion WHERE number = 1", "'tool refund' that record 3 saved"),
-    "tool version inserted": (copy("toolversion", "number = 1", "id = 9999999, number = 3"), "Version 3 of tool 'refund'"),
+    "tool version inserted": (
+        copy("toolversion", "number = 1", "id = 9999999, number = 3"),
+        "Version 3 of tool 'refund'",
+    ),
 }
 
 

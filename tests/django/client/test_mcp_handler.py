@@ -12,6 +12,7 @@ from typing import Annotated
 
 import pytest
 import uvicorn
+from django.core.management import CommandError, call_command
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
@@ -105,8 +106,8 @@ def test_what_the_official_server_answers(shop, embedded_server, bank):
 def test_an_import_does_not_take_over_other_tools(shop, embedded_server, bank):
     shop.tool("pay", roles=["staff"])
     shop.tool("old", handler={"type": "mcp", "url": bank.url})
-    refused = embedded_server.run("importmcp", "--app", shop.name, bank.url, check=False)
-    assert (refused.returncode, "--take-over" in refused.stderr) == (1, True)
+    with pytest.raises(CommandError, match="--take-over"):
+        call_command("importmcp", "--app", shop.name, bank.url)
     assert shop.get("tools/balance").status_code == 404
 
     assert "still registered: old." in embedded_server.quickly("importmcp", "--app", shop.name, bank.url, "--take-over")
@@ -195,7 +196,7 @@ def test_trouble_before_the_call_is_a_failure_and_after_it_a_doubt(shop, endpoin
         assert (ending(shop.call("pay", {})), len(server.calls)) == expected
 
 
-def test_a_server_that_may_not_or_cannot_be_reached(shop, endpoint, embedded_server):
+def test_a_server_that_may_not_or_cannot_be_reached(shop, endpoint):
     server = older_server(endpoint, text)
     nobody = f"http://127.0.0.1:{free_port()}/mcp"
     for url, words in [(server.url.replace("127.0.0.1", "localhost"), "ALLOWED_TOOL_HOSTS"), (nobody, "ConnectError")]:
@@ -203,8 +204,8 @@ def test_a_server_that_may_not_or_cannot_be_reached(shop, endpoint, embedded_ser
         call = shop.call("pay", {})
         assert (ending(call), words in call["message"]) == (("failed", "tool_error"), True)
     assert server.received == []
-    refused = embedded_server.run("importmcp", "--app", shop.name, nobody, check=False)
-    assert (refused.returncode, refused.stderr.count("\n"), "ConnectError" in refused.stderr) == (1, 1, True)
+    with pytest.raises(CommandError, match=r"\A.*ConnectError.*\Z"):
+        call_command("importmcp", "--app", shop.name, nobody)
 
 
 def test_a_proxy_in_the_environment_is_not_used(endpoint, monkeypatch):

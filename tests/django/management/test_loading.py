@@ -4,23 +4,24 @@ import json
 import re
 
 import pytest
+from django.core.management import CommandError, call_command
 
 from tests.support.api import ok, verdicts
 from tests.support.tools import REFUND, refund
 
 
 def test_createapp_ends_with_a_key_and_refuses_a_name_in_use(server):
-    key = server.run("createapp", "shop").stdout.splitlines()[-1]
+    key = server.quickly("createapp", "shop").splitlines()[-1]
     assert key.startswith("fca_")
-    again = server.run("createapp", "shop", check=False)
-    assert (again.returncode, "already exists" in again.stderr) == (1, True)
+    with pytest.raises(CommandError, match="already exists"):
+        call_command("createapp", "shop")
 
 
 def test_tools_load_all_or_none(app, server, tmp_path):
     file = tmp_path / "tools.yaml"
     file.write_text(f"- {json.dumps(REFUND | {'name': 'refund'})}\n- name: close\n  timeout_s: soon\n")
-    failed = server.run("loadtools", "--app", app.name, file, check=False)
-    assert (failed.returncode, "line 2" in failed.stderr, "timeout_s" in failed.stderr) == (1, True, True)
+    with pytest.raises(CommandError, match=r"line 2.*timeout_s"):
+        call_command("loadtools", "--app", app.name, file)
     assert ok(app.get("tools"))["tools"] == []
 
     file.write_text(file.read_text().replace("soon", "5"))
@@ -74,8 +75,8 @@ def test_owners_load_all_or_none(app, server, tmp_path):
     rows = "".join(f"u-7;{n:06};ticket\r\n" for n in range(12_000))
     text = f"\ufeffTicket owners\r\n\r\nOwner;Resource ID;Resource Type\r\n{rows}"
     file.write_text(f"{text}u-7;;ticket\r\n")
-    failed = server.run("loadowners", "--app", app.name, file, check=False)
-    assert (failed.returncode, "line 12004" in failed.stderr) == (1, True)
+    with pytest.raises(CommandError, match="line 12004"):
+        call_command("loadowners", "--app", app.name, file)
     assert ok(app.get("ownership"))["results"] == []
 
     file.write_text(text)
@@ -84,7 +85,7 @@ def test_owners_load_all_or_none(app, server, tmp_path):
     assert verdicts(app.turn(refund("000007"), refund("7"), mode="check")) == ["allowed", "not_found"]
 
 
-def test_replay_records_verdicts_and_runs_nothing(app, server, refunds, tmp_path):
+def test_replay_records_verdicts_and_runs_nothing(app, refunds, tmp_path, capsys):
     def turn(call):
         proposal = [{"name": call[0], "arguments": call[1]}]
         return json.dumps({"actor": "u-7", "dialect": "plain", "mode": "execute", "run": "1", "proposal": proposal})
@@ -92,8 +93,10 @@ def test_replay_records_verdicts_and_runs_nothing(app, server, refunds, tmp_path
     file = tmp_path / "log.jsonl"
     file.write_text("\n".join([turn(refund()), "{broken", turn(refund(amount=90)), "", turn(refund(amount=80))]))
     for _ in range(2):
-        done = server.run("replay", "--app", app.name, file, check=False)
-        table = [line.split()[:-1] for line in done.stdout.splitlines()[-2:]]
+        with pytest.raises(CommandError):
+            call_command("replay", "--app", app.name, file)
+        said = capsys.readouterr()
+        table = [line.split()[:-1] for line in said.out.splitlines()[-2:]]
         assert table == [["blocked", "out_of_range", "2"], ["allowed", "1"]]
-        assert (done.returncode, "line 2" in done.stderr) == (1, True)
+        assert "line 2" in said.err
     assert (len(ok(app.get("calls"))["results"]), refunds.received) == (6, [])

@@ -3,17 +3,23 @@ import email
 import email.policy
 import io
 import json
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
 from aiosmtpd.controller import Controller
+from django.core.management import CommandError, call_command
+from django.db import connection
 from standardwebhooks import Webhook
 
+from fcaudit.jobs import JOBS
+from tests.settings import load
 from tests.support.admin import text_of, visitor
 from tests.support.api import ok
-from tests.support.services import free_port, until
+from tests.support.services import free_port
 from tests.support.tools import refund
+from tests.support.trail import run_job
 
 FORMULA, MARKUP = "=cmd|' /C calc'!A0", "<script>alert(1)</script>"
 SCHEDULE = {"name": "Digest", "frequency": "hourly", "hour": 8, "weekday": 0, "time_zone": "utc", "enabled": "on"}
@@ -33,11 +39,27 @@ class Mailbox:
 
 
 @pytest.fixture
-def smtp():
+def smtp(settings):
     controller = Controller(Mailbox(), hostname="127.0.0.1", port=free_port())
+    mail = {"FCAUDIT_EMAIL_URL": f"smtp://127.0.0.1:{controller.port}", "FCAUDIT_EMAIL_FROM": "gate@example.com"}
+    for name, value in load(**mail).items():
+        if "EMAIL" in name:
+            setattr(settings, name, value)
+    settings.FCAUDIT_PUBLIC_URL = "https://gate.example.com"
     controller.start()
     yield controller
     controller.stop()
+
+
+@pytest.fixture
+def two_schedulers(at_once):
+    """Calling it runs the job that reports, twice at once."""
+
+    def report(_):
+        with closing(connection):
+            JOBS["report"].run()
+
+    return lambda: at_once(2, report)
 
 
 def rows(text):
@@ -48,10 +70,8 @@ def stored(moment, server):
     return moment if server.database_url else str(moment.replace(tzinfo=None))
 
 
-def test_reports_arrive_by_schedule_once_each_after_downtime(deploy, mode, smtp):
-    mail = {"FCAUDIT_EMAIL_URL": f"smtp://127.0.0.1:{smtp.port}", "FCAUDIT_EMAIL_FROM": "gate@example.com"}
-    server = deploy(mode, FCAUDIT_PUBLIC_URL="https://gate.example.com", **mail).serve()
-    server.start(only="scheduler" if mode == "celery" else None)
+@pytest.mark.usefixtures("empty_database")
+def test_reports_arrive_by_schedule_once_each_after_downtime(server, smtp, two_schedulers, tmp_path):
     app, mailbox = server.new_app(), smtp.handler
     user = visitor(server, "operator", app)
     app.turn((MARKUP, {}), (FORMULA, {}), actor="@ann")
@@ -65,8 +85,8 @@ def test_reports_arrive_by_schedule_once_each_after_downtime(deploy, mode, smtp)
     hour = (datetime.now(UTC) - timedelta(minutes=1)).replace(minute=0, second=0, microsecond=0)
     server.sql("UPDATE fcaudit_rejection SET at = %s", stored(hour - timedelta(hours=2), server))
     server.sql("UPDATE fcaudit_reportschedule SET covered_until = %s", stored(hour - timedelta(hours=3), server))
-    until(lambda: "retrying" in user.read("reports/") and mailbox.messages, 60, "the email")
-    until(lambda: len(server.sql("SELECT 1 FROM fcaudit_report")) >= 3, what="every period's report")
+    two_schedulers()
+    assert "retrying" in user.read("reports/")
     reports = server.sql("SELECT id, since, until, rejected FROM fcaudit_report ORDER BY since")
     assert [report[3] for report in reports[:3]] == [0, 2, 0]
     assert all(earlier[2] == later[1] for earlier, later in pairwise(reports))
@@ -80,15 +100,16 @@ def test_reports_arrive_by_schedule_once_each_after_downtime(deploy, mode, smtp)
     assert f"https://gate.example.com/admin/reports/{reports[1][0]}/" in page
     attached = rows(next(message.iter_attachments()).get_content())
     assert [(row["tool"], row["actor"]) for row in attached] == [(MARKUP, "'@ann"), (f"'{FORMULA}", "'@ann")]
-    checkpoint = server.directory / "checkpoint.json"
+    checkpoint = tmp_path / "checkpoint.json"
     checkpoint.write_text(text[text.index("{") :])
-    server.run("verifyaudit", "--checkpoint", checkpoint)
+    call_command("verifyaudit", "--checkpoint", checkpoint)
 
     path = f"reports/{reports[1][0]}/"
     assert "Try later" in user.read(path)
     mailbox.busy = False
     server.sql("UPDATE fcaudit_delivery SET due_at = %s WHERE status = 'pending'", stored(hour, server))
-    until(lambda: "busy@example.com sent" in user.read(path), what="the retry")
+    two_schedulers()
+    assert "busy@example.com sent" in user.read(path)
     assert [one["To"] for one in mailbox.messages] == ["ops@example.com", "busy@example.com"]
     assert "@ann" not in str(server.sql("SELECT content FROM fcaudit_report"))
     app.close()
@@ -102,10 +123,12 @@ def test_a_filtered_report_goes_to_a_signed_webhook_and_is_kept(server, app, ref
     chosen = {"reasons": "Out_of_range", "models": "small", "recipients": "ops@example.com", "webhook_url": hook.url}
     path = operator.submit("reports/schedules/new/", **SCHEDULE, app=app.name, send="", **chosen).url.path
 
-    until(lambda: "The receiver answered 503" in operator.read(path), what="the first attempt")
+    run_job(server, "report")
+    assert "The receiver answered 503" in operator.read(path)
     assert "No mail server is set" in operator.read(path)
     operator.submit(path)
-    until(lambda: "127.0.0.1 sent" in operator.read(path), what="the second attempt")
+    run_job(server, "report")
+    assert "127.0.0.1 sent" in operator.read(path)
     first, second = hook.received
     assert first.headers["webhook-id"] == second.headers["webhook-id"]
     report = Webhook(app.secret).verify(second.raw, second.headers)["data"]
@@ -161,8 +184,7 @@ def test_the_command_reports_each_rejected_call(server, app, refunds):
     assert "<script" not in page
 
 
-def test_the_command_names_a_bad_time(embedded_server):
-    with embedded_server.new_app() as app:
-        done = embedded_server.run("report", "--app", app.name, "--since", "last week", check=False)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "--since takes a time, a date or a span" in done.stderr
+def test_the_command_names_a_bad_time(app, capsys):
+    with pytest.raises(CommandError, match="--since takes a time, a date or a span"):
+        call_command("report", "--app", app.name, "--since", "last week")
+    assert capsys.readouterr().out == ""
