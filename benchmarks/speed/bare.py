@@ -1,4 +1,4 @@
-"""A DRF view that does nothing, on the web server that fcaudit uses, with its one process and its threads."""
+"""A DRF view that does nothing, on Granian, with one process and its threads."""
 
 import sys
 

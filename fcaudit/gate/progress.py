@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import Empty
 from typing import Any
@@ -53,14 +52,8 @@ class Progress:
         return {"execute": True, "arguments": self.handed_out[call.id]}
 
 
-def close_when(told_to_stop: Callable[[], object]) -> None:
-    """`told_to_stop` blocks until the process begins to shut down."""
-
-    def watch() -> None:
-        told_to_stop()
-        _closing.set()
-
-    threading.Thread(target=watch, name="stop-watch", daemon=True).start()
+def begin_closing() -> None:
+    _closing.set()
 
 
 def follow(caller: Caller, turn: Turn, wait_s: float, new_calls: list[Call] | None = None) -> Progress:

@@ -3,12 +3,14 @@
 import gc
 import logging
 import os
+import sys
+import threading
+import time
 from typing import Any
 
 import redis
 from celery import bootsteps, signals
-from celery.apps.worker import Worker
-from celery.worker import state
+from celery.exceptions import WorkerShutdown
 
 from fcaudit.execution import broker, worker
 from fcaudit.execution.periodic import Periodic
@@ -18,20 +20,25 @@ from fcaudit.tasks import app
 log = logging.getLogger(__name__)
 
 _STALLED_AFTER_S = 5
+_LOOK_FOR_STOP_S = 0.1
+# While Redis is down, the consumer is busy reconnecting and does not see a stop. It holds no call, so we leave it.
+_CONSUMER_STOPS_WITHIN_S = 3
+
+_stopping = threading.Event()
 
 # Django's logging settings hold. Celery sets up its own unless something listens here.
 signals.setup_logging.connect(lambda **_: None, weak=False)
 
 
-class StallWatch(bootsteps.StartStopStep):
-    """After Redis restarts, a consumer can stay up and take nothing. Raising its own error makes it reconnect."""
+class _Watch(bootsteps.StartStopStep):
+    """Calls `check` on the consumer's own loop, for as long as it is connected."""
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
+    every_s: float
     timer: Any = None
 
     def start(self, consumer: Any) -> None:
-        self.oldest: object = None
-        self.timer = consumer.timer.call_repeatedly(_STALLED_AFTER_S, self.check)
+        self.timer = consumer.timer.call_repeatedly(self.every_s, self.check)
 
     def stop(self, consumer: Any) -> None:
         if self.timer:
@@ -40,41 +47,58 @@ class StallWatch(bootsteps.StartStopStep):
     shutdown = stop
 
     def check(self) -> None:
+        raise NotImplementedError
+
+
+class StopWatch(_Watch):
+    every_s = _LOOK_FOR_STOP_S
+
+    def check(self) -> None:
+        if _stopping.is_set():
+            raise WorkerShutdown(0)
+
+
+class StallWatch(_Watch):
+    """After Redis restarts, a consumer can stay up and take nothing. Raising its own error makes it reconnect."""
+
+    every_s = _STALLED_AFTER_S
+
+    def start(self, consumer: Any) -> None:
+        self.oldest: object = None
+        super().start(consumer)
+
+    def check(self) -> None:
         before, self.oldest = self.oldest, broker.client().lindex(broker.QUEUE, -1)
         if before is not None and before == self.oldest:
             log.warning("The worker had stopped taking messages, and reconnects.")
             raise redis.ConnectionError("stalled")
 
 
-class Consumer(Worker):
-    def install_platform_tweaks(self, worker: Any) -> None:
-        """In place of Celery's signal handlers, which print plain text, restart on SIGHUP and fail on Ctrl-C."""
-        processes.on_stop(lambda: setattr(state, "should_stop", 0))
+def _consume() -> None:
+    app.set_current()
+    app.steps["consumer"].update([StallWatch, StopWatch])
+    alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    app.Worker(pool="solo", concurrency=1, quiet=True, **alone).start()
 
 
 def run_worker() -> None:
     # Django's system checks would load the whole admin into a process that serves no page.
     os.environ["CELERY_SKIP_CHECKS"] = "1"
-    app.steps["consumer"].add(StallWatch)
+    processes.on_stop(_stopping.set)
     calls, loops = worker.Worker(), Periodic()
-    consumer = Consumer(
-        app=app,
-        pool="solo",
-        concurrency=1,
-        quiet=True,
-        without_mingle=True,
-        without_gossip=True,
-        without_heartbeat=True,
-    )
+    # Off the main thread, Celery installs no signal handlers. Its own print plain text, and restart on SIGHUP.
+    consumer = threading.Thread(target=_consume, name="celery", daemon=True)
     gc.freeze()
     calls.start()
     heartbeat.keep(loops)
-    try:
-        consumer.start()
-    finally:
-        processes.on_stop(lambda: None)
-        calls.stop()
-        loops.stop()
+    consumer.start()
+    while consumer.is_alive() and not _stopping.is_set():
+        time.sleep(_LOOK_FOR_STOP_S)
+    consumer.join(_CONSUMER_STOPS_WITHIN_S)
+    calls.stop()
+    loops.stop()
+    if not _stopping.is_set():
+        sys.exit(1)
 
 
 def run_scheduler() -> None:

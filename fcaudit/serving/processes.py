@@ -2,24 +2,29 @@
 
 import gc
 import logging
+import math
 import multiprocessing
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess as Child
 
 from fcaudit.db import sql
 
 log = logging.getLogger(__name__)
 
-# Closing the terminal stops the server, unless it runs under nohup. Granian and Celery would restart on that signal.
-STOPS_ON_HANGUP = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-_STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if STOPS_ON_HANGUP else [])]
+Role = Callable[[], object]
+
+# Closing the terminal stops the server, unless it runs under nohup.
+_STOPS_ON_HANGUP = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+_STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if _STOPS_ON_HANGUP else [])]
+# A process that ends this soon after it was started again is not going to stay up.
+_RELAPSE_S = 5
 
 
 def prepare_to_fork() -> None:
@@ -27,7 +32,7 @@ def prepare_to_fork() -> None:
     sql.close_all()
     # A call makes many short-lived objects and few cycles, so the default of 700 collects far too often.
     gc.set_threshold(20_000)
-    # Each thread may hold a socket and the database's files, which passes the usual limit of 1,024.
+    # Each waiting request and each running call holds a socket, which passes the usual limit of 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard))
@@ -58,29 +63,46 @@ def end_all(children: Sequence[Child]) -> None:
         living[0].join(0.5)
 
 
-def _child(role: Callable[[], None]) -> None:
+def _child(role: Role) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     die_with_parent()
-    role()
+    try:
+        role()
+    except Exception:
+        log.exception("A process broke.")
+        sys.exit(1)
 
 
-def _launch(role: Callable[[], None]) -> Child:
+def _launch(role: Role) -> Child:
     process = multiprocessing.get_context("fork").Process(target=_child, args=[role])
     process.start()
     return process
 
 
-def supervise(essential: Callable[[], None], others: dict[str, Callable[[], None]]) -> int:
-    """Run each role in a process until told to stop, or `essential` ends. One of the `others` is started again."""
+def supervise(roles: dict[str, Role], *, essential: Role | None = None, gives_up: bool = False) -> int:
+    """Run each role in a process until told to stop, and start again one that ends. Gives the exit code.
+
+    It fails if `essential` ends or, with `gives_up`, if a role ends again straight after it was restarted.
+    """
     stopping = threading.Event()
     on_stop(stopping.set)
-    main, running = _launch(essential), {name: _launch(role) for name, role in others.items()}
-    while not stopping.is_set() and not wait([main.sentinel], 0.2):
-        for name, process in running.items():
-            if not process.is_alive() and not stopping.wait(1):
-                log.error("The %s ended with code %s, and is started again.", name, process.exitcode)
-                running[name] = _launch(others[name])
-    asked = stopping.is_set()
-    end_all([main, *running.values()])
-    return 0 if asked else 1
+    vital = [_launch(essential)] if essential else []
+    running = {name: _launch(role) for name, role in roles.items()}
+    restarted_at: dict[str, float] = {}
+    try:
+        while not stopping.is_set() and all(process.is_alive() for process in vital):
+            time.sleep(0.1)
+            for name in [name for name, process in running.items() if not process.is_alive()]:
+                # Ctrl-C reaches the children too, and one that ends before we hear of it has not failed.
+                time.sleep(0.5)
+                if stopping.is_set():
+                    break
+                if gives_up and time.monotonic() < restarted_at.get(name, -math.inf) + _RELAPSE_S:
+                    log.error("The %s ended again, with code %s, so the server stops.", name, running[name].exitcode)
+                    return 1
+                log.error("The %s ended with code %s, and is started again.", name, running[name].exitcode)
+                running[name], restarted_at[name] = _launch(roles[name]), time.monotonic()
+        return 0 if stopping.is_set() else 1
+    finally:
+        end_all([*vital, *running.values()])

@@ -22,14 +22,13 @@ def serve(bind: str, only: str | None = None) -> int:
     if only != "scheduler":
         python.check_modules()
     if only == "web" or not settings.FCAUDIT_REDIS_URL:
-        web.serve(*web.resolve(bind))
-        return 0
+        return web.serve(*web.resolve(bind))
 
     from fcaudit.serving import celery_roles
 
-    others = {"worker": celery_roles.run_worker, "scheduler": celery_roles.run_scheduler}
+    others: dict[str, processes.Role] = {"worker": celery_roles.run_worker, "scheduler": celery_roles.run_scheduler}
     processes.prepare_to_fork()
     if only:
         others[only]()
         return 0
-    return processes.supervise(partial(web.serve, *web.resolve(bind)), others)
+    return processes.supervise(others, essential=partial(web.serve, *web.resolve(bind)))

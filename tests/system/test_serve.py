@@ -83,7 +83,7 @@ def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, 
     until(lambda: deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(2,)], what="a new worker")
     serve.wait_for()
     assert app.call("echo", {})["status"] == "succeeded"
-    assert re.search("The worker ended with code -9|Unexpected exit from worker", serve.log.read_text())
+    assert re.search("The (worker|web process 1) ended with code -9", serve.log.read_text())
 
     family = serve.family()
     serve.popen.kill()
