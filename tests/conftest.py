@@ -1,5 +1,6 @@
 """What the tests share. `server` is a real fcaudit, once in each mode, except in tests/django."""
 
+import gc
 import os
 import shutil
 import threading
@@ -32,6 +33,12 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not could_differ(item)])
     items[:] = filter(could_differ, items)
+
+
+def pytest_collection_finish():
+    """The tests import every provider's SDK. The garbage collector need not search all that again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_sessionfinish(session):

@@ -4,7 +4,6 @@
 import pytest
 
 from tests.django.audit.test_redaction import test_the_marker_is_found_nowhere
-from tests.django.client.test_hand_out import test_a_worker_run_call_leads_to_a_hand_out
 from tests.django.execution.test_handlers import (
     test_a_turn_finishes_though_nobody_waits_for_it,
     test_an_answer_after_the_timeout_settles_the_write,

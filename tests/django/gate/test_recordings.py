@@ -1,7 +1,6 @@
 """Public recordings of real models, through the commands and the API."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -30,12 +29,17 @@ def load(server, folder):
 
 
 def check(app, turns):
+    """Models repeat themselves, so turns that differ only in their calls' ids are sent once."""
+
+    def content(turn):
+        return json.dumps([turn.get("actor"), [call | {"id": None} for call in turn["tool_calls"]]])
+
     def send(turn):
         body = {"actor": turn.get("actor"), "dialect": "plain", "mode": "check", "proposal": turn["tool_calls"]}
         return ok(app.post("turns", json=body))["calls"]
 
-    with ThreadPoolExecutor(4) as threads:
-        return [call for calls in threads.map(send, turns) for call in calls]
+    answers = {text: send(turn) for text, turn in {content(turn): turn for turn in turns}.items()}
+    return [call for turn in turns for call in answers[content(turn)]]
 
 
 def agrees(call, expected):
