@@ -3,6 +3,9 @@
 import gzip
 import math
 import queue
+import shutil
+import ssl
+import subprocess
 import time
 
 import pytest
@@ -10,6 +13,7 @@ import time_machine
 
 from fcaudit.checks.definition import Handler
 from fcaudit.runners import by_type, connections, loop
+from tests.support.tool_server import ToolServer
 
 
 def run(tool, attempt, kind="http"):
@@ -86,3 +90,31 @@ def test_a_connection_is_used_again_unless_the_server_closes_it(endpoint, attemp
 )
 def test_a_reply_is_decoded(endpoint, attempt, body, headers, result):
     assert run(endpoint(lambda _: (200, body, headers)), attempt()).result == result
+
+
+@pytest.mark.parametrize(
+    ("name", "trusted", "status"),
+    [("IP:127.0.0.1", True, "succeeded"), ("IP:127.0.0.1", False, "failed"), ("DNS:other.test", True, "failed")],
+)
+def test_https_needs_a_certificate_that_is_in_order(attempt, tmp_path, monkeypatch, name, trusted, status):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    request += ["-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate]
+    subprocess.run(request, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    if trusted:
+        monkeypatch.setattr(connections, "tls", lambda: ssl.create_default_context(cafile=certificate))
+
+    with ToolServer() as server:
+        server.finish_request = lambda client, address: server.RequestHandlerClass(
+            context.wrap_socket(client.dup(), server_side=True), address, server
+        )
+        tool = server.endpoint(lambda _: "x" * 500_000)
+        tool.url = tool.url.replace("http:", "https:")
+        outcome = run(tool, attempt())
+        server.shutdown()
+    assert (outcome.status, len(outcome.result or "")) == (status, 500_000 if tool.received else 0)
+    assert bool(tool.received) == (status == "succeeded")
