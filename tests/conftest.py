@@ -67,14 +67,14 @@ def postgres():
 def migrated_postgres(postgres, tmp_path_factory):
     """The name of a database to copy, which is far quicker than migrating another."""
     url = postgres.new_database()
-    Deployment(tmp_path_factory.mktemp("migrated"), url).run("migrate")
+    Deployment(tmp_path_factory.mktemp("migrated"), url, forks=True).run("migrate")
     return url.rpartition("/")[2]
 
 
 @pytest.fixture(scope="session")
 def migrated_sqlite(tmp_path_factory):
     """Likewise, a data directory."""
-    deployment = Deployment(tmp_path_factory.mktemp("migrated"))
+    deployment = Deployment(tmp_path_factory.mktemp("migrated"), forks=True)
     deployment.run("migrate")
     (deployment.directory / "data/secret.key").unlink()
     return deployment.directory / "data"
@@ -98,7 +98,7 @@ def _deployment(request, stack, mode, directory, empty=False, **options):
             pytest.skip("redis-server is not installed")
         redis = stack.enter_context(closing(services.Redis()))
         urls["redis_url"] = redis.url
-    deployment = stack.enter_context(closing(Deployment(directory, **urls, **options)))
+    deployment = stack.enter_context(closing(Deployment(directory, forks=True, **urls, **options)))
     deployment.mode, deployment.redis = mode, redis
     return deployment
 
@@ -107,7 +107,7 @@ def _deployment(request, stack, mode, directory, empty=False, **options):
 def embedded_server(request, tmp_path_factory):
     """For what cannot differ between the modes."""
     with ExitStack() as stack:
-        yield _deployment(request, stack, "embedded", tmp_path_factory.mktemp("embedded"), empty=True).serve()
+        yield _deployment(request, stack, "embedded", tmp_path_factory.mktemp("embedded")).serve()
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,8 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+import tempfile
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -13,10 +14,17 @@ import psutil
 import psycopg
 
 from tests.support.api import Api
+from tests.support.forking import Forked
 from tests.support.services import free_port, until
 
 ROOT = Path(__file__).resolve().parents[2]
+_FCAUDIT = [sys.executable, "-m", "fcaudit"]
 _NOT_INHERITED = ("FCAUDIT_", "DJANGO_SETTINGS_MODULE")
+
+
+def _pipe():
+    reading, writing = os.pipe()
+    return os.fdopen(reading), os.fdopen(writing, "w")
 
 
 class Process:
@@ -33,15 +41,9 @@ class Process:
 
     def start(self):
         role = ["--only", self.only] if self.only else []
-        with self.log.open("a") as log:
-            self.popen = subprocess.Popen(
-                [*self.deployment.program, self.command, "--bind", f"127.0.0.1:{self.port}", *role],
-                env=self.deployment.env | self.env,
-                cwd=self.deployment.directory,
-                stdout=log,
-                stderr=log,
-                process_group=0 if self.own_group else None,
-            )
+        arguments = [self.command, "--bind", f"127.0.0.1:{self.port}", *role]
+        with self.log.open("a") as log, open(os.devnull) as nothing:
+            self.popen = self.deployment.launch(arguments, [nothing, log, log], self.env, self.own_group)
 
     def wait_for(self, path="/healthz"):
         def answers():
@@ -73,9 +75,10 @@ class Process:
 class Deployment:
     """A data directory, maybe PostgreSQL and Redis, and the processes that serve from them."""
 
-    def __init__(self, directory, database_url="", redis_url="", program=None, **variables):
+    def __init__(self, directory, database_url="", redis_url="", program=None, forks=False, **variables):
         self.directory, self.database_url = Path(directory), database_url
-        self.program = program or [sys.executable, "-m", "fcaudit"]
+        self.program = program or _FCAUDIT
+        self.forks = forks
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)} | {
             "FCAUDIT_DATA_DIR": str(self.directory / "data"),
             "FCAUDIT_DATABASE_URL": database_url,
@@ -92,6 +95,15 @@ class Deployment:
     def url(self):
         return next(process.url for process in self.processes if process.only in (None, "web"))
 
+    def launch(self, arguments, streams, variables=None, own_group=False):
+        """A process that a shell would start, or that runs other code, is never forked."""
+        env = self.env | (variables or {})
+        if self.forks and self.program == _FCAUDIT and env["PYTHONPATH"] == str(ROOT) and not own_group:
+            return Forked(arguments, env, self.directory, streams)
+        options = dict(zip(("stdin", "stdout", "stderr"), streams, strict=True))
+        options["process_group"] = 0 if own_group else None
+        return subprocess.Popen([*self.program, *arguments], env=env, cwd=self.directory, **options)
+
     def start(self, only=None, **options):
         self.processes.append(Process(self, only, **options))
         return self.processes[-1]
@@ -103,7 +115,9 @@ class Deployment:
     def close_shell(self):
         if self._shell:
             self._shell.kill()
-            self._shell.communicate()
+            self._shell.wait()
+            self._to_shell.close()
+            self._from_shell.close()
             self._shell = None
 
     def close(self):
@@ -111,21 +125,30 @@ class Deployment:
         for process in self.processes:
             process.kill()
 
-    def run(self, *arguments, check=True, **options):
-        """Run an fcaudit command."""
-        command = [*self.program, *map(str, arguments)]
-        done = subprocess.run(command, env=self.env, cwd=self.directory, capture_output=True, text=True, **options)
+    def run(self, *arguments, check=True, input="", timeout=None):
+        """Run an fcaudit command in a process of its own."""
+        with ExitStack() as files:
+            streams = [files.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
+            streams[0].write(input)
+            streams[0].seek(0)
+            process = self.launch(list(map(str, arguments)), streams)
+            files.callback(process.kill)
+            code = process.wait(timeout)
+            for stream in streams:
+                stream.seek(0)
+            done = subprocess.CompletedProcess(arguments, code, streams[1].read(), streams[2].read())
         assert not check or done.returncode == 0, done.stderr
         return done
 
     def quickly(self, *arguments):
         """The output of a command that succeeds, without the time that a new process takes to start."""
         if self._shell is None:
-            command = [*self.program, "shell", "-v0", "-c", "import tests.support.command_loop"]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self._shell = subprocess.Popen(command, env=self.env, cwd=self.directory, text=True, **pipes)
-        print("\t".join(map(str, arguments)), file=self._shell.stdin, flush=True)
-        output = "".join(iter(lambda: self._shell.stdout.readline() or "\0\n", "\0\n"))
+            (given, self._to_shell), (self._from_shell, said) = _pipe(), _pipe()
+            with given, said:
+                command = ["shell", "-v0", "-c", "import tests.support.command_loop"]
+                self._shell = self.launch(command, [given, said, sys.__stderr__])
+        print("\t".join(map(str, arguments)), file=self._to_shell, flush=True)
+        output = "".join(iter(lambda: self._from_shell.readline() or "\0\n", "\0\n"))
         assert not output.startswith("Traceback"), output
         return output
 

@@ -5,9 +5,9 @@ import socket
 import threading
 from contextlib import redirect_stdout
 
+import uvicorn
 from django.conf import settings
 from django.core.management import call_command
-from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.db import connection, transaction
 
 from fcaudit.execution.worker import Worker
@@ -25,29 +25,24 @@ _FIXED_TABLES = {
 }
 
 
-class _Handler(WSGIRequestHandler):
-    disable_nagle_algorithm = True
-
-    def log_message(self, *arguments):
-        pass
-
-
-class _Web(ThreadedWSGIServer):
-    """Unlike `live_server`, it serves the application that is deployed, and takes a burst of connections."""
-
-    request_queue_size = socket.SOMAXCONN
+class _Web:
+    """Unlike `live_server`, it serves what is deployed: the ASGI application, on Uvicorn."""
 
     def __init__(self):
-        from config.wsgi import application
+        from config.asgi import application
 
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.set_app(application)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        quiet = {"log_config": None, "log_level": "error", "access_log": False}
+        patience = {"timeout_keep_alive": 600, "timeout_graceful_shutdown": 1}
+        config = uvicorn.Config(application, ws="none", lifespan="off", proxy_headers=False, **quiet, **patience)
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
+        self._thread.start()
 
     def close(self):
-        self.shutdown()
-        self.server_close()
+        self._server.should_exit = True
+        self._thread.join()
 
 
 class InProcess(Deployment):
@@ -59,7 +54,7 @@ class InProcess(Deployment):
     mode, redis = "embedded", None
 
     def __init__(self, database_url):
-        super().__init__(settings.FCAUDIT_DATA_DIR.parent, database_url)
+        super().__init__(settings.FCAUDIT_DATA_DIR.parent, database_url, forks=True)
         self._web, self._worker = _Web(), None
         # All threads share the standard output.
         self._one_command = threading.Lock()

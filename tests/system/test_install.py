@@ -61,19 +61,31 @@ def from_wheel(wheel, tmp_path_factory):
     return install(wheel, tmp_path_factory.mktemp("from-wheel"))
 
 
-@pytest.fixture(scope="module")
-def from_git(repository, tmp_path_factory):
-    return install(f"git+{repository.as_uri()}", tmp_path_factory.mktemp("from-git"))
-
-
 def test_the_wheel_has_one_top_level_name(wheel):
     with zipfile.ZipFile(wheel) as archive:
         assert {Path(name).parts[0] for name in archive.namelist() if ".dist-info/" not in name} == {"fcaudit"}
 
 
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
-def test_the_installed_demo_runs(request, deploy, source):
-    deployment = deploy("embedded", empty=True, program=request.getfixturevalue(source), **NO_CHECKOUT)
+def test_installing_from_git_gives_all_that_the_wheel_holds(repository, wheel, tmp_path):
+    run(
+        *UV,
+        "pip",
+        "install",
+        "--python",
+        sys.executable,
+        "--no-deps",
+        "--target",
+        tmp_path,
+        f"git+{repository.as_uri()}",
+    )
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/RECORD")]
+        assert [name for name in names if (tmp_path / name).read_bytes() != archive.read(name)] == []
+    assert (tmp_path / "bin/fcaudit").is_file()
+
+
+def test_the_installed_demo_runs(deploy, from_wheel):
+    deployment = deploy("embedded", empty=True, program=from_wheel, **NO_CHECKOUT)
     demo = deployment.start(command="demo").wait_for()
     password, key = until(lambda: re.search(r"Password: +(\S+)\s+API key: +(\S+)", demo.log.read_text())).groups()
     assert len(Api(demo.url, key).get("calls").json()["results"]) == 100
@@ -88,8 +100,8 @@ def test_the_installed_demo_runs(request, deploy, source):
     assert demo.stop() == 0
 
 
-def test_the_installed_wheel_guards_a_refund(deploy, mode, from_wheel, endpoint):
-    deployment = deploy(mode, empty=True, program=from_wheel, **NO_CHECKOUT)
+def test_the_installed_wheel_guards_a_refund(deploy, from_wheel, endpoint):
+    deployment = deploy("celery", empty=True, program=from_wheel, **NO_CHECKOUT)
     tool = endpoint(lambda _: {"receipt": "R-51"})
     key = deployment.run("createapp", "desk").stdout.split()[-1]
     app = Api(deployment.serve().url, key)

@@ -11,10 +11,3 @@ def test_a_body_that_stalls_holds_up_no_other_request(embedded_server):
         # Sent once the server has begun to read the body.
         assert stalled.recv(100).startswith(b"HTTP/1.1 100")
         assert ok(app.put("tools/other", json={}, timeout=20))["name"] == "other"
-
-
-def test_a_chunked_body(embedded_server):
-    turn = b'{"actor": "u-7", "dialect": "plain", "proposal": []}'
-    with embedded_server.new_app() as app:
-        assert ok(app.post("turns", content=iter([turn])))["next"] == "final"
-        assert app.post("turns", content=iter([b" " * 2**20] * 3)).status_code == 413

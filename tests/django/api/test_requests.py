@@ -56,6 +56,11 @@ def test_null_stands_for_a_default(app):
     assert ok(app.post("turns", content=body(mode=None, wait_s=None, sequential=None, roles=None)))["next"] == "final"
 
 
+def test_a_chunked_body(app):
+    assert ok(app.post("turns", content=iter([body().encode()])))["next"] == "final"
+    assert app.post("turns", content=iter([b" " * 2**20] * 3)).status_code == 413
+
+
 @pytest.mark.parametrize(
     ("method", "path", "status"),
     [
