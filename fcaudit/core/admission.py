@@ -1,0 +1,233 @@
+"""Judges a turn's calls, puts them in order, and records them with what they claim."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from uuid import UUID
+
+from fcaudit.core import checks, claiming, endings, keyless
+from fcaudit.core.calls import SUCCESSES, Call, Ended, Footprint, Waiting
+from fcaudit.core.candidates import Candidate, Circumstances, Placement
+from fcaudit.core.checks import Judgement, Moment
+from fcaudit.core.needs import LastSuccess, Need, OpenTurn, RunSoFar, TurnById, TurnWithKey
+from fcaudit.core.resources import apart
+from fcaudit.core.snapshot import OpenCall, Snapshot, Steps
+from fcaudit.core.transitions import Transition
+from fcaudit.core.turns import ANY_UNKNOWN_NAME, Conclusion, Run, Turn
+from fcaudit.errors import KeyReused, RequestError
+
+_CHECKS = checks.AT[Moment.ADMISSION]
+# From this stage on, a call's verdict depends on those ahead of it in the turn.
+_CLAIMS_STAGE = 6
+_ON_ITS_OWN = [check for check in _CHECKS if check.stage < _CLAIMS_STAGE]
+_AMONG_OTHERS = [check for check in _CHECKS if check.stage >= _CLAIMS_STAGE]
+# A block at these stages spends a repair.
+_MALFORMED = (2, 3, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    turn: Turn
+    circumstances: Circumstances
+    # Each call's id, and the call.
+    candidates: dict[UUID, Candidate]
+    sequential: bool = False
+    # The run whose writes these could repeat. A check counts apart from that run, but reads it.
+    executed_run_key: str | None = None
+    open_call: OpenCall | None = None
+    # Raised unless the turn has been recorded before.
+    refusal: RequestError | None = None
+    # The answer to an earlier try's commit was lost.
+    perhaps_recorded: bool = False
+
+
+@dataclass(frozen=True)
+class Admitted:
+    turn: Turn
+    # None if the request joined a turn that was recorded before.
+    calls: list[Call] | None
+
+
+def admit(submission: Submission, snapshot: Snapshot) -> Steps[Admitted]:
+    turn, candidates = submission.turn, list(submission.candidates.values())
+    yield _identities(submission)
+    if not _recorded_before(submission, snapshot):
+        if submission.refusal:
+            raise submission.refusal
+        yield _needs(submission, snapshot)
+    # Asked again, because a neighbour in the batch may have been the same turn.
+    if earlier := _recorded_before(submission, snapshot):
+        return Admitted(earlier, None)
+
+    app, truncated = submission.circumstances.app, submission.circumstances.truncated
+    run = snapshot[RunSoFar(turn.run_key)] if turn.run_key else Run()
+    run = run.with_round(app.max_rounds) if candidates or truncated else run
+    limit = Placement(run_limit=run.stopped)
+    judgements = [checks.judge(_ON_ITS_OWN, candidate, limit, snapshot) for candidate in candidates]
+    if not truncated and not run.stopped:
+        run = _count_repairs(run, candidates, judgements, app.max_repairs)
+
+    passed = [one for one, judgement in zip(candidates, judgements, strict=True) if judgement.stage is None]
+    run, writes = _place_writes(submission, run, [one for one in passed if one.claim.key], snapshot)
+    turn = replace(turn, run=replace(run, turns=run.turns + 1), conclusion=_conclusion(submission, run))
+    snapshot.record(turn)
+    calls = _record_calls(submission, run, judgements, writes, snapshot)
+    if submission.open_call and any(call.proposed.is_write and call.is_open for call in calls):
+        snapshot.remember(submission.open_call, turn)
+    return Admitted(turn, calls)
+
+
+def _identities(submission: Submission) -> list[Need[Turn | None]]:
+    """The ways in which this request could be one that was sent before."""
+    turn, found = submission.turn, list[Need[Turn | None]]()
+    if submission.perhaps_recorded:
+        found.append(TurnById(turn.id))
+    if submission.open_call:
+        found.append(OpenTurn(submission.open_call.fingerprint))
+    if turn.idempotency_key:
+        found.append(TurnWithKey(turn.idempotency_key.text))
+    return found
+
+
+def _recorded_before(submission: Submission, snapshot: Snapshot) -> Turn | None:
+    for identity in _identities(submission):
+        if earlier := snapshot[identity]:
+            if isinstance(identity, TurnWithKey) and earlier.idempotency_key != submission.turn.idempotency_key:
+                raise KeyReused("This Idempotency-Key was already used with a different body.")
+            return earlier
+    return None
+
+
+def _needs(submission: Submission, snapshot: Snapshot) -> list[Need[Any]]:
+    wanted: list[Need[Any]] = [RunSoFar(key) for key in (submission.turn.run_key, submission.executed_run_key) if key]
+    for candidate in submission.candidates.values():
+        wanted += checks.needs(_CHECKS, candidate, snapshot)
+    if any(candidate.claim.keyless for candidate in submission.candidates.values()):
+        wanted.append(_last_success(submission.circumstances))
+    return wanted
+
+
+def _last_success(circumstances: Circumstances) -> LastSuccess:
+    return LastSuccess(keyless.whole_run(circumstances.app.digest, circumstances.claim_run))
+
+
+def _counted_as(candidate: Candidate) -> str:
+    return candidate.tool.name if candidate.tool else ANY_UNKNOWN_NAME
+
+
+def _count_repairs(run: Run, candidates: Sequence[Candidate], judgements: Sequence[Judgement], most: int) -> Run:
+    counted = [
+        pair for pair in zip(candidates, judgements, strict=True) if not (pair[0].tool and pair[0].tool.fallback)
+    ]
+    passed = {_counted_as(candidate) for candidate, judgement in counted if judgement.stage not in _MALFORMED}
+    missed = {_counted_as(candidate) for candidate, _ in counted} - passed
+    if candidates and ANY_UNKNOWN_NAME not in missed:
+        passed.add(ANY_UNKNOWN_NAME)
+    return run.with_tries(passed, missed, most)
+
+
+@dataclass(frozen=True, slots=True)
+class _PlacedWrite:
+    footprint: Footprint | None = None
+    repeats_sequence: bool = False
+
+
+def _place_writes(
+    submission: Submission, run: Run, writes: Sequence[Candidate], snapshot: Snapshot
+) -> tuple[Run, dict[Candidate, _PlacedWrite]]:
+    """Give each write its place in the run. That matters only once the run has a write without a key."""
+    has_keyless = any(write.claim.keyless for write in writes)
+    if not writes or not (has_keyless or run.keyless):
+        return run, {}
+    executed = snapshot[RunSoFar(submission.executed_run_key)] if submission.executed_run_key else run
+    # A key that is bound to the actor counts its runs apart, yet shares their claims.
+    last_place = max(executed.last_place, snapshot[_last_success(submission.circumstances)] if has_keyless else 0)
+    fingerprints = [write.claim.key.fingerprint for write in writes if write.claim.key]
+    latest = tuple(map(keyless.short, fingerprints))
+    repeats = keyless.repeated(executed.recent_writes, latest)
+    placed = {}
+    for write, fingerprint, repeats_sequence in zip(writes, fingerprints, repeats, strict=True):
+        last_place += 1
+        footprint = Footprint(
+            run=write.circumstances.claim_run,
+            fingerprint=fingerprint,
+            resources=write.resource_digests,
+            place=last_place,
+        )
+        placed[write] = _PlacedWrite(footprint, repeats_sequence)
+    recent = (*run.recent_writes, *latest)[-keyless.LONGEST_SEQUENCE :]
+    return replace(run, keyless=True, last_place=last_place, recent_writes=recent), placed
+
+
+def _conclusion(submission: Submission, run: Run) -> Conclusion:
+    if not submission.candidates and not submission.circumstances.truncated:
+        return "final"
+    if run.stopped:
+        return "stop"
+    return "continue" if submission.candidates else "regenerate"
+
+
+def _record_calls(
+    submission: Submission,
+    run: Run,
+    judgements: Sequence[Judgement],
+    writes: dict[Candidate, _PlacedWrite],
+    snapshot: Snapshot,
+) -> list[Call]:
+    """The stages that depend on the calls ahead. Each call is in the snapshot before the next is judged."""
+    turn, app = submission.turn, submission.circumstances.app
+    candidates = list(submission.candidates.values())
+    ahead: list[Call] = []
+    for position, (call_id, candidate) in enumerate(submission.candidates.items()):
+        judgement, write = judgements[position], writes.get(candidate, _PlacedWrite())
+        placement = Placement(position=position, repeats_sequence=write.repeats_sequence, ahead=ahead)
+        call = Call(
+            id=call_id,
+            turn_id=turn.id,
+            position=position,
+            origin=turn.origin,
+            proposed=candidate.proposed,
+            state=Waiting(),
+            observed=judgement.observed,
+            footprint=write.footprint,
+            sequential=submission.sequential,
+        )
+        if judgement.stage is None:
+            earlier = [one for one in ahead if call.sequential or _depends(candidate, candidates[one.position])]
+            call = replace(call, waits_for=tuple(one.position for one in earlier if not one.ended))
+            if call.sequential and any(one.ended and one.status not in SUCCESSES for one in earlier):
+                call = replace(call, state=endings.skipped(snapshot.now))
+            else:
+                judgement = checks.judge(_AMONG_OTHERS, candidate, placement, snapshot)
+        call, effects = (call, ()) if call.ended else claiming.enact(judgement, call, candidate, placement, snapshot)
+
+        if isinstance(call.state, Ended) and _is_last_try(candidate, judgement, run, app.max_repairs):
+            call = replace(call, state=endings.for_good(call.state))
+        if not call.ended:
+            later = candidates[position + 1 :]
+            call = replace(
+                call,
+                awaited=any(call.sequential or _depends(one, candidate) for one in later),
+                encrypted_arguments=app.encrypt(candidate.arguments) if _has_secrets(candidate) else None,
+            )
+        others = claiming.others_to_change(call, effects, snapshot, turn.by)
+        for transition in [Transition(before=None, after=call, kind="proposed", by=turn.by, effects=effects), *others]:
+            snapshot.apply(transition)
+        ahead.append(call)
+    return [snapshot.call(call.id) for call in ahead]
+
+
+def _depends(later: Candidate, earlier: Candidate) -> bool:
+    has_write = later.proposed.is_write or earlier.proposed.is_write
+    return has_write and not apart(later.resource_digests, earlier.resource_digests)
+
+
+def _has_secrets(candidate: Candidate) -> bool:
+    return candidate.tool is not None and bool(candidate.tool.redact.argument_rules)
+
+
+def _is_last_try(candidate: Candidate, judgement: Judgement, run: Run, max_repairs: int) -> bool:
+    """Whether the model is blocked for a fault that it could mend, but has no tries left."""
+    if candidate.circumstances.truncated:
+        return run.stopped is not None
+    return judgement.stage in _MALFORMED and run.misses.get(_counted_as(candidate), 0) > max_repairs

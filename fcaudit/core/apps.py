@@ -1,0 +1,80 @@
+"""What an app has set up, as the checks see it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from fcaudit.checks.definition import Handler, ToolDefinition, parse_definition
+from fcaudit.checks.redaction import Redaction
+
+
+@dataclass(eq=False)
+class RegisteredTool:
+    """One version of a tool. It is compiled when a call first needs it, as most tools of a large catalog sit idle."""
+
+    name: str
+    version_id: int
+    document: dict[str, Any] = field(repr=False)
+    _compiled: ToolDefinition | None = None
+
+    @property
+    def definition(self) -> ToolDefinition:
+        self._compiled = self._compiled or parse_definition(self.name, self.document)
+        return self._compiled
+
+    @property
+    def enabled(self) -> bool:
+        return self.document["enabled"]
+
+    @property
+    def run_by_app(self) -> bool:
+        return self.document["handler"]["type"] == "app"
+
+    def is_offered(self, roles: Collection[str], allowed_tools: Collection[str] | None) -> bool:
+        has_role = not self.document["roles"] or any(role in roles for role in self.document["roles"])
+        return has_role and (allowed_tools is None or self.name in allowed_tools)
+
+
+class Resolver(NamedTuple):
+    handler: Handler
+    timeout_s: float
+
+
+@dataclass(eq=False)
+class Catalog:
+    tools: Mapping[str, RegisteredTool]
+    retired: Collection[RegisteredTool] = ()
+    # By resource type.
+    resolvers: Mapping[str, Resolver] = field(default_factory=dict)
+    _any_redaction: Redaction | None = None
+
+    def permitted(self, roles: Collection[str], allowed_tools: Collection[str] | None) -> list[str]:
+        return [name for name, tool in self.tools.items() if tool.enabled and tool.is_offered(roles, allowed_tools)]
+
+    @property
+    def any_redaction(self) -> Redaction:
+        """For arguments under an unknown name, which may have been meant for any tool, even a retired one."""
+        if self._any_redaction is None:
+            redacting = [tool for tool in (*self.tools.values(), *self.retired) if tool.document["redact"]]
+            self._any_redaction = Redaction.union(tool.definition.redact for tool in redacting)
+        return self._any_redaction
+
+
+class Digest(Protocol):
+    def __call__(self, *parts: Any) -> str:
+        """Identifies values without storing them."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class AppSetup:
+    id: int
+    name: str
+    catalog: Catalog
+    max_rounds: int
+    max_repairs: int
+    # How long a call that could start may stay unstarted.
+    start_within_s: float
+    signing_secret: str = field(repr=False)
+    digest: Digest
+    encrypt: Callable[[Any], str]
+    decrypt: Callable[[str], Any]

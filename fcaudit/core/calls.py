@@ -1,0 +1,209 @@
+"""A call, and the states that it passes through."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+from uuid import UUID
+
+from fcaudit.core.claims import Key
+
+Json = dict[str, Any]
+Mode = Literal["execute", "check"]
+EndStatus = Literal["blocked", "duplicate", "allowed", "succeeded", "refused", "failed", "unknown", "skipped"]
+Status = Literal["held", "queued", "running"] | EndStatus
+
+UNENDED: tuple[Status, ...] = ("held", "queued", "running")
+SUCCESSES: tuple[Status, ...] = ("succeeded", "duplicate", "allowed")
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """It waits for earlier calls of its turn, and then starts, takes the first call's outcome, or makes its claim."""
+
+    status: ClassVar[Status] = "queued"
+    then: Literal["start", "repeat", "claim"] = "start"
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """It waits for a person's decision."""
+
+    status: ClassVar[Status] = "held"
+    until: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    """A worker, or the app, may start it. For a retry, `since` lies ahead."""
+
+    status: ClassVar[Status] = "queued"
+    since: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    """An attempt is under way. With no outcome by `until`, it is given up."""
+
+    status: ClassVar[Status] = "running"
+    until: datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ended:
+    status: EndStatus
+    at: datetime
+    reason: str | None = None
+    result: Any = None
+    # A refusal's words, or what broke. Only a refusal's reach the model.
+    message: str = ""
+    # For a block: what was wrong.
+    problems: tuple[Json, ...] = ()
+    # `{"output": …}` or `{"error": …}`. Settling does not change it, as the model has read it.
+    model_reply: Json | None = None
+
+
+CallState = Waiting | Held | Ready | Running | Ended
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Origin:
+    """Where a turn and its calls came from."""
+
+    app_id: int
+    created_at: datetime
+    actor: str | None
+    conversation: str | None = None
+    run: str | None = None
+    model: str | None = None
+    mode: Mode = "execute"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Proposed:
+    """What the model asked for, with redacted values masked. It never changes."""
+
+    tool: str
+    # JSON text of the name, kept only where `tool` had to be escaped or cut.
+    raw_name: str | None = None
+    # JSON text of the arguments as they came.
+    raw_arguments: str
+    # What the dialect needs in order to answer, such as the provider's call id.
+    reply_address: Json
+    tool_version_id: int | None = None
+    is_write: bool = False
+    handler_type: str = ""
+    arguments: Json | None = None
+    fixups: tuple[Json, ...] = ()
+    undeclared: tuple[str, ...] = ()
+    suggestion: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What would have stopped a call, had its tool not been under `observe`."""
+
+    reason: str
+    problems: tuple[Json, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Footprint:
+    """A write in a run that has writes without a key. Its success may end their claims."""
+
+    # A digest of the run and the actor.
+    run: str
+    fingerprint: str
+    resources: frozenset[str]
+    # Counts the run's writes in the order in which the database took them.
+    place: int
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """The first attempt that may have had an effect, and why it did not finish."""
+
+    attempt: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempts:
+    count: int = 0
+    first_at: datetime | None = None
+    doubt: Doubt | None = None
+    # What went wrong in the last one, while the call waits for the next.
+    last_error: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    """What people have had to do with a call."""
+
+    needs_approval: bool = False
+    decided_by: str | None = None
+    settled_by: str | None = None
+    # A result arrived after the call had been settled.
+    flagged: bool = False
+    # Set while that result contradicts the settling, and nobody has looked at it.
+    disputed_at: datetime | None = None
+    # The key that settling freed, kept so that a late success can take it again.
+    freed_key: Key | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    id: UUID
+    turn_id: UUID
+    position: int
+    origin: Origin
+    proposed: Proposed
+    state: CallState
+    # Counts its changes. Of two processes that change it from the same revision, only one can commit.
+    revision: int = 0
+    # The true arguments, while `proposed` shows a mask and the call has not ended.
+    encrypted_arguments: str | None = None
+    observed: Observed | None = None
+    duplicate_of: UUID | None = None
+    # Positions of the earlier calls of its turn that must end first.
+    waits_for: tuple[int, ...] = ()
+    # It is skipped unless all of those succeed.
+    sequential: bool = False
+    # A later call of the turn, or a repeat, waits for this one.
+    awaited: bool = False
+    # It was held or had to wait, so resolvers are asked again before it starts.
+    has_waited: bool = False
+    footprint: Footprint | None = None
+    attempts: Attempts = Attempts()
+    review: Review = Review()
+
+    @property
+    def status(self) -> Status:
+        return self.state.status
+
+    @property
+    def ended(self) -> bool:
+        return isinstance(self.state, Ended)
+
+    @property
+    def reason(self) -> str | None:
+        return self.state.reason if isinstance(self.state, Ended) else None
+
+    @property
+    def result(self) -> Any:
+        return self.state.result if isinstance(self.state, Ended) else None
+
+    @property
+    def problems(self) -> tuple[Json, ...]:
+        """What blocked it, or would have."""
+        if isinstance(self.state, Ended) and self.state.status == "blocked":
+            return self.state.problems
+        return self.observed.problems if self.observed else ()
+
+    @property
+    def is_open(self) -> bool:
+        """Its outcome is not known yet."""
+        return not self.ended or self.status == "unknown"
+
+    @property
+    def run_by_app(self) -> bool:
+        return self.proposed.handler_type == "app"

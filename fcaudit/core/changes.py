@@ -1,0 +1,150 @@
+"""Ends a call, or settles it, with all that this means for its key, its caps and what it grants."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from fcaudit.checks.definition import ToolDefinition
+from fcaudit.checks.jsontext import dumps, find_poison, plain, printable
+from fcaudit.checks.redaction import MASK
+from fcaudit.core import endings, keyless, outcomes
+from fcaudit.core.calls import Call, Ended, Json
+from fcaudit.core.candidates import LONGEST_NAME
+from fcaudit.core.needs import CallById, Definition, EverRecorded
+from fcaudit.core.outcomes import Outcome
+from fcaudit.core.resources import as_id
+from fcaudit.core.snapshot import Snapshot, Steps
+from fcaudit.core.transitions import (
+    Effect,
+    ExpireKey,
+    FreeCaps,
+    FreeKey,
+    Grant,
+    NoteSuccess,
+    StartCapWindows,
+    move,
+)
+from fcaudit.errors import NotFound
+
+_LONGEST_MESSAGE = 2000
+
+
+class Change:
+    """One call that an operation is about to change, with the version of the tool that judged it."""
+
+    def __init__(self, snapshot: Snapshot, call: Call, by: str) -> None:
+        self.snapshot, self.call, self.by = snapshot, call, by
+        self.now = snapshot.now
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, call_id: UUID, by: str) -> Steps["Change"]:
+        yield [CallById(call_id)]
+        if (call := snapshot[CallById(call_id)]) is None:
+            raise NotFound("There is no such call.")
+        if call.proposed.tool_version_id is not None:
+            yield [Definition(call.proposed.tool_version_id)]
+        return cls(snapshot, snapshot.call(call_id), by)
+
+    @property
+    def tool(self) -> ToolDefinition:
+        assert self.call.proposed.tool_version_id is not None
+        return self.snapshot[Definition(self.call.proposed.tool_version_id)]
+
+    def to(self, after: Call, kind: str, data: Json | None = None, *effects: Effect) -> Call:
+        return self.snapshot.apply(move(self.call, after, kind, self.by, data, *effects))
+
+    def end(self, ended: Ended, kind: str | None = None, data: Json | None = None, after: Call | None = None) -> Call:
+        """For any end but a success. `after` is the call with whatever else changes."""
+        # Only a write that is known to have had no effect gives back what it claimed.
+        keeps = self.call.duplicate_of or ended.status == "unknown"
+        effects = [] if keeps else self.freeing()
+        return self.to(self._ended(after or self.call, ended), kind or ended.status, data, *effects)
+
+    def conclude(
+        self, outcome: Outcome, arguments: Json | None, kind: str | None = None, after: Call | None = None
+    ) -> Steps[Call]:
+        """End or settle the call with what its handler, or a person, reports. `arguments` are the true ones."""
+        result, message = visible(self.tool, outcome, arguments)
+        # `result` has poison spelled out as text, so the event keeps it exactly.
+        poisoned = not self.tool.redact and any(find_poison(outcome.result))
+        data: Json = {"raw_result": dumps(outcome.result)} if poisoned else {}
+        if outcome.status != "succeeded":
+            ended = endings.unsuccessful(self.now, outcome.status, outcome.reason or "tool_error", message)
+            return self.end(ended, kind, data or None, after)
+        grants: list[Grant] = []
+        if self.tool.grants:
+            grants, data["grants"] = yield from self._grants(outcome.result)
+        after = self._ended(after or self.call, endings.succeeded(self.now, result))
+        return self.to(after, kind or "succeeded", data or None, *self._confirming(), *grants)
+
+    def freeing(self) -> list[Effect]:
+        return [*([FreeKey()] if self.tool.is_write else []), *([FreeCaps()] if self.tool.caps else [])]
+
+    def _ended(self, after: Call, ended: Ended) -> Call:
+        if isinstance(before := self.call.state, Ended):
+            # When it ended, and what the model read, stay as they were.
+            ended = replace(ended, at=before.at, model_reply=before.model_reply)
+        return replace(after, state=ended)
+
+    def _confirming(self) -> list[Effect]:
+        """A success starts the clocks of its key and caps, and may end the claims of the run's earlier writes."""
+        call, tool, effects = self.call, self.tool, list[Effect]()
+        if tool.caps:
+            effects.append(StartCapWindows())
+        if tool.is_write and tool.key_ttl_s:
+            effects.append(ExpireKey(self.now + timedelta(seconds=tool.key_ttl_s)))
+        has_successors = call.origin.run is not None or call.awaited
+        ran_as_repeat = call.observed is not None and call.observed.reason == "duplicate"
+        if (footprint := call.footprint) and has_successors and not ran_as_repeat:
+            subjects = keyless.subjects_of(self.snapshot.app.digest, footprint.run, footprint.resources)
+            effects += [NoteSuccess(subject, footprint.place) for subject in subjects]
+        return effects
+
+    def _grants(self, result: Any) -> Steps[tuple[list[Grant], list[Json]]]:
+        """What the call created for its actor and, for the audit, what each rule found."""
+        found = [
+            (rule, {as_id(value) for _, value in rule.path.find(result, misshapen=False)}) for rule in self.tool.grants
+        ]
+        usable = [(rule, sorted(filter(_can_be_stored, filter(None, ids)))) for rule, ids in found]
+        yield [EverRecorded(rule.type, one) for rule, ids in usable for one in ids]
+        grants: dict[Grant, None] = {}
+        report = []
+        for rule, ids in usable:
+            before = len(grants)
+            if self.call.origin.actor:
+                fresh = (one for one in ids if not self.snapshot[EverRecorded(rule.type, one)])
+                grants |= dict.fromkeys(Grant(rule.type, one) for one in fresh)
+            report.append(
+                {"path": rule.path.text, "type": rule.type, "found": len(ids), "granted": len(grants) - before}
+            )
+        return list(grants), report
+
+
+def _can_be_stored(resource_id: str) -> bool:
+    return len(resource_id) <= LONGEST_NAME and plain(resource_id) == resource_id
+
+
+def interpret(tool: ToolDefinition, outcome: Outcome) -> Outcome:
+    """What an outcome means for this tool."""
+    has_result = outcome.status == "succeeded" or outcome.result is not None
+    if has_result and tool.refuses(outcome.result):
+        return Outcome("refused", "business_refusal", outcome.result, _words(outcome.result))
+    if outcome.status == "unknown" and not tool.is_write:
+        return outcomes.not_done(outcome.message, outcome.reason or "tool_error")
+    return outcome
+
+
+def visible(tool: ToolDefinition, outcome: Outcome, arguments: Json | None) -> tuple[Any, str]:
+    """An outcome's result and message, redacted. Once the true arguments are erased, no echo can be ruled out."""
+    if arguments is None and tool.redact.argument_rules:
+        return (None if outcome.result is None else MASK), outcome.message and MASK
+    result, message = plain(tool.redact.result(outcome.result, arguments)), outcome.message
+    if outcome.status == "refused" and outcome.result is not None and message == _words(outcome.result):
+        message = _words(result)
+    return result, printable(tool.redact.text(message, arguments), _LONGEST_MESSAGE)
+
+
+def _words(result: Any) -> str:
+    message = result.get("message") if isinstance(result, dict) else result
+    return message if isinstance(message, str) else dumps(result)

@@ -1,0 +1,15 @@
+"""Stage 7: must a person approve it first?"""
+
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.checks.base import Check, Moment
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.verdicts import PASS, Hold, Verdict
+
+
+class NeedsNoApproval(Check):
+    stage = 7
+    moments = {Moment.ADMISSION, Moment.DEFERRED_CLAIM}
+
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        approval = candidate.tool.approval if candidate.tool else None
+        return Hold(approval.expires_s) if approval and approval.applies(candidate.arguments) else PASS

@@ -1,0 +1,36 @@
+"""What a check is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import Any, ClassVar
+
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.needs import Need
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.verdicts import Verdict
+
+
+class Moment(Enum):
+    # When the turn arrives. Check mode, replay and the tool preview judge calls at this moment too.
+    ADMISSION = auto()
+    # When the earlier calls have ended, for a call whose claim was deferred.
+    DEFERRED_CLAIM = auto()
+    # Just before each attempt.
+    START = auto()
+
+
+class Check(ABC):
+    # Its number in the manual's table of reasons.
+    stage: ClassVar[int]
+    moments: ClassVar[set[Moment]] = {Moment.ADMISSION}
+    # For a tool under `observe`, what this check finds is only noted.
+    observable: ClassVar[bool] = True
+
+    def needs(self, candidate: Candidate) -> Iterable[Need[Any]]:
+        """All that `decide` will look up in the snapshot."""
+        return ()
+
+    @abstractmethod
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        """Problems hold the true values. They are redacted afterwards, in one place."""

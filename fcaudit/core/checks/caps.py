@@ -1,0 +1,35 @@
+"""Stage 6: is there room under each of the tool's caps?"""
+
+from fcaudit.checks.definition import Cap
+from fcaudit.checks.problems import Problem
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.checks.base import Check, Moment
+from fcaudit.core.claims import EXACT, Spend
+from fcaudit.core.needs import UseOfCap
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.verdicts import PASS, Block, Verdict
+
+
+class CapsHaveRoom(Check):
+    stage = 6
+    moments = {Moment.ADMISSION, Moment.DEFERRED_CLAIM}
+
+    def needs(self, candidate: Candidate) -> list[UseOfCap]:
+        return [UseOfCap(spend.bucket, cap.window_s) for cap, spend in candidate.claim.charges]
+
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        problems = list(candidate.claim.uncountable)
+        for cap, spend in candidate.claim.charges:
+            if EXACT.add(snapshot.use_of(UseOfCap(spend.bucket, cap.window_s)).spent, spend.amount) > cap.max:
+                problems.append(_excess(cap, spend))
+        return Block("cap_exceeded", problems) if problems else PASS
+
+
+def _excess(cap: Cap, spend: Spend) -> Problem:
+    """It gives the cap, not what is left of it, which could reveal what others have spent."""
+    window = f" within {cap.window_s:,.10g} seconds" if cap.window_s else ""
+    if cap.sum is None:
+        return Problem("cap_exceeded", "$", f"at most {cap.max} such calls{window}", "one more")
+    amount = int(spend.amount) if spend.amount == int(spend.amount) else float(spend.amount)
+    expected = f"a total of at most {cap.max}{window}, earlier calls included"
+    return Problem("cap_exceeded", cap.sum.text, expected, amount)

@@ -1,0 +1,46 @@
+"""Stage 2: is there such a tool, and may it be used here?"""
+
+from fcaudit.checks.problems import Problem
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.checks.base import Check, Moment
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.verdicts import PASS, Block, Verdict
+
+_MOST_TOOLS_LISTED = 30
+
+
+class ToolExists(Check):
+    stage = 2
+    observable = False
+
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        if candidate.tool:
+            return PASS
+        problem = Problem("unknown_tool", "name", "the exact name of a function that was offered", candidate.name)
+        return Block("unknown_tool", [problem], _hint(candidate))
+
+
+class ToolIsEnabled(Check):
+    stage = 2
+    moments = {Moment.ADMISSION, Moment.START}
+    observable = False
+
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        return PASS if candidate.registered and candidate.registered.enabled else Block("tool_disabled")
+
+
+class ToolIsOffered(Check):
+    stage = 2
+    observable = False
+
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        turn, tool = candidate.circumstances, candidate.registered
+        return PASS if tool and tool.is_offered(turn.roles, turn.allowed_tools) else Block("tool_not_allowed")
+
+
+def _hint(candidate: Candidate) -> str:
+    if candidate.proposed.suggestion:
+        return f"Did you mean {candidate.proposed.suggestion}?"
+    turn = candidate.circumstances
+    permitted = turn.app.catalog.permitted(turn.roles, turn.allowed_tools)
+    return f"The tools are: {', '.join(permitted)}." if 0 < len(permitted) <= _MOST_TOOLS_LISTED else ""

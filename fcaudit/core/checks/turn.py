@@ -1,0 +1,18 @@
+"""Stage 1: is the response whole, and may the run go on?"""
+
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.checks.base import Check
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.verdicts import PASS, Block, Verdict
+
+
+class TurnIsSound(Check):
+    stage = 1
+    observable = False
+
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+        if candidate.circumstances.truncated:
+            return Block("truncated")
+        if placement.run_limit and not (candidate.tool and candidate.tool.fallback):
+            return Block(placement.run_limit, hint="Do not call a tool again.")
+        return PASS

@@ -1,0 +1,76 @@
+"""What a judgement does to a call: its next state, the key and caps that it takes, and the call that it follows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from fcaudit.core import endings
+from fcaudit.core.calls import Call, CallState, Ended, Held, Ready, Waiting
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.checks import Judgement
+from fcaudit.core.checks.key import has_lapsed
+from fcaudit.core.claims import Spend
+from fcaudit.core.needs import ClaimOn, UseOfCap
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.transitions import Charge, Effect, TakeKey, Transition, move
+from fcaudit.core.verdicts import Block, Defer, Duplicate, Hold, Pass
+
+
+def enact(
+    judgement: Judgement, call: Call, candidate: Candidate, placement: Placement, snapshot: Snapshot
+) -> tuple[Call, tuple[Effect, ...]]:
+    """The call as the judgement leaves it. Key and caps are taken together, or not at all."""
+    now, verdict = snapshot.now, judgement.verdict
+    behind_others = bool(call.waits_for) and not placement.deferred
+    state: CallState
+    match verdict:
+        case Block():
+            state = endings.blocked(now, verdict)
+        case Duplicate(first):
+            # In a sequential turn, an earlier call may yet have it skipped.
+            at_once = not (call.sequential and behind_others)
+            state = endings.like(now, first.state) if at_once and isinstance(first.state, Ended) else Waiting("repeat")
+        case _ if call.origin.mode == "check":
+            state = endings.allowed(now)
+        case Defer():
+            state = Waiting("claim")
+        case Hold(expires_s):
+            state = Held(now + timedelta(seconds=expires_s))
+        case Pass():
+            state = Waiting() if behind_others else Ready(now)
+    call = replace(
+        call,
+        state=state,
+        observed=call.observed or judgement.observed,
+        duplicate_of=verdict.first.id if isinstance(verdict, Duplicate) else None,
+        has_waited=call.has_waited or isinstance(state, Waiting | Held),
+        review=replace(call.review, needs_approval=True) if judgement.needs_approval else call.review,
+    )
+    takes = isinstance(verdict, Pass | Hold) and not call.ended
+    return call, tuple(_take(candidate, placement, snapshot)) if takes else ()
+
+
+def _take(candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Iterator[Effect]:
+    if key := candidate.claim.key:
+        claim = snapshot[ClaimOn(key.digest)]
+        # Under `observe` the key may still be another call's, and then only the caps are charged.
+        if claim is None or has_lapsed(claim, candidate, placement, snapshot):
+            yield TakeKey(key, from_holder=claim is not None)
+    # Caps that differ only in their maximum or window share a bucket, which is charged once.
+    seen: dict[Spend, int] = {}
+    for cap, spend in candidate.claim.charges:
+        charges = snapshot.use_of(UseOfCap(spend.bucket, cap.window_s)).charges
+        seen[spend] = min(charges, seen.get(spend, charges))
+    yield from (Charge(spend, charges + 1) for spend, charges in seen.items())
+
+
+def others_to_change(call: Call, effects: tuple[Effect, ...], snapshot: Snapshot, by: str) -> list[Transition]:
+    """Changing the other call in the same commit makes that fail if the other has moved meanwhile."""
+    changes = []
+    if call.duplicate_of and not (first := snapshot.call(call.duplicate_of)).ended and not first.awaited:
+        changes.append(move(first, replace(first, awaited=True), "repeated", by))
+    for effect in effects:
+        if isinstance(effect, TakeKey) and effect.from_holder and (claim := snapshot[ClaimOn(effect.key.digest)]):
+            holder = snapshot.call(claim.holder)
+            changes.append(move(holder, holder, "key_lapsed", by, {"taken_by": str(call.id)}))
+    return changes

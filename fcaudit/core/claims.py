@@ -1,0 +1,116 @@
+"""What a call must claim before it may run: its key, and room under its tool's caps."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import MAX_PREC, Context, Decimal, localcontext
+from itertools import product
+from math import prod
+from typing import Any
+
+from fcaudit.checks.definition import Cap, ToolDefinition
+from fcaudit.checks.jsontext import canonical
+from fcaudit.checks.problems import Problem
+from fcaudit.core.apps import Digest
+from fcaudit.core.resources import comparable
+
+_MOST_BUCKETS = 100
+
+# The default context keeps 28 digits, and would round a tiny excess away.
+EXACT = Context(prec=MAX_PREC)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Key:
+    """A write's key. It holds digests alone, so it can outlive the data of its call."""
+
+    digest: str
+    # The tool, actor and arguments: equal for a repeat, different for a conflict.
+    fingerprint: str
+    # None for a write that has no business key, and is unique only within its run.
+    scope: str | None
+    expires_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    # The cap and the group that it is counted by. It leaves out `max` and `window_s`, so that editing either keeps
+    # what was spent.
+    bucket: str
+    amount: Decimal
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClaimRequest:
+    # None for a read.
+    key: Key | None = None
+    # The path and value of each part of a business key.
+    key_values: tuple[tuple[str, Any], ...] = ()
+    charges: tuple[tuple[Cap, Spend], ...] = ()
+    # A problem for each cap that cannot be applied to these arguments.
+    uncountable: tuple[Problem, ...] = ()
+
+    @property
+    def keyless(self) -> bool:
+        return self.key is not None and self.key.scope is None
+
+
+def request(
+    digest: Digest, tool: ToolDefinition, actor: str | None, arguments: dict[str, Any], run: str | None
+) -> ClaimRequest:
+    """`run` identifies the run and actor, within which a write without a business key is unique."""
+    charges, uncountable = _charges(digest, tool, actor, arguments)
+    if not tool.is_write:
+        return ClaimRequest(charges=charges, uncountable=uncountable)
+    fingerprint = digest("call", tool.name, actor, canonical(arguments))
+    matches = [path.find(arguments) for path in tool.key]
+    # A key's arguments can be absent under `observe`, or inside an object that may be null.
+    if any(matches) or any(None in path.steps for path in tool.key):
+        values = [[comparable(value) for _, value in found] for found in matches]
+        key = Key(digest=digest("key", tool.key_scope, values), fingerprint=fingerprint, scope=tool.key_scope)
+    else:
+        key = Key(digest=digest("keyless", run, fingerprint), fingerprint=fingerprint, scope=None)
+    key_values = tuple(found[0] for found in matches if found)
+    return ClaimRequest(key=key, key_values=key_values, charges=charges, uncountable=uncountable)
+
+
+def _charges(
+    digest: Digest, tool: ToolDefinition, actor: str | None, arguments: dict[str, Any]
+) -> tuple[tuple[tuple[Cap, Spend], ...], tuple[Problem, ...]]:
+    charges: list[tuple[Cap, Spend]] = []
+    problems: list[Problem] = []
+    for cap in tool.caps:
+        amount, groups = _amount(cap, arguments), _groups(cap, actor, arguments)
+        if isinstance(amount, Problem) or isinstance(groups, Problem):
+            problems += [one for one in (amount, groups) if isinstance(one, Problem)]
+            continue
+        shape = [cap.sum and cap.sum.steps, [per if isinstance(per, str) else per.steps for per in cap.per]]
+        buckets = {digest("cap", tool.name, shape, group) for group in groups}
+        charges += [(cap, Spend(bucket, amount)) for bucket in sorted(buckets)]
+    return tuple(charges), tuple(problems)
+
+
+def _amount(cap: Cap, arguments: dict[str, Any]) -> Decimal | Problem:
+    if cap.sum is None:
+        return Decimal(1)
+    matches = cap.sum.find(arguments) or [(cap.sum.text, None)]
+    for path, value in matches:
+        if isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
+            return Problem("cap_exceeded", path, "a number of 0 or more, as a limit applies to it", value)
+    with localcontext(EXACT):
+        return sum((Decimal(str(value)) for _, value in matches), Decimal())
+
+
+def _groups(cap: Cap, actor: str | None, arguments: dict[str, Any]) -> list[tuple[Any, ...]] | Problem:
+    """A path with several matches puts the call in several groups, each charged in full."""
+    choices: list[list[Any]] = []
+    for per in cap.per:
+        if isinstance(per, str):
+            choices.append([actor])
+            continue
+        values = [value for _, value in per.find(arguments)]
+        if not values or None in values:
+            return Problem("cap_exceeded", per.text, "a value, as a limit is counted by it")
+        choices.append([comparable(value) for value in values])
+    if (count := prod(map(len, choices))) > _MOST_BUCKETS:
+        return Problem("cap_exceeded", "$", f"at most {_MOST_BUCKETS} items that a limit is counted by", count)
+    return list(product(*choices))

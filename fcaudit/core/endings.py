@@ -1,0 +1,72 @@
+"""The ways in which a call can end, and what the model is told of each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fcaudit.checks.problems import Problem
+from fcaudit.core.calls import Ended, EndStatus, Json
+from fcaudit.core.verdicts import Block
+from fcaudit.reasons import REASONS
+
+_SENTENCES = 5
+_IN_DOUBT = "It may or may not have been carried out. Do not try it again; tell the user that it will be checked."
+_NO_MORE_TRIES = "No more tries are left for this request. Do not call a tool again."
+
+
+def allowed(now: datetime) -> Ended:
+    return Ended(status="allowed", at=now)
+
+
+def succeeded(now: datetime, result: Any) -> Ended:
+    return Ended(status="succeeded", at=now, result=result, model_reply={"output": result})
+
+
+def blocked(now: datetime, block: Block) -> Ended:
+    shown = block.disguise or block
+    reply = _error(shown.reason, f"{REASONS[shown.reason].message} {shown.hint}".strip(), shown.problems)
+    problems = tuple(problem.as_json() for problem in block.problems)
+    return Ended(status="blocked", at=now, reason=block.reason, problems=problems, model_reply=reply)
+
+
+def for_good(ended: Ended) -> Ended:
+    """The same block, telling the model not to try again."""
+    assert ended.model_reply
+    error = ended.model_reply["error"]
+    error = {**error, "message": f"{error['message']} {_NO_MORE_TRIES}", "retryable": False}
+    return replace(ended, model_reply={"error": error})
+
+
+def unsuccessful(now: datetime, status: EndStatus, reason: str, message: str = "") -> Ended:
+    words = REASONS[reason].message
+    if status == "unknown":
+        reply = _error(reason, f"{words} {_IN_DOUBT}", retryable=False)
+    else:
+        reply = _error(reason, message if status == "refused" and message else words)
+    return Ended(status=status, at=now, reason=reason, message=message, model_reply=reply)
+
+
+def skipped(now: datetime) -> Ended:
+    return unsuccessful(now, "skipped", "earlier_call_failed")
+
+
+def like(now: datetime, first: Ended) -> Ended:
+    """The end of a repeat, given how the first call ended."""
+    if first.status in ("succeeded", "duplicate"):
+        reply = {"output": first.result, "duplicate": True}
+        return Ended(status="duplicate", at=now, reason="duplicate", result=first.result, model_reply=reply)
+    if first.status == "blocked":
+        return replace(first, at=now)
+    return unsuccessful(now, first.status, first.reason or "tool_error", first.message)
+
+
+def _error(reason: str, message: str, problems: Sequence[Problem] = (), *, retryable: bool | None = None) -> Json:
+    return {
+        "error": {
+            "code": reason,
+            "message": " ".join([message, *(problem.sentence() for problem in problems[:_SENTENCES])]),
+            "problems": [problem.as_json() for problem in problems],
+            "retryable": REASONS[reason].retryable if retryable is None else retryable,
+        }
+    }

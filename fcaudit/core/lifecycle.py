@@ -1,0 +1,207 @@
+"""How a recorded call moves by itself: it waits, starts, and ends. An operation that no longer applies does nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Literal
+from uuid import UUID
+
+from fcaudit.checks.definition import ToolDefinition
+from fcaudit.core import candidates, checks, claiming, endings, outcomes, settling
+from fcaudit.core.apps import AppSetup
+from fcaudit.core.calls import SUCCESSES, UNENDED, Call, Doubt, Ended, Held, Json, Ready, Running, Status, Waiting
+from fcaudit.core.candidates import Placement
+from fcaudit.core.changes import Change, interpret, visible
+from fcaudit.core.checks import Moment
+from fcaudit.core.needs import CallById, CurrentSetup, StatusesInTurn
+from fcaudit.core.outcomes import Outcome
+from fcaudit.core.snapshot import Snapshot, Steps
+from fcaudit.core.verdicts import Block
+
+# How long after a call's timeout its worker has to report, before the call is given up as lost.
+GRACE = timedelta(seconds=5)
+# A resolver's answer is good for a call that starts this soon. Records are read again before every start.
+_AT_ONCE = timedelta(seconds=0.5)
+_LONGEST_BACKOFF_S = 30
+
+
+def readiness(
+    waits_for: tuple[int, ...], sequential: bool, statuses: Mapping[int, Status]
+) -> Literal["go", "wait", "skip"]:
+    earlier = [statuses[position] for position in waits_for]
+    if sequential and any(status not in UNENDED and status not in SUCCESSES for status in earlier):
+        return "skip"
+    return "wait" if any(status in UNENDED for status in earlier) else "go"
+
+
+def advance(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
+    """Move a call that waits for others: skip it, end it as a repeat, claim for it, or let it start."""
+    change = yield from Change.of(snapshot, call_id, by)
+    call, now = change.call, snapshot.now
+    if call.status == "unknown" and call.duplicate_of:
+        first = yield from _end_of(call.duplicate_of, snapshot)
+        return change.end(endings.like(now, first), "settled") if first and first.status != "unknown" else call
+    if not isinstance(call.state, Waiting | Held):
+        return call
+    if call.waits_for:
+        yield [StatusesInTurn(call.turn_id)]
+        match readiness(call.waits_for, call.sequential, snapshot[StatusesInTurn(call.turn_id)]):
+            case "skip":
+                return change.end(endings.skipped(now))
+            case "wait":
+                return call
+    match call.state:
+        case Waiting("start"):
+            return change.to(replace(call, state=Ready(now)), "ready")
+        case Waiting("claim"):
+            return (yield from _claim_now(change))
+        case Waiting("repeat") if call.duplicate_of and (first := (yield from _end_of(call.duplicate_of, snapshot))):
+            return change.end(endings.like(now, first))
+    return call
+
+
+def _end_of(call_id: UUID, snapshot: Snapshot) -> Steps[Ended | None]:
+    yield [CallById(call_id)]
+    return state if isinstance(state := snapshot.call(call_id).state, Ended) else None
+
+
+def _claim_now(change: Change) -> Steps[Call]:
+    snapshot, due = change.snapshot, checks.AT[Moment.DEFERRED_CLAIM]
+    candidate = candidates.recorded(snapshot.app, change.call, change.tool)
+    placement = Placement(position=change.call.position, deferred=True)
+    yield checks.needs(due, candidate, snapshot)
+    judgement = checks.judge(due, candidate, placement, snapshot)
+    after, effects = claiming.enact(judgement, change.call, candidate, placement, snapshot)
+    others = claiming.others_to_change(after, effects, snapshot, change.by)
+    after = change.to(after, "claimed" if isinstance(after.state, Ready) else after.status, None, *effects)
+    for transition in others:
+        snapshot.apply(transition)
+    return after
+
+
+@dataclass(frozen=True)
+class Started:
+    """Leave to run one attempt. Whoever committed this is the only one who has it."""
+
+    call: Call
+    state: Running
+    app: AppSetup
+    tool: ToolDefinition
+    arguments: Json
+
+
+def start(
+    call_id: UUID, by: str, snapshot: Snapshot, *, by_app: bool, was_queued: bool = False
+) -> Steps[Started | Call]:
+    """Take a ready call for one attempt, if it still passes. Otherwise gives the call as it then is."""
+    yield [CallById(call_id), CurrentSetup()]
+    change = yield from Change.of(snapshot, call_id, by)
+    call, app, now = change.call, snapshot[CurrentSetup()], snapshot.now
+    if (
+        not isinstance(call.state, Ready)
+        or call.run_by_app != by_app
+        or (call.attempts.count and call.state.since > now)
+    ):
+        return call
+    if is_overdue(call, snapshot):
+        return (yield from _give_up(change))
+
+    candidate = candidates.recorded(app, call, change.tool)
+    if not (was_queued or call.has_waited or call.attempts.count or abs(now - call.state.since) > _AT_ONCE):
+        in_records = tuple(one for one in candidate.resources if one.type not in app.catalog.resolvers)
+        candidate = replace(candidate, resources=in_records)
+    yield checks.needs(checks.AT[Moment.START], candidate, snapshot)
+    judgement = checks.judge(checks.AT[Moment.START], candidate, Placement(), snapshot)
+    if isinstance(judgement.verdict, Block):
+        return _abandon(change, endings.blocked(now, judgement.verdict))
+
+    running = Running(now + timedelta(seconds=change.tool.timeout_s) + (timedelta() if by_app else GRACE))
+    attempts = replace(call.attempts, count=call.attempts.count + 1, first_at=call.attempts.first_at or now)
+    after = replace(call, state=running, attempts=attempts, observed=call.observed or judgement.observed)
+    after = change.to(after, "handed_out" if by_app else "started")
+    return Started(after, running, app, change.tool, candidate.arguments)
+
+
+def take_back(started: Started, by: str, snapshot: Snapshot) -> Steps[Call]:
+    """The request that was given this call has lost its client, so nobody has heard that they may run it."""
+    change = yield from Change.of(snapshot, started.call.id, by)
+    call = change.call
+    if call.state != started.state:
+        return call
+    attempts = replace(call.attempts, count=0, first_at=None)
+    return change.to(replace(call, state=Ready(snapshot.now), attempts=attempts, has_waited=True), "taken_back")
+
+
+def report(call_id: UUID, attempt: int, outcome: Outcome, arguments: Json, by: str, snapshot: Snapshot) -> Steps[Call]:
+    """Store what a worker saw. It may come late: after the call was given up, tried again, or settled."""
+    change = yield from Change.of(snapshot, call_id, by)
+    call, outcome = change.call, interpret(change.tool, outcome)
+    if isinstance(call.state, Running) and call.attempts.count == attempt:
+        return (yield from _end_attempt(change, outcome))
+    if outcome.status == "unknown":
+        return call
+    # That an attempt did nothing ends the doubt only if no other attempt can have done something.
+    only_attempt = call.attempts.doubt is not None and call.attempts.doubt.attempt == call.attempts.count == attempt
+    decisive = outcome.status == "succeeded" or (only_attempt and call.ended)
+    if decisive and (call.status == "unknown" or not call.ended):
+        return (yield from change.conclude(outcome, arguments, "late_result"))
+    return (yield from settling.note_late(change, outcome, arguments, decisive=decisive))
+
+
+def _end_attempt(change: Change, outcome: Outcome) -> Steps[Call]:
+    call, tool, attempts = change.call, change.tool, change.call.attempts
+    arguments, earlier_doubt = candidates.true_arguments(change.snapshot.app, call), attempts.doubt
+    if outcome.status == "unknown" and tool.is_write and not earlier_doubt:
+        attempts = replace(attempts, doubt=Doubt(attempts.count, outcome.reason or "tool_error"))
+    if outcome.status in ("failed", "unknown") and attempts.count <= tool.retries:
+        message = visible(tool, outcome, arguments)[1]
+        after = replace(call, state=Ready(change.now + _backoff(call)), attempts=replace(attempts, last_error=message))
+        data = {"attempt": attempts.count, "reason": outcome.reason, "message": message}
+        return change.to(after, "retry_scheduled", data)
+    if earlier_doubt and outcome.status != "succeeded":
+        outcome = outcomes.in_doubt(outcome.message if outcome.result is None else "", earlier_doubt.reason)
+    return (yield from change.conclude(interpret(tool, outcome), arguments, after=replace(call, attempts=attempts)))
+
+
+def _backoff(call: Call) -> timedelta:
+    # The id's random end spreads out the retries of calls that failed together.
+    jitter = 0.75 + call.id.int % 256 / 1024
+    return timedelta(seconds=min(0.25 * 2**call.attempts.count, _LONGEST_BACKOFF_S) * jitter)
+
+
+def is_overdue(call: Call, snapshot: Snapshot) -> bool:
+    match call.state:
+        case Held(until) | Running(until):
+            return until <= snapshot.now
+        case Ready(since):
+            return since + timedelta(seconds=snapshot.app.start_within_s) <= snapshot.now
+    return False
+
+
+def expire(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
+    """End a call whose time is up."""
+    change = yield from Change.of(snapshot, call_id, by)
+    return (yield from _give_up(change)) if is_overdue(change.call, snapshot) else change.call
+
+
+def _give_up(change: Change) -> Steps[Call]:
+    match change.call.state:
+        case Held():
+            return change.end(endings.blocked(change.now, Block("approval_expired")))
+        case Ready():
+            return _abandon(change, endings.unsuccessful(change.now, "failed", "expired"))
+    if change.call.run_by_app:
+        silence = outcomes.in_doubt("The app reported no outcome in time.", "timeout")
+    else:
+        silence = outcomes.in_doubt("The worker reported no outcome in time.", "worker_lost")
+    return (yield from _end_attempt(change, silence))
+
+
+def _abandon(change: Change, ended: Ended) -> Call:
+    """Start no further attempt. A call that has had one cannot be called blocked, nor its doubt forgotten."""
+    attempts = change.call.attempts
+    if attempts.doubt:
+        ended = endings.unsuccessful(change.now, "unknown", attempts.doubt.reason, attempts.last_error)
+    elif attempts.count and ended.status == "blocked":
+        ended = endings.unsuccessful(change.now, "failed", "tool_error", f"The next try was stopped: {ended.reason}.")
+    return change.end(ended)

@@ -1,0 +1,123 @@
+"""What the core can ask to know. `snapshot[need]` gives the answer, whose type is the one in brackets."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Generic, Literal, NamedTuple, TypeVar
+from uuid import UUID
+
+from fcaudit.checks.definition import ToolDefinition
+from fcaudit.core.apps import AppSetup
+from fcaudit.core.calls import Call, Status
+from fcaudit.core.claims import Key
+from fcaudit.core.turns import Run, Turn
+
+Answer = TypeVar("Answer", covariant=True)
+Standing = Literal["owned", "forbidden", "not_found", "resolver_unavailable"]
+
+
+class Need(Generic[Answer]):
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CurrentSetup(Need[AppSetup]):
+    """The app as it is now, where an answer from a moment ago will not do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Definition(Need[ToolDefinition]):
+    version_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallById(Need[Call | None]):
+    id: UUID
+
+
+@dataclass(frozen=True, slots=True)
+class StatusesInTurn(Need[dict[int, Status]]):
+    """By position."""
+
+    turn_id: UUID
+
+
+@dataclass(frozen=True, slots=True)
+class RunSoFar(Need[Run]):
+    run_key: str
+
+
+@dataclass(frozen=True, slots=True)
+class TurnById(Need[Turn | None]):
+    id: UUID
+
+
+@dataclass(frozen=True, slots=True)
+class TurnWithKey(Need[Turn | None]):
+    idempotency_key: str
+
+
+@dataclass(frozen=True, slots=True)
+class OpenTurn(Need[Turn | None]):
+    """The turn of an MCP write whose outcome has not yet reached a client."""
+
+    fingerprint: str
+
+
+class Claim(NamedTuple):
+    key: Key
+    holder: UUID
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimOn(Need[Claim | None]):
+    """The holder is read with it, and is in the snapshot too."""
+
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class KeyOf(Need[Key | None]):
+    call_id: UUID
+
+
+@dataclass(frozen=True, slots=True)
+class LastSuccess(Need[int]):
+    """The place of the latest write of a run that succeeded on a subject, or 0. See `keyless.subjects_of`."""
+
+    subject: str
+
+
+class CapUse(NamedTuple):
+    spent: Decimal
+    # How many times the bucket has been charged.
+    charges: int
+
+
+@dataclass(frozen=True, slots=True)
+class UseOfCap(Need[CapUse]):
+    bucket: str
+    window_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedStanding(Need[Standing]):
+    actor: str | None
+    resource_type: str
+    resource_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class EverRecorded(Need[bool]):
+    """Whether a resource has ever had an ownership record, even one since revoked or erased."""
+
+    resource_type: str
+    resource_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedStanding(Need[Standing]):
+    """The database cannot answer this one. The app's resolver is asked, with no connection or thread held."""
+
+    actor: str | None
+    resource_type: str
+    resource_id: str

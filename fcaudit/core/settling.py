@@ -1,0 +1,147 @@
+"""What people and apps say about a call: approving it, reporting its outcome, settling it, releasing its key."""
+
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from fcaudit.checks.jsontext import canonical, printable
+from fcaudit.core import candidates, endings
+from fcaudit.core.calls import Call, Ended, Held, Json, Waiting
+from fcaudit.core.changes import Change, interpret, visible
+from fcaudit.core.needs import ClaimOn, KeyOf
+from fcaudit.core.outcomes import Outcome
+from fcaudit.core.snapshot import Snapshot, Steps
+from fcaudit.core.transitions import Effect, RestoreCaps, TakeKey
+from fcaudit.core.verdicts import Block
+from fcaudit.errors import Conflict, Forbidden
+
+_LONGEST_NOTE = 2000
+_RESTORED = "It had not ended when the backup was made, and may have run since."
+
+
+def decide(call_id: UUID, by: str, snapshot: Snapshot, *, approve: bool, person: str, note: str) -> Steps[Call]:
+    """`person` is who decided; `by` is the key or login that said so."""
+    change = yield from Change.of(snapshot, call_id, by)
+    call = change.call
+    if not isinstance(call.state, Held):
+        state = "was already decided" if call.review.decided_by else f"is {call.status}, not held"
+        raise Conflict(f"This call {state}.", code="not_held")
+    if call.state.until <= snapshot.now:
+        return change.end(endings.blocked(snapshot.now, Block("approval_expired")))
+    note = change.tool.redact.text(note, candidates.true_arguments(snapshot.app, call))
+    data = {"by": person, "note": printable(note, _LONGEST_NOTE)}
+    decided = replace(call, review=replace(call.review, decided_by=person))
+    if approve:
+        return change.to(replace(decided, state=Waiting()), "approved", data)
+    return change.end(endings.blocked(snapshot.now, Block("approval_denied")), "denied", data, decided)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporter:
+    by: str
+    # It may end the calls that were handed to the app.
+    is_app: bool = False
+    may_settle: bool = False
+    # It has seen the late result. Anyone else who says the same again may only be retrying.
+    saw_dispute: bool = False
+
+
+def record_outcome(call_id: UUID, outcome: Outcome, reporter: Reporter, snapshot: Snapshot) -> Steps[Call | Conflict]:
+    """End an app-run call, or settle one. A conflict is returned, not raised, where the contradiction is recorded."""
+    change = yield from Change.of(snapshot, call_id, reporter.by)
+    call = change.call
+    its_own = reporter.is_app and call.run_by_app
+    if not (its_own or reporter.may_settle):
+        raise Forbidden("Settling this call needs the scope 'settle'.", code="missing_scope")
+    if call.duplicate_of:
+        raise Conflict(f"This call repeats {call.duplicate_of}, and follows its outcome.", code="is_repeat")
+    if not call.attempts.count or not (call.ended or call.run_by_app):
+        raise Conflict(f"This call is {call.status}, so it takes no outcome.", code="takes_no_outcome")
+
+    said = interpret(change.tool, outcome)
+    if not isinstance(call.state, Ended):
+        return (yield from change.conclude(said, candidates.true_arguments(snapshot.app, call)))
+    if call.review.disputed_at and reporter.may_settle and said.status != "unknown":
+        if (said.status == "succeeded") != (call.status == "succeeded"):
+            return (yield from _settle(change, call.state, said))
+        if reporter.saw_dispute:
+            return _uphold(change)
+    if call.status == "unknown" and said.status != "unknown":
+        return (yield from _settle(change, call.state, said))
+    if _agrees(change, call.state, said):
+        return call
+    if its_own:
+        yield from note_late(change, said, None, decisive=said.status != "unknown")
+    return Conflict(f"This call has already ended as {call.status}.", code="contradicts_outcome")
+
+
+def _settle(change: Change, ended: Ended, said: Outcome) -> Steps[Call]:
+    call = change.call
+    yield [KeyOf(call.id)]
+    freed_key = None if said.status == "succeeded" else change.snapshot[KeyOf(call.id)]
+    if said.status == "failed":
+        said = replace(said, reason=ended.reason)
+    review = replace(call.review, settled_by=change.by, disputed_at=None, freed_key=freed_key)
+    return (yield from change.conclude(said, None, "settled", replace(call, review=review)))
+
+
+def _uphold(change: Change) -> Call:
+    """A person has seen the late result, and says that the settling was right."""
+    call = change.call
+    effects = [] if call.status == "succeeded" else change.freeing()
+    return change.to(replace(call, review=replace(call.review, disputed_at=None)), "settling_upheld", None, *effects)
+
+
+def _agrees(change: Change, ended: Ended, said: Outcome) -> bool:
+    if said.status != ended.status:
+        return False
+    if said.status != "succeeded" or said.result is None or change.tool.redact.argument_rules:
+        return True
+    return canonical(visible(change.tool, said, None)[0]) == canonical(ended.result)
+
+
+def note_late(change: Change, outcome: Outcome, arguments: Json | None, *, decisive: bool) -> Steps[Call]:
+    """Record an answer that came too late to end the call. `decisive` says that it shows what really happened."""
+    call, review, effects = change.call, change.call.review, list[Effect]()
+    result, message = visible(change.tool, outcome, arguments)
+    data = {"status": outcome.status, "reason": outcome.reason, "result": result, "message": message}
+    if review.settled_by is not None:
+        review = replace(review, flagged=True)
+        if decisive and (outcome.status == "succeeded") != (call.status == "succeeded") and not review.disputed_at:
+            review = replace(review, disputed_at=change.now)
+            if outcome.status == "succeeded":
+                effects = yield from _claims_again(change)
+                data["key_taken_back"] = any(isinstance(effect, TakeKey) for effect in effects)
+    return change.to(replace(call, review=review), "late_result", data, *effects)
+
+
+def _claims_again(change: Change) -> Steps[list[Effect]]:
+    """The write did happen. It counts against its caps again, and takes its key back if nobody else has it."""
+    effects: list[Effect] = [RestoreCaps()] if change.tool.caps else []
+    if key := change.call.review.freed_key:
+        yield [ClaimOn(key.digest)]
+        if change.snapshot[ClaimOn(key.digest)] is None:
+            effects.append(TakeKey(key))
+    return effects
+
+
+def release(call_id: UUID, by: str, snapshot: Snapshot, *, reason: str) -> Steps[Call]:
+    """A person frees a call's key and caps, so that the same write may run again."""
+    change = yield from Change.of(snapshot, call_id, by)
+    if not change.call.ended:
+        raise Conflict("This call has not ended, so its key cannot be released.")
+    yield [KeyOf(call_id)]
+    if (key := snapshot[KeyOf(call_id)]) is None:
+        raise Conflict("This call holds no key.")
+    data = {"scope": key.scope, "reason": printable(reason, _LONGEST_NOTE)}
+    return change.to(change.call, "key_released", data, *change.freeing())
+
+
+def doubt_after_restore(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
+    """A write that had not ended when a backup was made may have run since. It must not run again."""
+    change = yield from Change.of(snapshot, call_id, by)
+    call = change.call
+    if call.ended:
+        return call
+    # Only a call that has had an attempt can be settled.
+    tried = replace(call, attempts=replace(call.attempts, count=max(1, call.attempts.count)))
+    return change.end(endings.unsuccessful(snapshot.now, "unknown", "worker_lost", _RESTORED), "restored", after=tried)

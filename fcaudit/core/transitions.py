@@ -1,0 +1,81 @@
+"""A change to one call, with its event and all that must be committed with it."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from fcaudit.core.calls import Call
+from fcaudit.core.claims import Key, Spend
+
+
+@dataclass(frozen=True, slots=True)
+class TakeKey:
+    key: Key
+    # Its claim has lapsed. The same commit changes the old holder, which keeps two calls from both taking it over.
+    from_holder: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    spend: Spend
+    # Unique within the bucket, so the commit fails if anyone has charged it since it was read. No lock is needed.
+    ordinal: int
+
+
+@dataclass(frozen=True, slots=True)
+class ExpireKey:
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class StartCapWindows:
+    """Until a call succeeds, it counts in every window."""
+
+
+@dataclass(frozen=True, slots=True)
+class FreeKey:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class FreeCaps:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class RestoreCaps:
+    """Undoes `FreeCaps`, even if the caps are full by now."""
+
+
+@dataclass(frozen=True, slots=True)
+class NoteSuccess:
+    subject: str
+    place: int
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    resource_type: str
+    resource_id: str
+
+
+Effect = TakeKey | Charge | ExpireKey | StartCapWindows | FreeKey | FreeCaps | RestoreCaps | NoteSuccess | Grant
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transition:
+    # None for a call that is being recorded.
+    before: Call | None
+    after: Call
+    # The audit event: what happened, who did it, and any details.
+    kind: str
+    by: str
+    data: Any = None
+    effects: tuple[Effect, ...] = ()
+
+
+def move(before: Call, after: Call, kind: str, by: str, data: Any = None, *effects: Effect) -> Transition:
+    # The true arguments are erased when a call ends.
+    secret = None if after.ended else after.encrypted_arguments
+    after = replace(after, revision=before.revision + 1, encrypted_arguments=secret)
+    return Transition(before=before, after=after, kind=kind, by=by, data=data, effects=effects)

@@ -1,0 +1,70 @@
+"""A turn, and what its run carries from one turn to the next."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+from uuid import UUID
+
+from fcaudit.core.calls import Json, Origin
+
+Conclusion = Literal["continue", "final", "regenerate", "stop"]
+
+# All unknown names share one count of repairs. No tool can have this name.
+ANY_UNKNOWN_NAME = "?"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    turns: int = 0
+    # The turns that held calls, or were cut off.
+    rounds: int = 0
+    # For each tool, the turns in a row in which the model got it wrong.
+    misses: Mapping[str, int] = field(default_factory=dict)
+    # The limit that stopped the run.
+    stopped: str | None = None
+    # It has made a write that has no key. The two fields below are kept only from then on.
+    keyless: bool = False
+    last_place: int = 0
+    # Short fingerprints of its latest writes, oldest first.
+    recent_writes: tuple[str, ...] = ()
+
+    def with_round(self, max_rounds: int) -> "Run":
+        spent = "round_limit" if self.rounds >= max_rounds else None
+        return replace(self, rounds=self.rounds + 1, stopped=self.stopped or spent)
+
+    def with_tries(self, passed: Collection[str], missed: Collection[str], max_repairs: int) -> "Run":
+        """Count the tools that a turn got right at least once, and those that it only got wrong."""
+        if not missed and not self.misses:
+            return self
+        misses = {name: count for name, count in self.misses.items() if name not in passed}
+        misses |= {name: misses.get(name, 0) + 1 for name in sorted(missed)}
+        spent = any(misses[name] > max_repairs for name in missed)
+        return replace(self, misses=misses, stopped="repair_limit" if spent else self.stopped)
+
+
+@dataclass(frozen=True, slots=True)
+class IdempotencyKey:
+    text: str
+    body_digest: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """One model response. It is written once."""
+
+    id: UUID
+    origin: Origin
+    # The key or the person that sent it.
+    by: str
+    dialect: str
+    roles: list[str] | None = None
+    allowed_tools: list[str] | None = None
+    metadata: Json | None = None
+    finish_reason: str | None = None
+    idempotency_key: IdempotencyKey | None = None
+    # A digest that names its run. Without one, the turn is a run of its own.
+    run_key: str | None = None
+    # The run, as this turn left it.
+    run: Run = Run()
+    # What `next` is once every call has ended.
+    conclusion: Conclusion = "final"
