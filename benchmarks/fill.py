@@ -90,7 +90,7 @@ def _originals():
 
     def send(name, arguments, mode="check"):
         body = {"actor": "u", "dialect": "plain", "proposal": [{"name": name, "arguments": arguments}]}
-        return turns.submit(keys.Caller(app, APP), body | {"mode": mode, "wait_s": 0}).calls[0].id
+        return turns.submit_now(keys.Caller(app, APP), body | {"mode": mode, "wait_s": 0}).calls[0].id
 
     for _ in range(60):
         send("pay", {}, "execute")

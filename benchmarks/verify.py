@@ -4,12 +4,14 @@ python -m benchmarks.verify [--records 1000000] [--postgres] [--export]
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from functools import partial
 
 from tests.support.deployment import Deployment
 from tests.support.services import Postgres
@@ -20,42 +22,35 @@ RECORDS_A_CALL = 4
 CALLS_A_COMMIT = 250
 
 
-def add_call(change, app, number):
-    from fcaudit.models import Call, Turn
-    from fcaudit.models.fields import new_id, to_json
-
-    shared = {"app_id": app.pk, "created_at": change.now, "actor": f"u-{number % 5000}", "mode": "execute"}
-    turn = Turn(id=new_id(change.now), by=change.by, dialect="plain", conclusion="continue", **shared)
-    arguments = {"ticket_id": f"TKT-{number}", "amount": 30, "reason": "The train was late."}
-    proposal = {"tool": "refund", "arguments": arguments, "raw_arguments": to_json(arguments), "wire": {"id": "c0"}}
-    call = Call(id=new_id(change.now), turn_id=turn.id, position=0, status="queued", **shared, **proposal)
-    change.add_turn(turn)
-    change.add_call(call)
-    return call
-
-
 def write_and_seal(records):
     """Runs inside the deployment."""
     from fcaudit.audit import sealing
-    from fcaudit.audit.change import commit
-    from fcaudit.registry import apps
+    from fcaudit.core import admission, lifecycle, outcomes
+    from fcaudit.dispatch.operations import perform_all_now
+    from fcaudit.gate import turns
+    from fcaudit.registry import apps, keys, tools
 
-    app, result = apps.create("benchmark", by="benchmark"), {"refunded": 30}
-    ending = {"status": "succeeded", "result": result, "told": {"output": result}}
+    logging.disable(logging.INFO)
+    app, outcome = apps.create("benchmark", by="benchmark"), outcomes.succeeded({"refunded": 30})
+    tools.put(app, "refund", {"effect": "read", "extra_fields": "allow"}, by="benchmark")
+    caller = keys.Caller(apps.find(app.name), "benchmark")
+
+    def submission(number):
+        arguments = {"ticket_id": f"TKT-{number}", "amount": 30, "reason": "The train was late."}
+        body = {
+            "actor": f"u-{number % 5000}",
+            "dialect": "plain",
+            "proposal": [{"name": "refund", "arguments": arguments}],
+        }
+        return turns.prepare(caller, body, None)[0]
+
     numbers = range(records // RECORDS_A_CALL)
     wall = cpu = 0.0
     for start in numbers[::CALLS_A_COMMIT]:
-
-        def write(change, batch=numbers[start : start + CALLS_A_COMMIT]):
-            calls = [add_call(change, app, number) for number in batch]
-            change.flush()
-            for call in calls:
-                change.update_call(call, "started", status="running", attempts=1, started_at=change.now)
-                change.flush()
-                change.update_call(call, "succeeded", ended_at=change.now, **ending)
-                change.flush()
-
-        commit("benchmark", write)
+        batch = [partial(admission.admit, submission(number)) for number in numbers[start : start + CALLS_A_COMMIT]]
+        ids = [admitted.calls[0].id for admitted in perform_all_now(app.pk, batch)]
+        perform_all_now(app.pk, [partial(lifecycle.start, one, "benchmark", by_app=True) for one in ids])
+        perform_all_now(app.pk, [partial(lifecycle.report, one, 1, outcome, {}, "benchmark") for one in ids])
         began, cpu_began = time.perf_counter(), time.process_time()
         sealed = sealing.seal()
         wall, cpu = wall + time.perf_counter() - began, cpu + time.process_time() - cpu_began

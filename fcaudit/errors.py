@@ -37,3 +37,14 @@ class Unavailable(RequestError):
     def __init__(self, message: str, *, code: str | None = None, retry_after_s: int = 1) -> None:
         super().__init__(message, code=code)
         self.retry_after_s = retry_after_s
+
+
+class Unconfirmed(Unavailable):
+    """Not a 503, which says that nothing was recorded."""
+
+    status, code = 504, "unconfirmed"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The database is unavailable, and the turn may be recorded. Send it again only with its Idempotency-Key."
+        )

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fcaudit.audit import guards, sealing
+from fcaudit.gate import hand_outs
 from fcaudit.privacy import erasure, retention
 from fcaudit.review import rollup
 from fcaudit.review.reports import schedules
+from fcaudit.store import totals
 
 
 class ScheduledJob(NamedTuple):
@@ -18,6 +20,8 @@ JOBS = {
     "seal": ScheduledJob(5, sealing.seal),
     "roll_up": ScheduledJob(5, rollup.count_sealed),
     "report": ScheduledJob(5, schedules.report_and_deliver),
+    "cap_totals": ScheduledJob(2, totals.bring_up_to_date),
+    "lost_requests": ScheduledJob(3600, hand_outs.forget_lost_requests),
     "guards": ScheduledJob(3600, guards.restore),
     "retention": ScheduledJob(600, retention.apply),
     "erasures": ScheduledJob(10, erasure.resume),

@@ -34,7 +34,11 @@ def _database(url: str) -> dict[str, Any]:
             },
         }
     database = env.db_url_config(url)
-    pool = {"min_size": 1, "max_size": FCAUDIT_DATABASE_CONNECTIONS, "timeout": 10}
+    from fcaudit.db.sessions import Session
+
+    # Idle connections soon go back, as the server may have too few for every process to keep its most.
+    pool: dict[str, Any] = {"min_size": 1, "max_size": FCAUDIT_DATABASE_CONNECTIONS, "max_idle": 5, "timeout": 10}
+    pool["connection_class"] = Session
     database["OPTIONS"] = {"connect_timeout": 5, "prepare_threshold": 1, "pool": pool, **database.get("OPTIONS", {})}
     return database
 
@@ -60,6 +64,7 @@ FCAUDIT_DATABASE_CONNECTIONS = variables.number("FCAUDIT_DATABASE_CONNECTIONS", 
 FCAUDIT_WEB_THREADS = variables.number("FCAUDIT_WEB_THREADS", 512)
 FCAUDIT_WORKER_SLOTS = variables.number("FCAUDIT_WORKER_SLOTS", 512)
 FCAUDIT_PYTHON_PROCESSES = variables.number("FCAUDIT_PYTHON_PROCESSES", 32)
+FCAUDIT_RESOLVER_SLOTS = variables.number("FCAUDIT_RESOLVER_SLOTS", 100)
 FCAUDIT_MAX_BACKLOG = variables.number("FCAUDIT_MAX_BACKLOG", 10_000)
 FCAUDIT_START_WITHIN_S = variables.number("FCAUDIT_START_WITHIN_S", 300)
 

@@ -1,34 +1,23 @@
-"""The scheduled jobs, and the Celery tasks that carry them and calls to a worker."""
+"""The Celery tasks that carry calls and scheduled jobs to a worker."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 from uuid import UUID
 
-from fcaudit.execution import bus, periodic
-from fcaudit.execution.broker import RUN_CALL, app
-from fcaudit.execution.pool import Job
+from fcaudit.dispatch import delivery, periodic
+from fcaudit.dispatch.broker import RUN_CALLS, app
+from fcaudit.dispatch.delivery import Job
 from fcaudit.jobs import JOBS
 
 _job_threads = ThreadPoolExecutor(max(1, len(JOBS)), thread_name_prefix="job")
 _latest: dict[Callable[[], object], Future[None]] = {}
 
 
-def _without_tracing(task: Any, *_: Any) -> Callable[..., None]:
-    """A Celery strategy that just runs the task. Its state, result and deadline are all kept in the database."""
-
-    def on_message(message: Any, body: Any, *_: Any) -> None:
-        task.run(*(body or message.payload)["args"])
-        message.ack()
-
-    return on_message
-
-
-@app.task(name=RUN_CALL, Strategy=staticmethod(_without_tracing))
-def run_call(call_id: str, app_id: int, tool: str) -> None:
-    """Only hands the id over: the pool, not Celery, decides what runs next and keeps the deadlines."""
-    if bus.local_worker:
-        bus.local_worker(Job(UUID(call_id), app_id, tool))
+@app.task(name=RUN_CALLS)
+def run_calls(jobs: list[tuple[str, int, str, int]]) -> None:
+    """Only hands the ids over: the worker's pool, not Celery, decides what runs next and keeps the deadlines."""
+    if delivery.local_worker:
+        delivery.local_worker([Job(UUID(call_id), app_id, tool, version) for call_id, app_id, tool, version in jobs])
 
 
 @app.task(name="fcaudit.run_job")

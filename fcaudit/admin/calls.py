@@ -10,10 +10,10 @@ from django.http import HttpRequest, HttpResponse
 from fcaudit.admin import access, advice, call_list, jsonview, selection
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
-from fcaudit.audit import records
 from fcaudit.checks import jsontext
 from fcaudit.models import Call, Claim, Event, Rejection, Status, ToolVersion, Turn
 from fcaudit.review import rollup
+from fcaudit.store import records
 
 _MOST_EVENTS = 200
 

@@ -10,8 +10,9 @@ from fcaudit.admin import access, call_list, links, paging, selection
 from fcaudit.admin.access import Role
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
+from fcaudit.errors import RequestError
+from fcaudit.gate import decisions
 from fcaudit.models import Claim, Tool
-from fcaudit.policy import claims
 
 _HOLDS_A_KEY = paging.Condition("(SELECT 1 FROM fcaudit_claim WHERE call_id = fcaudit_call.id LIMIT 1) = 1")
 
@@ -43,11 +44,13 @@ def _writing_tools(chosen: selection.Selection) -> list[str]:
 def release(request: HttpRequest, call_id: str) -> HttpResponse:
     """By call, not by digest: from a stale page, the digest could by now be another call's."""
     call = access.find(request, selection.listed(), call_id)
-    if claim := Claim.objects.filter(call=call).first():
-        claims.release(claim, by=access.by(request))
-        messages.success(request, "The key is released, so the same write can run again.")
-    else:
-        messages.warning(request, "This call holds no key.")
+    try:
+        if not (reason := request.POST.get("reason", "").strip()):
+            raise RequestError("Nothing was released. Say why the write must run again.")
+        decisions.release(call.app_id, call.pk, reason=reason, by=access.by(request))
+        messages.success(request, "Its key and its share of the caps are released, so the same write can run again.")
+    except RequestError as error:
+        messages.error(request, error.message)
     return redirect(links.call(call.pk))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 
-from fcaudit.admin import charts, problems, unknown_names
+from fcaudit.admin import charts, problems, selection, unknown_names
 from fcaudit.admin.scope import Scope
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.models import Problem
@@ -94,9 +94,10 @@ def _headline(scope: Scope, rows: list[_Counted]) -> dict[str, Any]:
 def _waiting(scope: Scope) -> dict[str, Any]:
     """However long ago they were proposed."""
     found = dict(counts.within(scope.apps, buckets.covering(None, None), "status", status__in=["held", "unknown"]))
+    found["disputed"] = selection.disputed(scope.apps).count()
     return {
         status: {"calls": found.get(status, 0), "url": link(queue, app=scope.app)}
-        for status, queue in (("held", "approvals"), ("unknown", "outcomes"))
+        for status, queue in (("held", "approvals"), ("unknown", "outcomes"), ("disputed", "outcomes"))
     }
 
 

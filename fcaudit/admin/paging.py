@@ -37,9 +37,6 @@ class Walk:
     def ids(self, limit: int, before: Any = None) -> list[Any]:
         lanes = to_json([[app, value] for app in self.apps for value in self.values])
         conditions = [*self.conditions, *([] if before is None else [Condition("id < %s", [before])])]
-        if sql.POSTGRES:
-            # On a large table the planner overrates this query, and would spend 100 ms or more compiling it.
-            sql.run("SET jit = off")
         statement = (self._for_postgres if sql.POSTGRES else self._for_sqlite)(lanes, conditions, limit)
         return [self.model._meta.pk.to_python(found) for (found,) in sql.run(*statement)]
 

@@ -1,6 +1,7 @@
 """Calls that wait for a person: approvals and unknown outcomes."""
 
 from collections.abc import Callable
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -13,8 +14,9 @@ from fcaudit.admin.selection import Selection
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.checks import jsontext
 from fcaudit.core.outcomes import Outcome, not_done, succeeded
+from fcaudit.core.settling import Reporter
 from fcaudit.errors import RequestError
-from fcaudit.execution import decisions
+from fcaudit.gate import decisions
 from fcaudit.models import Call, Status
 from fcaudit.runners import attempts
 
@@ -24,18 +26,27 @@ _SHOWN_WHOLE = 2000
 _FIRST_CALLS = paging.Condition("duplicate_of_id IS NULL")
 
 
+def _waiting(chosen: Selection, status: str, limit: int, before: Any = None) -> list[Any]:
+    """The ids in a queue, newest first. A settling that a late result disputes is in doubt again."""
+    ids = chosen.having(status=[status]).walk(_FIRST_CALLS).ids(limit, before)
+    if status == Status.UNKNOWN:
+        disputed = selection.disputed(chosen.apps).filter(**{"pk__lt": before} if before else {})
+        ids += disputed.order_by("-pk").values_list("pk", flat=True)[:limit]
+    return sorted(ids, reverse=True)[:limit]
+
+
 def _badge(status: str) -> Callable[[HttpRequest], str]:
     def count(request: HttpRequest) -> str:
         apps = [app for app in access.apps(request) if app.name == request.GET.get("app")] or access.apps(request)
-        waiting = len(Selection(apps, {"status": [status]}).walk(_FIRST_CALLS).ids(_MOST_IN_A_BADGE + 1))
+        waiting = len(_waiting(Selection(apps, {}), status, _MOST_IN_A_BADGE + 1))
         return f"{_MOST_IN_A_BADGE}+" if waiting > _MOST_IN_A_BADGE else str(waiting or "")
 
     return count
 
 
 def _queue(request: HttpRequest, status: str, title: str) -> HttpResponse:
-    walk = selection.read(request).having(status=[status]).walk(_FIRST_CALLS)
-    page = paging.page(request, walk, selection.listed(_SHOWN_WHOLE + 1))
+    ids = _waiting(selection.read(request), status, paging.PAGE_SIZE + 1, paging.cursor(request, Call))
+    page = paging.page_of(list(selection.listed(_SHOWN_WHOLE + 1).filter(pk__in=ids).order_by("-pk")))
     # A decision is about the checked arguments, which are what runs. Long ones must be read on the call's page.
     short = Call.objects.filter(pk__in=[call.pk for call in page.rows if len(call.excerpt) <= _SHOWN_WHOLE])
     shown = {pk: jsonview.render(arguments) for pk, arguments in short.values_list("pk", "arguments")}
@@ -70,7 +81,9 @@ def decide(request: HttpRequest, call_id: str) -> HttpResponse:
         if (decision := request.POST.get("decision")) not in ("approve", "deny"):
             raise RequestError("Choose Approve or Deny.")
         person, note = request.user.get_username(), request.POST.get("note", "")
-        decisions.decide(call.pk, approve=decision == "approve", person=person, note=note, by=access.by(request))
+        decisions.decide(
+            call.app_id, call.pk, approve=decision == "approve", person=person, note=note, by=access.by(request)
+        )
         return f"Approved: {call.tool} may run." if decision == "approve" else f"Denied: {call.tool} will not run."
 
     return _act(request, call_id, "approvals", action)
@@ -80,10 +93,14 @@ def decide(request: HttpRequest, call_id: str) -> HttpResponse:
 @require_POST
 def settle(request: HttpRequest, call_id: str) -> HttpResponse:
     def action(call: Call) -> str:
-        if call.status != Status.UNKNOWN:
+        if call.status != Status.UNKNOWN and not call.disputed_at:
             raise RequestError(f"This call is {call.status}, so there is nothing to settle.")
         outcome = _outcome(request.POST.get("outcome"), request.POST.get("note", "").strip())
-        settled = decisions.record_outcome(call.pk, outcome, by=access.by(request), as_app=False, may_settle=True)
+        # A form from before the late result says nothing about it.
+        reporter = Reporter(by=access.by(request), may_settle=True, saw_dispute="disputed" in request.POST)
+        settled = decisions.record_outcome(call.app_id, call.pk, outcome, reporter)
+        if settled.review.disputed_at:
+            raise RequestError("The tool has answered since you opened this page. Read its answer, and decide again.")
         return f"Settled: {call.tool} is recorded as {settled.status}."
 
     return _act(request, call_id, "outcomes", action)

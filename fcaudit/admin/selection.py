@@ -1,5 +1,6 @@
 """Which calls a query string asks for. `links.py` lists the parameters."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -80,3 +81,8 @@ def read(request: HttpRequest) -> Selection:
 def listed(excerpt: int = 300) -> QuerySet[Call]:
     """Calls without the columns that may be megabytes long. `excerpt` is the start of the raw arguments."""
     return Call.objects.defer(*_UNREAD).annotate(excerpt=Substr("raw_arguments", 1, excerpt))
+
+
+def disputed(apps: Iterable[App | int]) -> QuerySet[Call]:
+    """Settled calls that a late result contradicts."""
+    return Call.objects.filter(app__in=list(apps), disputed_at__isnull=False)

@@ -55,7 +55,7 @@ def _editor(request: HttpRequest, tool: Tool | None) -> HttpResponse:
 
 
 def _preview(app: App, tool: Tool | None, after: ToolDefinition) -> dict[str, Any]:
-    before = catalog.definition(app, tool.current.pk) if tool and tool.current else None
+    before = catalog.definition(app.pk, tool.current.pk) if tool and tool.current else None
     in_force = before if tool and not tool.retired_at else None
     return {"preview": preview.of(app, in_force, after), "difference": _difference(before, after)}
 
@@ -99,7 +99,7 @@ def version(request: HttpRequest, version_id: int) -> HttpResponse:
     shown = access.find(request, ToolVersion.objects.select_related("tool__app"), version_id, "tool__app")
     tool = shown.tool
     earlier = ToolVersion.objects.filter(tool=tool, number=shown.number - 1).first()
-    difference = earlier and _difference(*(catalog.definition(tool.app, one.pk) for one in (earlier, shown)))
+    difference = earlier and _difference(*(catalog.definition(tool.app_id, one.pk) for one in (earlier, shown)))
     context: dict[str, Any] = {"version": shown, "earlier": earlier, "difference": difference}
     context["text"] = as_text(shown.definition)
     return site.render(request, "fcaudit/tool_version.html", f"{tool.name}, {shown}", **context)

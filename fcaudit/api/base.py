@@ -1,11 +1,13 @@
 """The views that every route with a key builds on. REST_FRAMEWORK in the settings names the classes that they use."""
 
+import asyncio
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import Error
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -17,6 +19,8 @@ from fcaudit.db import sql, threads
 from fcaudit.errors import NotFound, RequestError
 from fcaudit.registry.keys import Caller
 
+_QUICKLY_READ = 2**14
+_CHUNK = 2**16
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -57,6 +61,13 @@ class KeyedRequest(Request):
             sql.release()
         chunked = environ.get("wsgi.input_terminated") and not environ.get("CONTENT_LENGTH")
         return environ["wsgi.input"] if chunked else self.http_request
+
+    async def read_data(self) -> Any:
+        """`data`, without holding up the event loop for a large body."""
+        length = self.META.get("CONTENT_LENGTH", "")
+        return (
+            self.data if length.isdecimal() and int(length) <= _QUICKLY_READ else await threads.run(lambda: self.data)
+        )
 
     def clean_data(self) -> Any:
         """The body, refused if there is poison anywhere in it."""
@@ -123,7 +134,28 @@ class KeyedView(_BaseKeyedView):
 class AsyncKeyedView(_BaseKeyedView):
     """For `async def` handlers, which reach the database through `threads.run`."""
 
+    # Done once the client has gone.
+    hung_up: asyncio.Future[None]
+
     async def dispatch(self, http_request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+        """Django cancels a view whose client has gone. The handler is only told, so that its turn is still recorded."""
+        self.hung_up = asyncio.get_running_loop().create_future()
+        handling = asyncio.create_task(self._handle(http_request, *args, **kwargs))
+        try:
+            return await asyncio.shield(handling)
+        except asyncio.CancelledError:
+            self.hung_up.set_result(None)
+            await handling
+            raise
+
+    def streamed(self, data: Any, status: int) -> StreamingHttpResponse:
+        """A JSON response whose text is never in memory whole."""
+        chunks = _in_chunks(AsciiJsonRenderer.encoder.iterencode(data))
+        # Django would gather the other kind of iterator into a list.
+        content = chunks if "wsgi.input" in self.request.META else _one_by_one(chunks)
+        return StreamingHttpResponse(content, content_type=AsciiJsonRenderer.media_type, status=status)
+
+    async def _handle(self, http_request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         """The steps of `APIView.dispatch`. Only the checks of the key take a thread, and give it back at once."""
         self.request = request = self.initialize_request(http_request, *args, **kwargs)
         self.headers = self.default_response_headers
@@ -136,3 +168,20 @@ class AsyncKeyedView(_BaseKeyedView):
         except Exception as error:
             response = self.handle_exception(error)
         return self.finalize_response(request, response, *args, **kwargs)
+
+
+def _in_chunks(pieces: Iterator[str]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for piece in pieces:
+        chunk += piece.encode()
+        if len(chunk) >= _CHUNK:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
+
+
+async def _one_by_one(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+        # Other requests get their turn, even if this client reads as fast as we write.
+        await asyncio.sleep(0)

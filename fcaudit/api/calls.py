@@ -12,15 +12,17 @@ from fcaudit import shapes
 from fcaudit.api.base import KeyedRequest, KeyedView, as_uuid
 from fcaudit.api.lists import NewestFirstPagination
 from fcaudit.api.serializers import CallRecordSerializer, CallSummarySerializer
-from fcaudit.audit import records, sizes
+from fcaudit.audit import sizes
 from fcaudit.checks.jsontext import envelope_fault, printable
 from fcaudit.core import outcomes
 from fcaudit.core.outcomes import Outcome
+from fcaudit.core.settling import Reporter
 from fcaudit.errors import NotFound, RequestError
-from fcaudit.execution import decisions
+from fcaudit.gate import decisions
 from fcaudit.models import Call
 from fcaudit.review.filters import CallFilterSet
 from fcaudit.runners import attempts
+from fcaudit.store import records
 
 
 class OutcomeSerializer(shapes.StrictSerializer):
@@ -110,8 +112,10 @@ class CallOutcome(_CallView):
         if isinstance(document, dict) and (fault := envelope_fault(document, [document.get("result")], text=False)):
             raise RequestError(fault)
         outcome = shapes.read(OutcomeSerializer, document)
-        rights = {"as_app": self.caller.has_scope("turns"), "may_settle": self.caller.has_scope("settle")}
-        return self.describe(decisions.record_outcome(call.id, outcome, by=self.caller.by, **rights))
+        caller = self.caller
+        reporter = Reporter(by=caller.by, is_app=caller.has_scope("turns"), may_settle=caller.has_scope("settle"))
+        decisions.record_outcome(call.app_id, call.id, outcome, reporter)
+        return self.describe(self.get_object())
 
 
 class CallDecision(_CallView):
@@ -121,6 +125,5 @@ class CallDecision(_CallView):
     def post(self, request: KeyedRequest, id: str) -> Response:
         call, body = self.get_object(), request.validated(DecisionSerializer)
         person, note = printable(body["by"], 255), body["note"] or ""
-        return self.describe(
-            decisions.decide(call.id, approve=body["approve"], person=person, note=note, by=self.caller.by)
-        )
+        decisions.decide(call.app_id, call.id, approve=body["approve"], person=person, note=note, by=self.caller.by)
+        return self.describe(self.get_object())

@@ -5,7 +5,7 @@ from django.views.decorators.http import require_safe
 
 from fcaudit.api.base import answer, error_answer
 from fcaudit.db import sql
-from fcaudit.execution import worker
+from fcaudit.worker import worker
 
 
 @csrf_exempt

@@ -14,11 +14,13 @@ from django.http import HttpResponse
 from rest_framework.request import Request
 
 from fcaudit import dialects
-from fcaudit.api.base import KeyedRequest, KeyedView, answer
+from fcaudit.api.base import KeyedRequest, answer
+from fcaudit.api.turns import TakesTurns
 from fcaudit.checks.jsontext import plain, printable
+from fcaudit.db import threads
 from fcaudit.dialects.envelope import field
 from fcaudit.errors import Forbidden, RequestError, Unavailable
-from fcaudit.gate import mcp_calls, turns
+from fcaudit.gate import mcp_calls, refusals
 from fcaudit.gate.request import LONGEST_WAIT_S, MOST_CALLS
 from fcaudit.registry import tools
 
@@ -49,7 +51,10 @@ class _RpcError(RequestError):
 
 
 def _request_id(message: Any) -> str | int | None:
-    given = field(message, "id")
+    return _as_id(field(message, "id"))
+
+
+def _as_id(given: Any) -> str | int | None:
     return plain(given) if type(given) in (str, int) else None
 
 
@@ -71,35 +76,33 @@ def _is_trusted(origin: str) -> bool:
         return False
 
 
-class Mcp(KeyedView):
-    scopes = ("turns",)
-
+class Mcp(TakesTurns):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         if "HTTP_ORIGIN" in request.META and not _is_trusted(request.META["HTTP_ORIGIN"]):
             raise Forbidden("The Origin is neither this machine nor FCAUDIT_PUBLIC_URL.", code="bad_origin")
         super().initial(request, *args, **kwargs)
 
-    def post(self, request: KeyedRequest) -> HttpResponse:
+    async def post(self, request: KeyedRequest) -> HttpResponse:
         self.arrived = time.monotonic()
         self.revision = request.META.get("HTTP_MCP_PROTOCOL_VERSION", _WITH_BATCHES)
         document = None
         try:
-            document = request.data
-            reply = self._reply_to_batch(document) if isinstance(document, list) else self._reply(document)
+            document = await request.read_data()
+            reply = await self._reply_to_batch(document) if isinstance(document, list) else await self._reply(document)
         except Unavailable:
             raise
         except RequestError as error:
-            return answer(self._refused(document, error), error.status)
+            return answer(await self._refused(document, error), error.status)
         return answer(reply) if reply else HttpResponse(status=202, headers={"Content-Length": "0"})
 
-    def _refused(self, message: Any, error: RequestError) -> Json:
+    async def _refused(self, message: Any, error: RequestError) -> Json:
         # What could not be read may have been a call.
         if field(message, "method") in (None, "tools/call"):
             actor = {"actor": self.request.META.get("HTTP_FCAUDIT_ACTOR")}
-            turns.record_refusal(self.caller, error, self.request.raw_body, actor)
+            await threads.run(refusals.record, self.caller, error, self.request.raw_body, actor)
         return _failure(message, error)
 
-    def _reply_to_batch(self, messages: list[Any]) -> list[Json]:
+    async def _reply_to_batch(self, messages: list[Any]) -> list[Json]:
         if self.revision != _WITH_BATCHES or not 0 < len(messages) <= MOST_CALLS:
             raise _RpcError(
                 _INVALID_REQUEST, f"Only revision {_WITH_BATCHES} has batches, of 1 to {MOST_CALLS} messages."
@@ -107,12 +110,12 @@ class Mcp(KeyedView):
         replies = []
         for message in messages:
             try:
-                replies.append(self._reply(message))
+                replies.append(await self._reply(message))
             except RequestError as error:
-                replies.append(self._refused(message, error))
+                replies.append(await self._refused(message, error))
         return [reply for reply in replies if reply]
 
-    def _reply(self, message: Any) -> Json | None:
+    async def _reply(self, message: Any) -> Json | None:
         if field(message, "jsonrpc") != "2.0":
             raise _RpcError(_INVALID_REQUEST, 'A message is an object with "jsonrpc": "2.0".')
         method = message.get("method")
@@ -120,10 +123,13 @@ class Mcp(KeyedView):
             self._check_revision(message)
         is_response = "method" not in message and ("result" in message or "error" in message)
         if is_response or (isinstance(method, str) and "id" not in message and method != "tools/call"):
+            cancelled = _as_id(field(message.get("params"), "requestId"))
+            if method == "notifications/cancelled" and cancelled is not None:
+                await threads.run(mcp_calls.cancel, self._asker(), cancelled)
             return None
         if not isinstance(method, str) or _request_id(message) is None:
             raise _RpcError(_INVALID_REQUEST, "A request needs a `method`, and a string or an integer as its `id`.")
-        result = self._result(method, message)
+        result = await self._result(method, message)
         complete = {"resultType": "complete"} if self.revision == _WITHOUT_HANDSHAKE else {}
         return {"jsonrpc": "2.0", "id": _request_id(message), "result": result | complete}
 
@@ -138,7 +144,7 @@ class Mcp(KeyedView):
             data = {"supported": [_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE], "requested": printable(self.revision, 40)}
             raise _RpcError(_UNSUPPORTED_VERSION, "This MCP-Protocol-Version is not supported.", data=data)
 
-    def _result(self, method: str, message: Json) -> Json:
+    async def _result(self, method: str, message: Json) -> Json:
         match method:
             case "initialize":
                 wanted = field(message.get("params"), "protocolVersion")
@@ -150,10 +156,10 @@ class Mcp(KeyedView):
             case "ping":
                 return {}
             case "tools/list":
-                return {"tools": self._declarations()} | (_NOT_CACHED if self.revision == _WITHOUT_HANDSHAKE else {})
+                declarations = await threads.run(self._declarations)
+                return {"tools": declarations} | (_NOT_CACHED if self.revision == _WITHOUT_HANDSHAKE else {})
             case "tools/call":
-                asker = self._asker()
-                return mcp_calls.call(asker, mcp_calls.turn_body(asker, message, self._wait_s()))
+                return await mcp_calls.call(self._asker(), message, self._wait_s(), self.hung_up)
         status = 404 if self.revision == _WITHOUT_HANDSHAKE else 200
         raise _RpcError(
             _NO_SUCH_METHOD, f"There is no method '{printable(method, 80)}'. This server has only tools.", status
@@ -168,7 +174,6 @@ class Mcp(KeyedView):
         given = self.request.META.get(f"HTTP_{name.upper().replace('-', '_')}")
         if given is None:
             return None
-        # The web server gives a value that is not ASCII as an empty one.
         if given and given.isascii():
             with suppress(ValueError):
                 encoded = _ENCODED.fullmatch(given)

@@ -13,9 +13,9 @@ from prometheus_client.exposition import choose_encoder
 
 from fcaudit.api.base import KeyedRequest, KeyedView
 from fcaudit.api.permissions import HasScope, IsUnbound
-from fcaudit.execution import worker
 from fcaudit.models import UNENDED, App, Call, DurationCount, Status
 from fcaudit.review import buckets, counts, rollup
+from fcaudit.worker import worker
 
 # The rollups keep durations in steps. A bucket ends where a step ends, once for each doubling, so its count is exact.
 _LAST_STEPS = [counts.step_of(2**doublings) for doublings in range(1, 18)]

@@ -1,4 +1,4 @@
-"""A call and a turn, as the API shows them. `audit.records` gathers the values, for the export too."""
+"""A call and a turn, as the API shows them. `store.records` gathers the values."""
 
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField, ListField, UUIDField
@@ -81,6 +81,7 @@ class CallRecordSerializer(CallSummarySerializer):
     decided_by = CharField(allow_null=True)
     settled_by = CharField(allow_null=True)
     flagged = BooleanField(help_text="A result arrived after the call was settled.")
+    disputed = BooleanField(help_text="That result contradicts the settling, and waits for a reviewer.")
     created_at = DateTimeField()
     started_at = DateTimeField(allow_null=True)
     ended_at = DateTimeField(allow_null=True)

@@ -1,50 +1,77 @@
+from django.db import Error
+from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.response import Response
 
-from fcaudit.api.base import KeyedRequest, KeyedView, as_uuid
+from fcaudit.api.base import AsyncKeyedView, KeyedRequest, answer, as_uuid
 from fcaudit.api.serializers import TurnStateSerializer
-from fcaudit.errors import RequestError
-from fcaudit.gate import turns
-from fcaudit.gate.progress import Progress
+from fcaudit.checks.jsontext import printable, rough_size
+from fcaudit.db import threads
+from fcaudit.errors import RequestError, Unconfirmed
+from fcaudit.gate import refusals, turns
+from fcaudit.gate.answers import Progress
 from fcaudit.gate.request import LONGEST_WAIT_S, TurnSerializer
+from fcaudit.models import Turn
+from fcaudit.models.fields import ID_LENGTH
 
 _STATES = {200: TurnStateSerializer, 202: TurnStateSerializer}
 _RETRY_KEY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER, description="Makes a retry safe.")
+_LARGE_ANSWER = 2**18
 
 
 class WaitSerializer(serializers.Serializer):
     wait_s = serializers.FloatField(default=0, min_value=0, max_value=LONGEST_WAIT_S)
 
 
-def _state(progress: Progress) -> Response:
-    return Response(progress.as_json(), 200 if progress.ended else 202)
+class TakesTurns(AsyncKeyedView):
+    """429 and 503 say that nothing was recorded, so neither may answer a retry of a turn that was."""
 
-
-class Turns(KeyedView):
     scopes = ("turns",)
 
+    @property
+    def idempotency_key(self) -> str | None:
+        return self.request.META.get("HTTP_IDEMPOTENCY_KEY")
+
+    def spared_by_throttle(self, request: KeyedRequest) -> bool:
+        key = printable(self.idempotency_key or "", ID_LENGTH)
+        return bool(key) and Turn.objects.filter(app=self.caller.app, idempotency_key=key).exists()
+
+    def handle_exception(self, exc: Exception) -> Response:
+        return super().handle_exception(Unconfirmed() if isinstance(exc, Error) and self.idempotency_key else exc)
+
+
+class Turns(TakesTurns):
     @extend_schema(
         summary="Check, record and run a model's proposed calls",
         request=TurnSerializer,
         parameters=[_RETRY_KEY],
         responses=_STATES,
     )
-    def post(self, request: KeyedRequest) -> Response:
+    async def post(self, request: KeyedRequest) -> HttpResponseBase:
         document = None
         try:
-            document = request.data
-            return _state(turns.submit(self.caller, document, request.META.get("HTTP_IDEMPOTENCY_KEY")))
+            document = await request.read_data()
+            progress = await turns.submit(self.caller, document, self.idempotency_key, self.hung_up)
         except RequestError as error:
-            turns.record_refusal(self.caller, error, request.raw_body, document)
+            await threads.run(refusals.record, self.caller, error, request.raw_body, document)
             raise
+        return await _describe(self, progress)
 
 
-class TurnDetail(KeyedView):
+class TurnDetail(AsyncKeyedView):
     scopes = ("turns",)
 
     @extend_schema(summary="A turn's present state", parameters=[WaitSerializer], responses=_STATES)
-    def get(self, request: KeyedRequest, id: str) -> Response:
+    async def get(self, request: KeyedRequest, id: str) -> HttpResponseBase:
         query = WaitSerializer(data=request.query_params)
         query.is_valid(raise_exception=True)
-        return _state(turns.look(self.caller, as_uuid(id, "turn"), query.validated_data["wait_s"]))
+        wait_s = query.validated_data["wait_s"]
+        return await _describe(self, await turns.look(self.caller, as_uuid(id, "turn"), wait_s, self.hung_up))
+
+
+async def _describe(view: AsyncKeyedView, progress: Progress) -> HttpResponseBase:
+    status = 200 if progress.ended else 202
+    if rough_size([call.result for call in progress.calls]) < _LARGE_ANSWER:
+        return answer(progress.as_json(), status)
+    return view.streamed(await threads.run(progress.as_json), status)

@@ -1,6 +1,6 @@
 """Digests that tie an event to the row that reviewers read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -42,5 +42,9 @@ def digest(text: str) -> str:
     return proofs.salted(signing.salt(content), content)
 
 
+def digest_of(model: type[Call | Turn | ToolVersion], columns: Mapping[str, Any]) -> str:
+    return digest(proofs.encode(_covered_values[model](columns)))
+
+
 def row_digest(row: Call | Turn | ToolVersion) -> str:
-    return digest(proofs.encode(_covered_values[type(row)](row.__dict__)))
+    return digest_of(type(row), vars(row))

@@ -67,7 +67,7 @@ def _call_guards() -> list[Guard]:
         ]
     )
     settled = ("status", "reason", "fault", "result", "message", "settled_by")
-    settling = f"OLD.status = 'unknown' AND {_kept(OUTCOME, but=settled)}"
+    settling = f"(OLD.status = 'unknown' OR OLD.disputed_at IS NOT NULL) AND {_kept(OUTCOME, but=settled)}"
     allowed = f"NEW.revision = OLD.revision + 1 AND (({_kept(OUTCOME)}) OR ({settling}) OR ({erasing}))"
     return [
         Guard("call_proposal", "call", _update_of(PROPOSAL), "the proposal of a call cannot change", unless=erasing),

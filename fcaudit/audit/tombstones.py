@@ -1,8 +1,9 @@
 """What erasure leaves of a call or a turn: what was decided and when, but not for whom or about what."""
 
+from collections.abc import Callable
 from typing import Any
 
-from fcaudit.models import App, Call, Turn
+from fcaudit.models import Call, Turn
 
 ERASED = "[erased]"
 
@@ -25,8 +26,8 @@ TOLD = {
 }
 
 
-def is_erased(row: Call | Turn) -> bool:
-    return row.wire == CALL["wire"] if isinstance(row, Call) else row.body_digest == ERASED
+def is_erased(call: dict[str, Any]) -> bool:
+    return call["wire"] == CALL["wire"]
 
 
 def emptied(columns: dict[str, Any]) -> dict[str, Any]:
@@ -54,6 +55,6 @@ def of_turn(turn: Turn) -> dict[str, Any]:
     return TURN | {"refusal": {"status": turn.refusal["status"], "code": turn.refusal["code"], "message": ERASED}}
 
 
-def erased_resource(app: App, resource_type: str, resource_id: str) -> str:
+def erased_resource(digest: Callable[..., str], resource_type: str, resource_id: str) -> str:
     """What stands for a resource's id in the ownership record of an erased actor."""
-    return f"erased:{app.digest('resource', resource_type, resource_id)}"
+    return f"erased:{digest('resource', resource_type, resource_id)}"

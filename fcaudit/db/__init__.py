@@ -1,1 +1,1 @@
-"""Plain SQL for the paths that every call takes, where the ORM costs more than the database does."""
+"""The connection: statements in the same words for both engines, and the threads that run them."""

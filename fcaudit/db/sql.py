@@ -5,20 +5,24 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
 import psycopg
 from django.conf import settings
-from django.db import Error, IntegrityError, connections, transaction
+from django.db import Error, IntegrityError, InterfaceError, OperationalError, connections, transaction
 
-from fcaudit.db import postgres, seats, sqlite
-from fcaudit.db.sqlite import for_sqlite
 from fcaudit.models.fields import to_json
 
 POSTGRES = settings.DATABASES["default"]["ENGINE"] == "django.db.backends.postgresql"
 
-_one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else sqlite.one_writer
+# SQLite makes a waiting writer sleep and poll. Threads that queue here instead take over at once.
+_one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else threading.RLock()
+# A transaction may wait longer than a single statement may. If its process freezes, it is ended and its locks go.
+_TRANSACTION_LIMITS = (
+    "SELECT set_config('lock_timeout', '60s', true), set_config('idle_in_transaction_session_timeout', %s, true)"
+)
 _thread = threading.local()
 
 
@@ -33,30 +37,24 @@ def connection() -> Any:
 
 def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     database = connection()
-    if POSTGRES:
-        if database.connection is None:
-            database.ensure_connection()
-        # Django's own cursor binds on the client, so its statements are never prepared.
-        with database.wrap_database_errors:
-            cursor = database.make_cursor(psycopg.Cursor(database.connection))
-        cursor.execute(statement, parameters)
-        return cursor.cursor.fetchall() if cursor.cursor.pgresult.nfields else []
-    with database.cursor() as cursor:
-        cursor.execute(statement, list(map(for_sqlite, parameters)))
-        return cursor.fetchall()
-
-
-def quick(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    """`run` for the statements of every call. On SQLite it only reads. The SQL must imply each parameter's type."""
-    database = connection()
-    if database.in_atomic_block:
-        return run(statement, parameters)
+    if not POSTGRES:
+        with database.cursor() as cursor:
+            cursor.execute(statement, list(map(for_sqlite, parameters)))
+            return cursor.fetchall()
+    database.ensure_connection()
+    # Django's own cursor binds on the client, so its statements are never prepared.
     with database.wrap_database_errors:
-        if not POSTGRES:
-            return sqlite.read(statement, parameters)
-        if database.connection is not None:
-            return postgres.run(database.connection, statement, parameters)
-        return seats.run(database.pool, statement, parameters)
+        cursor = psycopg.Cursor(database.connection).execute(statement, parameters)
+        return [] if cursor.rownumber is None else cursor.fetchall()
+
+
+def for_sqlite(value: Any) -> Any:
+    """As Django stores it."""
+    if type(value) is UUID:
+        return value.hex
+    if type(value) is datetime:
+        return value.astimezone(UTC).isoformat(" ")[:-6]
+    return value
 
 
 def among(column: str, values: Iterable[str]) -> tuple[str, Any]:
@@ -71,8 +69,12 @@ def among(column: str, values: Iterable[str]) -> tuple[str, Any]:
 
 
 @contextmanager
-def atomic() -> Iterator[None]:
+def atomic(idle_s: int = 30) -> Iterator[None]:
+    """`idle_s` is how long the process may pause between two statements. 0 is no limit."""
+    outermost = not connection().in_atomic_block
     with _one_writer, transaction.atomic():
+        if POSTGRES and outermost:
+            run(_TRANSACTION_LIMITS, [f"{idle_s}s"])
         yield
 
 
@@ -92,6 +94,12 @@ def is_race(error: Error) -> bool:
     return isinstance(error, IntegrityError) and getattr(cause, "sqlite_errorcode", None) in unique
 
 
+def is_outage(error: Exception) -> bool:
+    """Whether the database itself failed, so that any other statement would have failed too."""
+    refused = psycopg.errors.DeadlockDetected | psycopg.errors.LockNotAvailable | psycopg.errors.ProgramLimitExceeded
+    return isinstance(error, OperationalError | InterfaceError) and not isinstance(error.__cause__, refused)
+
+
 def release() -> None:
     """Give the connection back to the pool before a long wait."""
     database = connection()
@@ -104,15 +112,12 @@ def recover() -> None:
     with suppress(Error, psycopg.Error):
         release()
         if POSTGRES:
-            seats.vacate(connection().pool)
             connection().pool.check()
 
 
 def close_all() -> None:
     connections.close_all()
-    sqlite.close()
     if POSTGRES:
-        seats.vacate(connection().pool)
         connection().close_pool()
 
 

@@ -1,8 +1,9 @@
 """Database work for coroutines. A few threads do it, so a request that waits holds no thread and no connection."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar, TypeVarTuple
 
 from django.conf import settings
@@ -23,8 +24,14 @@ async def run(function: Callable[[*Arguments], Result], *arguments: *Arguments) 
 
 
 def _job(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    try:
+    with connection_returned():
         return function(*arguments)
+
+
+@contextmanager
+def connection_returned() -> Iterator[None]:
+    try:
+        yield
     except Error:
         sql.recover()
         raise

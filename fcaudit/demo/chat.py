@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from fcaudit.core import outcomes
+from fcaudit.core.calls import Call
+from fcaudit.core.settling import Reporter
 from fcaudit.errors import RequestError
-from fcaudit.execution import decisions
-from fcaudit.gate import turns
-from fcaudit.models import Call, Status
+from fcaudit.gate import decisions, refusals, turns
 from fcaudit.registry import ownership
 from fcaudit.registry.keys import Caller
 
@@ -51,20 +51,22 @@ class Chat:
             **fields,
         }
         try:
-            return turns.submit(self.caller, body).calls
+            return list(turns.submit_now(self.caller, body).calls)
         except RequestError as error:
-            turns.record_refusal(self.caller, error, json.dumps(body).encode(), body)
+            refusals.record(self.caller, error, json.dumps(body).encode(), body)
             return []
 
     def decide(self, call: Call, *, approve: bool, note: str) -> None:
         # The tool may have been edited since the last start, so that nothing is held.
         with suppress(RequestError):
-            decisions.decide(call.id, approve=approve, person="demo script", note=note, by=self.caller.by)
+            decisions.decide(
+                call.origin.app_id, call.id, approve=approve, person="demo script", note=note, by=self.caller.by
+            )
 
     def settle_as_not_done(self, call: Call, message: str) -> None:
-        if call.status == Status.UNKNOWN:
+        if call.status == "unknown":
             outcome = outcomes.not_done(message)
-            decisions.record_outcome(call.id, outcome, by=self.caller.by, as_app=False, may_settle=True)
+            decisions.record_outcome(call.origin.app_id, call.id, outcome, Reporter(by=self.caller.by, may_settle=True))
 
 
 def _proposal(dialect: str, calls: tuple[Proposed, ...], cut_off: bool) -> dict[str, Any]:

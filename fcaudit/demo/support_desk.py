@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from fcaudit.core.calls import Call
 from fcaudit.demo import handlers
 from fcaudit.demo.chat import Chat
-from fcaudit.models import Call
 
 _REASONS = ("arrived damaged", "charged twice", "late delivery", "wrong size", "part missing")
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from fcaudit.db import sql
 from fcaudit.demo import course_search, support_desk, tools
 from fcaudit.demo.chat import DIALECTS, Chat
-from fcaudit.execution.worker import Worker
 from fcaudit.models import Turn
 from fcaudit.registry import apps
 from fcaudit.registry.keys import Caller
+from fcaudit.worker.worker import Worker
 
 Script = Callable[[Chat], None]
 

@@ -6,25 +6,21 @@ from django.conf import settings
 
 from fcaudit.db import sql
 from fcaudit.errors import Unavailable
-from fcaudit.models import App
+from fcaudit.store import statements
 
 _COUNT_EVERY_S = 1
 
 _counted: dict[int, tuple[float, int]] = {}
 
 
-def refuse_if_full(app: App) -> None:
+def refusal(app_id: int) -> Unavailable | None:
     limit, now = settings.FCAUDIT_MAX_BACKLOG, time.monotonic()
-    valid_until, count = _counted.get(app.pk, (0, 0))
+    valid_until, count = _counted.get(app_id, (0, 0))
     if now > valid_until:
-        _counted[app.pk] = (now + _COUNT_EVERY_S, count)
-        ready = (
-            "SELECT 1 FROM fcaudit_call WHERE ended_at IS NULL AND status = 'queued' AND due_at IS NOT NULL"
-            " AND app_id + 0 = %s AND handler_type <> 'app' LIMIT %s"
-        )
-        [(count,)] = sql.run(f"SELECT count(*) FROM ({ready}) AS ready", [app.pk, limit])
-        _counted[app.pk] = (now + _COUNT_EVERY_S, count)
-    if count >= limit:
-        raise Unavailable(
-            f"{limit:,} of this app's calls are waiting for a worker.", code="overloaded", retry_after_s=2
-        )
+        # Other threads go by the old count meanwhile.
+        _counted[app_id] = (now + _COUNT_EVERY_S, count)
+        [(count,)] = sql.run(statements.BACKLOG, [app_id, limit])
+        _counted[app_id] = (now + _COUNT_EVERY_S, count)
+    if count < limit:
+        return None
+    return Unavailable(f"{limit:,} of this app's calls are waiting for a worker.", code="overloaded", retry_after_s=2)

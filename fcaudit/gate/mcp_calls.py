@@ -1,25 +1,33 @@
 """One MCP `tools/call`, as a turn.
 
 MCP has no "not yet" and no retry key. A client that hears no outcome can only call again, which must not run twice.
+So a write is remembered from the commit that records it, until its outcome goes to a client that is still listening.
 """
 
-from dataclasses import dataclass
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
-from uuid import uuid4
+from uuid import UUID, uuid4
+
+from django.db import Error
 
 from fcaudit import dialects
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.jsontext import canonical
+from fcaudit.core import endings
+from fcaudit.core.admission import Submission
+from fcaudit.core.calls import Call, Ended, Json
+from fcaudit.core.snapshot import OpenCall
+from fcaudit.db import sql, threads
 from fcaudit.dialects.envelope import field
-from fcaudit.errors import NotFound
-from fcaudit.execution import endings
-from fcaudit.gate import request, turns
-from fcaudit.gate.progress import Progress
-from fcaudit.models import App, Call, OpenMcpCall, Status
+from fcaudit.dispatch import wakeups
+from fcaudit.errors import Unconfirmed
+from fcaudit.gate import turns, waiting
+from fcaudit.gate.waiting import Waiter
+from fcaudit.models import App, OpenMcpCall
 from fcaudit.registry import catalog
 from fcaudit.registry.keys import Caller
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,16 +38,52 @@ class Asker:
     run: str | None
     idempotency_key: str | None
 
+    def name_of(self, request_id: Any) -> str:
+        """Clients that share a key and an actor may share ids too. Cancelling then only keeps a call remembered."""
+        return self.caller.app.digest("mcp request", self.caller.by, self.actor, request_id)
+
 
 def offered(app: App) -> list[str]:
     """An MCP client has no roles, and cannot be handed a call to run."""
-    tools = catalog.of(app)
-    return [name for name in tools.permitted((), None) if tools.entries[name].handler_type != "app"]
+    tools = catalog.of(app).catalog
+    return [name for name in tools.permitted((), None) if not tools.tools[name].run_by_app]
 
 
-def turn_body(asker: Asker, message: Json, wait_s: float) -> Json:
-    name, names = field(message.get("params"), "name"), offered(asker.caller.app)
-    return {
+async def call(asker: Asker, message: Json, wait_s: float, hung_up: asyncio.Future[None]) -> Json:
+    """The `result` of the request. Raises RequestError to refuse it."""
+    submission, open_call = await threads.run(_prepare, asker, message)
+    waiter, asks_again = Waiter(asker.caller.by, wait_s, hung_up), False
+    with wakeups.watching(submission.turn.id) as watch:
+        admitted = await turns.record(submission)
+        if admitted.calls is not None:
+            [made] = (await waiter.wait(admitted.turn, admitted.calls, watch)).calls
+        else:
+            try:
+                asks_again = admitted.turn.id != submission.turn.id and await threads.run(_take_over, open_call)
+            except Error as error:
+                raise Unconfirmed from error
+            [made] = (await waiting.join(waiter, admitted.turn)).calls
+    with suppress(Error):
+        if asks_again:
+            await threads.run(_note_asked_again, asker, made)
+        if made.proposed.is_write and not made.is_open and not hung_up.done():
+            forgotten = await threads.run(_forget, open_call, made.turn_id)
+            if forgotten and hung_up.done():
+                await threads.run(_remember_again, open_call, made.turn_id)
+    [result] = dialects.get("mcp").write([({}, _reply(made, asks_again))])
+    return result | {"_meta": {"fcaudit/call_id": str(made.id), "fcaudit/status": made.status}}
+
+
+def cancel(asker: Asker, request_id: Any) -> None:
+    """The client will not read that request's answer. The call itself goes on."""
+    with sql.atomic():
+        OpenMcpCall.objects.filter(request=asker.name_of(request_id)).update(request=None)
+
+
+def _prepare(asker: Asker, message: Json) -> tuple[Submission, OpenCall]:
+    params, app = message.get("params"), asker.caller.app
+    name, names = field(params, "name"), offered(app)
+    body = {
         "actor": asker.actor,
         "dialect": "mcp",
         "proposal": message,
@@ -47,62 +91,47 @@ def turn_body(asker: Asker, message: Json, wait_s: float) -> Json:
         "run": asker.run or (asker.conversation and (asker.idempotency_key or str(uuid4()))),
         # The list is stored with the turn, and only a wrong name needs all of it, for the suggestion.
         "allowed_tools": [name] if name in names else names,
-        "wait_s": wait_s,
     }
+    submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key)
+    [proposed] = dialects.get("mcp").read(message).calls
+    fingerprint = app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
+    open_call = OpenCall(fingerprint, asker.name_of(message["id"]))
+    return replace(submission, open_call=open_call), open_call
 
 
-def call(asker: Asker, body: Json) -> Json:
-    """The `result` of the request. Raises RequestError to refuse it."""
-    caller, asked = asker.caller, request.read(body)
-    [proposed] = asked.proposal.calls
-    fingerprint = caller.app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
-    if earlier := _ask_after(caller, fingerprint, asked.body.wait_s):
-        [made] = earlier.calls
-        commit(caller.by, lambda change: _note_asked_again(change, made, fingerprint))
-        told = _outcome_now(made) if made.ended else _not_yet(made)
-    else:
-        [made] = turns.submit(caller, body, asker.idempotency_key).calls
-        if made.is_write and _is_open(made):
-            commit(caller.by, lambda change: _remember(change, made, fingerprint))
-        told = made.told if made.ended else _not_yet(made)
-    [result] = dialects.get("mcp").write([({}, told)])
-    return result | {"_meta": {"fcaudit/call_id": str(made.id), "fcaudit/status": made.status}}
+def _take_over(open_call: OpenCall) -> bool:
+    """From now on, only this request's answer counts as delivered."""
+    with sql.atomic():
+        return bool(OpenMcpCall.objects.filter(pk=open_call.fingerprint).update(request=open_call.request))
 
 
-def _is_open(call: Call) -> bool:
-    return not call.ended or call.status == Status.UNKNOWN
+def _forget(open_call: OpenCall, turn_id: UUID) -> bool:
+    with sql.atomic():
+        return bool(
+            OpenMcpCall.objects.filter(pk=open_call.fingerprint, request=open_call.request, turn_id=turn_id).delete()[0]
+        )
 
 
-def _ask_after(caller: Caller, fingerprint: str, wait_s: float) -> Progress | None:
-    turn_id = OpenMcpCall.objects.filter(pk=fingerprint).values_list("turn_id", flat=True).first()
-    try:
-        return turns.look(caller, turn_id, wait_s) if turn_id else None
-    except NotFound:
-        return None
+def _remember_again(open_call: OpenCall, turn_id: UUID) -> None:
+    with sql.atomic():
+        OpenMcpCall.objects.get_or_create(pk=open_call.fingerprint, defaults={"turn_id": turn_id})
 
 
-def _remember(change: Change, call: Call, fingerprint: str) -> None:
-    change.lock(fingerprint)
-    OpenMcpCall.objects.update_or_create(pk=fingerprint, defaults={"turn_id": call.turn_id})
+def _note_asked_again(asker: Asker, made: Call) -> None:
+    def work(change: Change) -> None:
+        change.record(made.origin.app_id, "mcp_asked_again", f"call {made.id}", {"status": made.status})
+
+    commit(asker.caller.by, work)
 
 
-def _note_asked_again(change: Change, call: Call, fingerprint: str) -> None:
-    change.record(call.app_id, "mcp_asked_again", f"call {call.id}", {"status": call.status})
-    if not _is_open(call):
-        change.begin()
-        OpenMcpCall.objects.filter(pk=fingerprint, turn_id=call.turn_id).delete()
-
-
-def _outcome_now(call: Call) -> Json:
-    """Not `call.told`, which stays as it was when the call is settled."""
-    if call.status == Status.DUPLICATE:
-        return {"output": call.result, "duplicate": True}
-    return endings.like(call.created_at, call)["told"]
-
-
-def _not_yet(call: Call) -> Json:
-    state = "is waiting for a person's approval" if call.status == Status.HELD else "has not finished yet"
+def _reply(made: Call, asks_again: bool) -> Json:
+    if isinstance(made.state, Ended):
+        # The stored reply stays as it was when the call is settled, so a later question gets a fresh one.
+        reply = (endings.like(made.state.at, made.state) if asks_again else made.state).model_reply
+        assert reply is not None
+        return reply
+    state = "is waiting for a person's approval" if made.status == "held" else "has not finished yet"
     message = f"This call {state}. It has not failed, and may still be carried out. Tell the user so."
-    if call.is_write:
+    if made.proposed.is_write:
         message += " Do not try it another way. Exactly the same call, made later, only gives this one's outcome."
-    return {"error": {"code": "pending", "message": message, "problems": [], "retryable": not call.is_write}}
+    return {"error": {"code": "pending", "message": message, "problems": [], "retryable": not made.proposed.is_write}}

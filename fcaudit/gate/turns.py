@@ -1,88 +1,142 @@
-"""Submitting a turn, and looking at one."""
+"""A turn's way in: read it, have it judged and recorded, and wait for its calls."""
 
-from contextlib import suppress
+import asyncio
+import time
+from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import Error
+from django.utils import timezone
 
 from fcaudit import dialects
-from fcaudit.audit.change import Change, commit
 from fcaudit.checks.jsontext import canonical, printable
-from fcaudit.db import rows
-from fcaudit.errors import KeyReused, NotFound, RequestError, Unavailable
-from fcaudit.gate import backlog, request
-from fcaudit.gate.admission import Admission
-from fcaudit.gate.judging import judge
-from fcaudit.gate.progress import Progress, follow
-from fcaudit.models import Call, Turn
+from fcaudit.core import admission, candidates
+from fcaudit.core.admission import Admitted, Submission
+from fcaudit.core.calls import Mode, Origin
+from fcaudit.core.candidates import Circumstances
+from fcaudit.core.turns import IdempotencyKey, Turn
+from fcaudit.db import threads
+from fcaudit.dispatch import operations, wakeups
+from fcaudit.errors import NotFound, RequestError, Unavailable, Unconfirmed
+from fcaudit.gate import backlog, request, waiting
+from fcaudit.gate.answers import Progress
+from fcaudit.gate.request import TurnBody
+from fcaudit.gate.waiting import Waiter
 from fcaudit.models.fields import ID_LENGTH, new_id
 from fcaudit.registry import catalog
 from fcaudit.registry.keys import Caller
+from fcaudit.runners import loop
+from fcaudit.store import following
+from fcaudit.store.transactions import CommitLost
 
-_KEPT_OF_REFUSED_BODY = 65_536
+# How long a request tries to learn what became of a commit whose answer was lost.
+_CONFIRM_WITHIN_S = 5
 
 
-def submit(caller: Caller, document: Any, idempotency_key: str | None = None) -> Progress:
+async def submit(
+    caller: Caller, document: Any, idempotency_key: str | None = None, hung_up: asyncio.Future[None] | None = None
+) -> Progress:
     """Check, record and run a turn, given its body as `jsontext.loads` reads it. Raises RequestError to refuse it."""
-    asked = request.read(document)
-    caller.must_speak_for(asked.body.actor)
-    identity = _identity(caller, document, idempotency_key)
-    if earlier := _sent_before(caller, identity):
-        return follow(caller, earlier, asked.body.wait_s)
-    if asked.body.mode == "execute" and asked.proposal.calls:
-        backlog.refuse_if_full(caller.app)
-    judged = judge(caller.app, asked)
-
-    def work(change: Change) -> tuple[Turn, list[Call] | None]:
-        if change.contended and (joined := _sent_before(caller, identity)):
-            return joined, None
-        return Admission(change, caller, asked).admit(judged, **identity)
-
-    turn, new_calls = commit(caller.by, work)
-    return follow(caller, turn, asked.body.wait_s, new_calls)
+    submission, wait_s = await threads.run(prepare, caller, document, idempotency_key)
+    waiter = Waiter(caller.by, wait_s, hung_up)
+    with wakeups.watching(submission.turn.id) as watch:
+        admitted = await record(submission)
+        if admitted.calls is not None:
+            return await waiter.wait(admitted.turn, admitted.calls, watch)
+    return await waiting.join(waiter, admitted.turn)
 
 
-def look(caller: Caller, turn_id: UUID, wait_s: float) -> Progress:
-    for turn in rows.select(Turn, "id = %s", turn_id):
-        if caller.may_see(turn.app_id, turn.actor) and turn.dialect in dialects.NAMES:
-            return follow(caller, turn, wait_s)
-    raise NotFound("There is no such turn.")
+def submit_now(caller: Caller, document: Any) -> Progress:
+    """For a command."""
+    return loop.wait_for(submit(caller, document))
 
 
-def record_refusal(caller: Caller, error: RequestError, body: bytes = b"", document: Any = None) -> None:
-    """Shed load is not recorded, as that would add to it: the client sends the same turn again."""
-    if isinstance(error, Unavailable):
-        return
-    refusal: dict[str, Any] = {"status": error.status, "code": error.code, "message": printable(error.message, 1000)}
-    actor = caller.actor or (document.get("actor") if isinstance(document, dict) else None)
-    actor = printable(actor, ID_LENGTH) if isinstance(actor, str) else None
-
-    def work(change: Change) -> None:
-        # A body that could not be read cannot be redacted either.
-        if not catalog.of(caller.app).redacting_versions:
-            refusal["body"] = body[:_KEPT_OF_REFUSED_BODY].decode(errors="backslashreplace")
-        columns = {"app_id": caller.app.pk, "created_at": change.now, "by": caller.by, "actor": actor}
-        change.add_turn(rows.new(Turn, id=new_id(change.now), refusal=refusal, **columns))
-
-    with suppress(Error):
-        commit(caller.by, work)
+async def look(caller: Caller, turn_id: UUID, wait_s: float, hung_up: asyncio.Future[None] | None = None) -> Progress:
+    turn = await threads.run(following.turn, turn_id)
+    # A refused turn has no dialect.
+    if turn is None or not caller.may_see(turn.origin.app_id, turn.origin.actor) or turn.dialect not in dialects.NAMES:
+        raise NotFound("There is no such turn.")
+    return await waiting.join(Waiter(caller.by, wait_s, hung_up), turn)
 
 
-def _identity(caller: Caller, document: dict[str, Any], key: str | None) -> dict[str, str]:
-    if key is None:
-        return {}
+def prepare(caller: Caller, document: Any, idempotency_key: str | None) -> tuple[Submission, float]:
+    """All that can be done before the turn joins a batch. Also gives how long its sender wants to wait."""
+    asked, app, now = request.read(document), catalog.of(caller.app), timezone.now()
+    body, proposal, turn_id = asked.body, asked.proposal, new_id(now)
+    caller.must_speak_for(body.actor)
+    model = body.model or proposal.model
+    origin = Origin(
+        app_id=app.id,
+        created_at=now,
+        actor=body.actor,
+        conversation=body.conversation,
+        run=body.run,
+        model=printable(model, ID_LENGTH) if model else None,
+        mode=body.mode,
+    )
+    turn = Turn(
+        id=turn_id,
+        origin=origin,
+        by=caller.by,
+        dialect=body.dialect,
+        roles=body.roles,
+        allowed_tools=body.allowed_tools,
+        metadata=body.metadata,
+        finish_reason=proposal.finish_reason and printable(proposal.finish_reason, 100),
+        idempotency_key=None if idempotency_key is None else _identity(caller, document, idempotency_key),
+        run_key=_run_key(caller, body, body.mode),
+    )
+    circumstances = Circumstances(
+        app=app,
+        origin=origin,
+        turn_id=turn_id,
+        roles=frozenset(body.roles or ()),
+        allowed_tools=None if body.allowed_tools is None else frozenset(body.allowed_tools),
+        truncated=proposal.truncated,
+        # The mode is left out, so that a check reads the claims of the executed run.
+        claim_run=app.digest("claims", body.conversation, body.run or [turn_id.hex], body.actor),
+    )
+    refusal = backlog.refusal(app.id) if body.mode == "execute" and proposal.calls else None
+    calls = () if refusal else proposal.calls
+    submission = Submission(
+        turn=turn,
+        circumstances=circumstances,
+        candidates={new_id(now, position): candidates.read(circumstances, call) for position, call in enumerate(calls)},
+        sequential=body.sequential,
+        executed_run_key=_run_key(caller, body, "execute") if body.mode == "check" else None,
+        refusal=refusal,
+    )
+    return submission, body.wait_s
+
+
+async def record(submission: Submission) -> Admitted:
+    """Raises Unavailable, or a database's error, only if it is certain that this request recorded nothing."""
+    size = sum(len(candidate.proposed.raw_arguments) for candidate in submission.candidates.values())
+    give_up = None
+    while True:
+        try:
+            admit = partial(admission.admit, submission)
+            return await operations.perform(submission.turn.origin.app_id, admit, size=size)
+        except (Error, Unavailable) as error:
+            if not (submission.perhaps_recorded or isinstance(error, CommitLost)):
+                raise
+            give_up = give_up or time.monotonic() + _CONFIRM_WITHIN_S
+            if time.monotonic() > give_up:
+                raise Unconfirmed from error
+        # With the same ids, the turn is either found or recorded, and cannot be recorded twice.
+        submission = replace(submission, perhaps_recorded=True)
+        await asyncio.sleep(0.1)
+
+
+def _identity(caller: Caller, document: dict[str, Any], key: str) -> IdempotencyKey:
     if not key or printable(key, ID_LENGTH) != key:
         raise RequestError(f"Idempotency-Key must be 1 to {ID_LENGTH} printable characters.")
     body = canonical({name: value for name, value in document.items() if name != "wait_s"})
-    return {"idempotency_key": key, "body_digest": caller.app.digest("body", body)}
+    return IdempotencyKey(key, caller.app.digest("body", body))
 
 
-def _sent_before(caller: Caller, identity: dict[str, str]) -> Turn | None:
-    if not identity:
-        return None
-    for turn in rows.select(Turn, "app_id = %s AND idempotency_key = %s", caller.app.pk, identity["idempotency_key"]):
-        if turn.body_digest != identity["body_digest"]:
-            raise KeyReused("This Idempotency-Key was already used with a different body.")
-        return turn
-    return None
+def _run_key(caller: Caller, body: TurnBody, mode: Mode) -> str | None:
+    # A key that is bound to an actor has runs of its own, so it can neither stop nor probe anyone else's.
+    return body.run and caller.app.digest("run", mode, caller.actor, caller.run_space, body.conversation, body.run)

@@ -37,11 +37,16 @@ def migrate() -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
             _migrate_if_needed()
         return
+    # Another process's migration may take far longer than any statement of the gate may wait.
+    [(usual_timeout,)] = sql.run("SHOW lock_timeout")
+    sql.run("SET lock_timeout = 0")
     sql.run("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
     try:
         _migrate_if_needed()
     finally:
-        sql.run("SELECT pg_advisory_unlock(%s)", [_MIGRATION_LOCK])
+        sql.run(
+            "SELECT pg_advisory_unlock(%s), set_config('lock_timeout', %s, false)", [_MIGRATION_LOCK, usual_timeout]
+        )
 
 
 class Command(BaseCommand):

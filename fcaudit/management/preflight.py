@@ -41,7 +41,7 @@ def redis_problem() -> str | None:
         return None
     import redis
 
-    from fcaudit.execution import broker
+    from fcaudit.dispatch import broker
 
     try:
         broker.client().ping()

@@ -1,7 +1,7 @@
 from fcaudit.models.access import LoginAttempt, Membership
 from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
-from fcaudit.models.claims import Claim, Spend
+from fcaudit.models.claims import Claim, LastSuccess, Spend
 from fcaudit.models.events import Event
 from fcaudit.models.mcp import OpenMcpCall
 from fcaudit.models.ownership import Ownership, Resolver
@@ -18,7 +18,7 @@ from fcaudit.models.reports import Delivery, Report, ReportSchedule
 from fcaudit.models.rollups import CallCount, DurationCount, ProblemCount, RollupCursor
 from fcaudit.models.tools import Tool, ToolVersion
 from fcaudit.models.trail import Checkpoint, Erasure, RetentionMark
-from fcaudit.models.turns import Turn
+from fcaudit.models.turns import Turn, WaitingRequest
 from fcaudit.models.workers import Worker
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "DurationCount",
     "Erasure",
     "Event",
+    "LastSuccess",
     "LoginAttempt",
     "Membership",
     "MissingParameter",
@@ -57,5 +58,6 @@ __all__ = [
     "ToolVersion",
     "Turn",
     "UnknownName",
+    "WaitingRequest",
     "Worker",
 ]

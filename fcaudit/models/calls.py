@@ -1,11 +1,9 @@
-import json
 from typing import Any
 from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
 
-from fcaudit import vault
 from fcaudit.models.fields import ID_LENGTH, JsonText, reference
 
 
@@ -33,7 +31,10 @@ def _filter_index(column: str, *, sparse: bool = False) -> models.Index:
 
 
 class Call(models.Model):
-    """One proposed tool call, and its audit row. It changes only through `audit.change`, with an event."""
+    """One proposed tool call, and its audit row. Every change comes with an event.
+
+    This is how a call is stored and reviewed. `core.calls.Call` is the same call as the gate works with it.
+    """
 
     app_id: int
     turn_id: UUID
@@ -85,6 +86,10 @@ class Call(models.Model):
     settled_by = models.TextField(null=True)
     # A result arrived after the call had been settled.
     flagged = models.BooleanField(default=False)
+    # Set while that result contradicts the settling, and nobody has looked at it.
+    disputed_at = models.DateTimeField(null=True)
+    # The digests of the key that settling freed, so that a late success can take it again.
+    freed_key = JsonText(null=True)
     attempts = models.PositiveSmallIntegerField(default=0)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
@@ -100,7 +105,7 @@ class Call(models.Model):
     awaited = models.BooleanField(default=False)
     # The run and actor, if they have made a write that has no business key.
     keyless_run = models.CharField(max_length=40, null=True)
-    # In such a run: digests of the call and of its resources, to tell which claims its success ends.
+    # In such a run: its place, and digests of it and its resources, to tell which claims its success ends.
     footprint = JsonText(null=True)
     claim_pending = models.BooleanField(default=False)
     # It was held or had to wait, so ownership is checked again before it starts.
@@ -132,6 +137,8 @@ class Call(models.Model):
             # The sweeper and the workers look only at what has not ended.
             models.Index(fields=["status", "due_at"], condition=Q(ended_at__isnull=True), name="call_unended"),
             models.Index(fields=["duplicate_of"], condition=Q(duplicate_of__isnull=False), name="call_repeats"),
+            # The queue of unknown outcomes lists the disputed calls too.
+            models.Index(fields=["app", "id"], condition=Q(disputed_at__isnull=False), name="call_disputed"),
         ]
 
     def __str__(self) -> str:
@@ -140,7 +147,3 @@ class Call(models.Model):
     @property
     def ended(self) -> bool:
         return self.status not in UNENDED
-
-    @property
-    def true_arguments(self) -> Any:
-        return json.loads(vault.decrypt(self.encrypted_arguments)) if self.encrypted_arguments else self.arguments

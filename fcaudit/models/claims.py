@@ -38,7 +38,7 @@ class Claim(models.Model):
 
 
 class Spend(models.Model):
-    """What one call counts against one cap."""
+    """What one call counts against one cap. It is never deleted, so that no ordinal is used twice."""
 
     bucket = models.CharField(max_length=40)
     call = reference("Call", related_name="+")
@@ -46,10 +46,38 @@ class Spend(models.Model):
     amount = models.TextField()
     # Null until the call succeeds. Until then it counts in every window.
     succeeded_at = models.DateTimeField(null=True)
+    # Counts the bucket's charges. Of two commits that read the same total, only one can add to it.
+    ordinal = models.BigIntegerField(null=True)
+    released_at = models.DateTimeField(null=True)
+    # The sum of the bucket's spends up to this one, in order of success. A scheduled job fills it in.
+    running_total = models.TextField(null=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["call", "bucket"], name="spend_once")]
-        indexes = [models.Index(fields=["bucket", "succeeded_at"], name="spend_in_window")]
+        constraints = [
+            models.UniqueConstraint(fields=["call", "bucket"], name="spend_once"),
+            models.UniqueConstraint(fields=["bucket", "ordinal"], name="spend_in_order"),
+        ]
+        indexes = [
+            # Finds the running totals at both ends of a window.
+            models.Index(fields=["bucket", "succeeded_at"], name="spend_in_window"),
+            # The few spends about which the running totals are wrong: not yet added, or added and since released.
+            models.Index(
+                fields=["bucket", "succeeded_at", "amount"],
+                condition=Q(released_at__isnull=True, running_total__isnull=True)
+                | Q(released_at__isnull=False, running_total__isnull=False),
+                name="spend_outside_totals",
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.amount
+
+
+class LastSuccess(models.Model):
+    """The latest write of a run that succeeded on a subject, which ends the keyless claims before it."""
+
+    subject = models.CharField(max_length=40, primary_key=True)
+    place = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"place {self.place}"

@@ -54,3 +54,14 @@ class Turn(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class WaitingRequest(models.Model):
+    """A request that waits for a turn with calls for the app to run. The one with the highest id is handed them."""
+
+    turn_id = models.UUIDField(db_index=True)
+    # It counts no longer than this, in case its process dies.
+    until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"request {self.pk}"

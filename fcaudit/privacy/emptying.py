@@ -68,7 +68,6 @@ def _erase_batch(turn_ids: list[UUID | str], spare: Collection[str], why: dict[s
             for event in events[call.id]:
                 reduce_data(change, event, None)
             change.update_call(call, "erased", why, **tombstones.of_call(call))
-            change.flush()
             tally.add(Tally(calls=1, unknown=int(call.status == Status.UNKNOWN)))
     return tally
 
@@ -79,7 +78,8 @@ def reduce_data(change: Change, event: Event, remaining: Any) -> None:
     intact = is_data_intact(event.mac, to_json(event.data), event.data_digest, event.erasure_mac)
     # Data that had been tampered with is erased too, but under a mark that will never verify.
     mark = signing.erasure_mac(event.mac if intact else "damaged", text)
-    change.execute("UPDATE fcaudit_event SET data = %s, erasure_mac = %s WHERE id = %s", text, mark, event.pk)
+    change.begin()
+    Event.objects.filter(pk=event.pk).update(data=remaining, erasure_mac=mark)
 
 
 def flush_log() -> bool:

@@ -12,7 +12,7 @@ from fcaudit import vault
 from fcaudit.audit.change import Change, commit
 from fcaudit.audit.tombstones import ERASED, erased_resource
 from fcaudit.checks.jsontext import plain, printable
-from fcaudit.db import rows, sql
+from fcaudit.db import sql
 from fcaudit.errors import RequestError
 from fcaudit.models import UNENDED, ApiKey, App, Call, Erasure, Event, Ownership, Status
 from fcaudit.models.fields import ID_LENGTH
@@ -155,11 +155,11 @@ def _erase_set_up(change: Change, request: Erasure, actor: str) -> None:
 
 def _erase_ownership(change: Change, app: App, actor: str) -> int:
     """Each record stays, revoked and under a digest of its id, so that the id can never be granted again."""
-    records = rows.select(Ownership, "app_id = %s AND owner = %s", app.pk, actor)
+    records = list(Ownership.objects.filter(app=app, owner=actor))
     for record in records:
-        record.resource_id = erased_resource(app, record.resource_type, record.resource_id)
+        record.resource_id = erased_resource(app.digest, record.resource_type, record.resource_id)
         record.owner, record.revoked_at = f"[erased {record.pk}]", record.revoked_at or change.now
-        sql.run(*rows.update(record, ["resource_id", "owner", "revoked_at"]))
+    Ownership.objects.bulk_update(records, ["resource_id", "owner", "revoked_at"], batch_size=200)
     return len(records)
 
 

@@ -44,6 +44,8 @@ def add(app: App, records: Iterable[Record], *, by: str) -> int:
     def work(change: Change) -> int:
         if change.contended:
             raise RequestError("Another request was changing the same records. Nothing was added; try again.")
+        # The records may come slowly, from a pipe.
+        change.begin(idle_s=0)
         change.lock(f"ownership {app.pk}")
         count = 0
         while batch := list(islice(remaining, BATCH)):

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
@@ -31,6 +31,13 @@ def start(work: Coroutine[Any, Any, Result]) -> Future[Result]:
     with _starting:
         loop = _loop()
     return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+def call_soon(function: Callable[..., object], *arguments: Any) -> None:
+    """Call `function` on the outgoing loop, from any thread."""
+    with _starting:
+        loop = _loop()
+    loop.call_soon_threadsafe(function, *arguments)
 
 
 def wait_for(work: Coroutine[Any, Any, Result]) -> Result:

@@ -12,10 +12,11 @@ import redis
 from celery import bootsteps, signals
 from celery.exceptions import WorkerShutdown
 
-from fcaudit.execution import broker, worker
-from fcaudit.execution.periodic import Periodic
+from fcaudit.dispatch import broker
+from fcaudit.dispatch.periodic import Periodic
 from fcaudit.serving import heartbeat, processes
 from fcaudit.tasks import app
+from fcaudit.worker import worker
 
 log = logging.getLogger(__name__)
 

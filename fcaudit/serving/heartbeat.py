@@ -5,7 +5,7 @@ from pathlib import Path
 from django.conf import settings
 
 from fcaudit.db import sql
-from fcaudit.execution.periodic import Periodic
+from fcaudit.dispatch.periodic import Periodic
 
 _EVERY_S = 5
 

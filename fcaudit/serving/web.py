@@ -9,12 +9,12 @@ import uvicorn
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from fcaudit.execution.periodic import Periodic
-from fcaudit.execution.worker import Worker
-from fcaudit.gate import progress
+from fcaudit.dispatch.periodic import Periodic
+from fcaudit.gate import waiting
 from fcaudit.gate.request import LONGEST_WAIT_S
 from fcaudit.jobs import JOBS
 from fcaudit.serving import asgi, processes
+from fcaudit.worker.worker import Worker
 
 # Longer than the 60 s for which proxies commonly keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_S = 75
@@ -92,5 +92,5 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        progress.begin_closing()
+        waiting.begin_closing()
         await super().shutdown(sockets)

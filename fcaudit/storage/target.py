@@ -4,8 +4,8 @@ from django.contrib.auth.models import User
 from django.db import connection
 
 from fcaudit.errors import Conflict
-from fcaudit.execution import worker
 from fcaudit.models import App, Event, Worker
+from fcaudit.worker import worker
 
 
 def require_unused() -> None:

@@ -1,7 +1,7 @@
 """How calls and their values are written in templates."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
@@ -11,6 +11,8 @@ from django.utils.safestring import SafeString
 
 from fcaudit.admin import jsonview, links
 from fcaudit.checks import jsontext
+from fcaudit.models import Call
+from fcaudit.runners.attempts import LISTEN_S
 
 register = template.Library()
 register.filter("json", jsonview.render)
@@ -46,6 +48,21 @@ def ago(moment: datetime | None) -> str:
     text = (f"{size} ago" if size else "just now") if seconds >= 0 else f"in {size or 'under a minute'}"
     exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, text)
+
+
+@register.filter
+def late_answer(call: Call) -> str:
+    """A warning for whoever is about to settle an unknown call, while its handler may still be heard."""
+    if call.reason == "worker_lost":
+        return "An answer can still arrive, if the worker was only held up."
+    if call.reason != "timeout" or call.ended_at is None:
+        return ""
+    if call.handler_type == "app":
+        return "An answer can still arrive, if the app is still running the call."
+    listening_until = call.ended_at + timedelta(seconds=LISTEN_S)
+    if call.handler_type != "python" and listening_until > timezone.now():
+        return f"The tool's answer can still arrive, until {listening_until:%H:%M:%S} UTC. It would settle the call."
+    return ""
 
 
 @register.filter

@@ -25,42 +25,44 @@ def crash_if_armed(point):
             os.killpg(0, signal.SIGKILL)
 
 
-def around(owner, attribute, name_of):
+def around(owner, attribute, names_of):
     original = getattr(owner, attribute)
 
     def wrapped(*arguments):
-        name = name_of(*arguments)
-        crash_if_armed(f"before {name}")
+        for name in names_of(*arguments):
+            crash_if_armed(f"before {name}")
         result = original(*arguments)
-        crash_if_armed(f"after {name}")
+        for name in names_of(*arguments):
+            crash_if_armed(f"after {name}")
         return result
 
     setattr(owner, attribute, wrapped)
 
 
 def install_crash_points():
-    from fcaudit.audit.change import Change
-    from fcaudit.execution import bus
+    from fcaudit.dispatch import delivery
     from fcaudit.runners import http
+    from fcaudit.store import engines, statements
 
-    around(bus, "dispatch", lambda _: "dispatch")
+    def kinds(writes):
+        return [f"committing {event['kind']}" for event in writes.get(statements.ADD_EVENTS, ())]
+
+    around(delivery, "announce", lambda app_id, to_run, news: ["dispatch"] if to_run else [])
+    around(engines, "write", kinds)
     run_handler = http.run
 
-    async def run_with_crashes(handler, attempt):
-        crash_if_armed("before the handler")
-        outcome = await run_handler(handler, attempt)
+    async def run_and_crash(*arguments):
+        outcome = await run_handler(*arguments)
         crash_if_armed("after the handler")
         return outcome
 
-    http.run = run_with_crashes
-    record = Change._call_event
+    http.run = run_and_crash
 
-    def record_with_crashes(change, call, kind, **columns):
-        crash_if_armed(f"before committing {kind}")
-        change.after_commit(lambda: crash_if_armed(f"after committing {kind}"))
-        record(change, call, kind, **columns)
 
-    Change._call_event = record_with_crashes
+def switch_keys_off():
+    from fcaudit.core import claiming
+
+    claiming._take = lambda *_: ()
 
 
 def serve_again_and_again():
@@ -81,7 +83,7 @@ if __name__ == "__main__":
     if sys.argv[1] != "serve":
         main()
     elif os.environ["SABOTAGE"] == "claims":
-        import_module("fcaudit.policy.claims").Ledger._take_key = lambda *_: None
+        switch_keys_off()
         main()
     else:
         install_crash_points()

@@ -1,32 +1,28 @@
 """Prints how many statements a check-mode turn of each size sends. Run inside `fcaudit shell`."""
 
 import json
+from unittest import mock
 
-from fcaudit.db import postgres, sql, sqlite
 from fcaudit.gate import turns
 from fcaudit.registry import apps
 from fcaudit.registry.keys import Caller
+from fcaudit.store import engines
 
 
 def count(app_name, sizes):
-    sent = []
-
-    def counting(original):
-        return lambda *arguments: sent.append(1) or original(*arguments)
-
-    postgres.run, sqlite.read = counting(postgres.run), counting(sqlite.read)
-    write = sqlite.write
-    sqlite.write = lambda batches: sent.extend(batches) or write(batches)
     caller, counts = Caller(apps.find(app_name), "test"), []
-    with sql.connection().execute_wrapper(lambda execute, *arguments: counting(execute)(*arguments)):
+    with (
+        mock.patch.object(engines, "read", wraps=engines.read) as reads,
+        mock.patch.object(engines, "write", wraps=engines.write) as writes,
+    ):
         # The first turn fills the caches.
         for size in (sizes[0], *sizes):
-            sent.clear()
+            before = reads.call_count + writes.call_count
             amounts = [30, 90] * (size // 2)
             arguments = [{"ticket_id": f"TKT-{n}", "amount": amount, "reason": ""} for n, amount in enumerate(amounts)]
             proposal = [{"name": "refund", "arguments": one} for one in arguments]
-            turns.submit(
+            turns.submit_now(
                 caller, {"actor": "u-7", "dialect": "plain", "mode": "check", "run": "1", "proposal": proposal}
             )
-            counts.append(len(sent))
+            counts.append(reads.call_count + writes.call_count - before)
     print(json.dumps(counts[1:]))

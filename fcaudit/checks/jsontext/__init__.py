@@ -4,7 +4,7 @@ from fcaudit.checks.jsontext.markers import MAX_DEPTH, BadNumber, JsonError, Rep
 from fcaudit.checks.jsontext.poison import Poison, envelope_fault, find_poison
 from fcaudit.checks.jsontext.reading import loads
 from fcaudit.checks.jsontext.text import Location, location_text, printable
-from fcaudit.checks.jsontext.writing import canonical, dumps, plain
+from fcaudit.checks.jsontext.writing import canonical, dumps, plain, rough_size
 
 __all__ = [
     "MAX_DEPTH",
@@ -23,4 +23,5 @@ __all__ = [
     "location_text",
     "plain",
     "printable",
+    "rough_size",
 ]

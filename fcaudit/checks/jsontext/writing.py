@@ -120,3 +120,16 @@ def _plain_scalar(value: Any) -> Any:
     if isinstance(value, int | float | BadNumber):
         return shorten(_write_scalar(value, False), _LONGEST_LITERAL)
     return TOO_DEEP if isinstance(value, TooDeep) else storable(str(value))
+
+
+def rough_size(value: Any, enough: int = 2**20) -> int:
+    """About how many bytes `value` takes as JSON, without writing it. Counting stops at `enough`."""
+    size, unseen = 0, [value]
+    while unseen and size < enough:
+        value = unseen.pop()
+        if isinstance(value, dict | list):
+            unseen += value.values() if isinstance(value, dict) else value
+            size += 16 * len(value)
+        elif isinstance(value, str):
+            size += len(value)
+    return size

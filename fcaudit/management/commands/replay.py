@@ -8,11 +8,11 @@ from uuid import uuid4
 
 from django.core.management import CommandError
 
+from fcaudit.core.calls import Call
 from fcaudit.errors import RequestError
-from fcaudit.gate import turns
+from fcaudit.gate import refusals, turns
 from fcaudit.loaders.turns import LoggedTurn, read_turns
 from fcaudit.management import base
-from fcaudit.models import Call
 from fcaudit.registry import apps
 from fcaudit.registry.keys import Caller
 
@@ -67,11 +67,11 @@ def _check(caller: Caller, logged: LoggedTurn) -> list[Call]:
             raise RequestError(logged.error or "The line is not a turn.")
         # Changed in place: a copy would lose the mark of a repeated key.
         logged.body["mode"] = "check"
-        return turns.submit(caller, logged.body).calls
+        return list(turns.submit_now(caller, logged.body).calls)
     except RequestError as error:
-        turns.record_refusal(caller, error, document=logged.body)
+        refusals.record(caller, error, document=logged.body)
         raise
 
 
 def _verdict(call: Call) -> tuple[str, str]:
-    return ("would_block", call.would_block) if call.would_block else (str(call.status), call.reason or "")
+    return ("would_block", call.observed.reason) if call.observed else (call.status, call.reason or "")

@@ -38,9 +38,9 @@ def test_a_released_key_lets_the_write_run_again(app, payments, operator, addres
     payment = ("pay", {"invoice": "A", "amount": 5})
     first = app.call(*payment)
     release = address(operator.page("fcaudit/claim/"), '[^"]+/release/')
-    assert "The key is released" in text_of(operator.submit(release).text)
+    assert "The key is released" in text_of(operator.submit(release, reason="Sent back").text)
     assert last_event(app, first, "key_released")["by"] == f"user {operator.name}"
     assert app.call(*payment)["status"] == "succeeded"
     # The same button, pressed on a page that was left open, must not free the second call's key.
-    assert "holds no key" in operator.submit(release).text
+    assert "holds no key" in operator.submit(release, reason="Sent back").text
     assert app.call(*payment)["status"] == "duplicate"

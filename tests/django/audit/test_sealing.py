@@ -39,18 +39,13 @@ def test_a_trail_verifies_while_it_is_written_and_sealed_from_several_processes(
 
 
 COMMIT_LATE = """
-from fcaudit.audit.change import commit
+from django.utils import timezone
+from fcaudit.audit import events
 from fcaudit.audit.sealing import seal
 from fcaudit.models import Event
 
-def with_an_early_id(change):
-    change.record(None, "late", "late")
-    [event] = change._inserts.pop(Event)
-    event.id = 0
-    event.save(force_insert=True)
-
 before = seal()
-commit("test", with_an_early_id)
+Event(id=0, **events.signed(timezone.now(), "test", "late", subject="late")).save(force_insert=True)
 print(seal() - before)
 """
 
@@ -87,22 +82,14 @@ def test_settling_and_late_reports_pass_the_guards(server, app):
     assert_intact(server)
 
 
-FROM_A_STALE_COPY = """
-from fcaudit.audit.change import commit
-from fcaudit.models import Call
+def test_a_worker_that_lost_a_race_reads_again_and_meets_no_guard(server, app, refunds, latch):
+    """A repeat changes the running call behind its worker's back."""
+    refunds.reply = lambda _: latch.wait() and {"paid": True}
+    first = app.call(*refund(), wait_s=0)
+    until(lambda: refunds.received)
+    repeat = app.call(*refund(), wait_s=0)
+    latch.set()
 
-stale = Call.objects.get(id=call_id)
-stale.revision -= 1
-
-def start_again(change):
-    if not change.contended:
-        change.update_call(stale, "started", status="running")
-    return change.contended
-
-print(commit("test", start_again))
-"""
-
-
-def test_a_worker_that_lost_a_race_tries_again_and_meets_no_guard(server, app, refunds):
-    code = f"exec({FROM_A_STALE_COPY!r}, {{'call_id': {app.call(*refund())['id']!r}}})"
-    assert server.quickly("shell", "-v0", "-c", code).strip() == "True"
+    app.wait_until(repeat, "duplicate")
+    assert [event["kind"] for event in app.audit(first)["events"]] == ["proposed", "started", "repeated", "succeeded"]
+    assert_intact(server)

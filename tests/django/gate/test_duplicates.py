@@ -21,6 +21,12 @@ def doors(app, endpoint):
     return tool
 
 
+def initials(app, calls, one_turn):
+    """The first letter of each call's status."""
+    turns = [app.turn(*calls, **RUN)] if one_turn else [app.turn(call, **RUN) for call in calls]
+    return "".join(call["status"][0].upper() for turn in turns for call in turn["calls"])
+
+
 def test_anything_else_with_the_key_conflicts_and_reveals_nothing(app, refunds):
     app.own("u-8", "ticket", "TKT-A")
     first = app.call(*refund())
@@ -98,15 +104,19 @@ def test_a_key_in_use_cannot_change(app, refunds, change):
     [
         ([LOCK, LOCK], "SD"),
         ([LOCK, UNLOCK, LOCK], "SSS"),
-        ([LOCK, UNLOCK, LOCK, UNLOCK, LOCK, LOCK], "SSSSSD"),
         ([LOCK, ("unlock", {"door": "B"}), LOCK], "SSD"),
         ([LOCK, ("unlock", {"door": "A", "jam": True}), LOCK], "SRD"),
     ],
 )
 def test_the_default_key(app, doors, calls, expected, one_turn):
-    turns = [app.turn(*calls, **RUN)] if one_turn else [app.turn(call, **RUN) for call in calls]
-    assert "".join(call["status"][0].upper() for turn in turns for call in turn["calls"]) == expected
+    assert initials(app, calls, one_turn) == expected
     assert len(doors.received) == len(expected.replace("D", ""))
+
+
+@pytest.mark.parametrize(("one_turn", "expected"), [(True, "SSDDSD"), (False, "SSSSSD")])
+def test_a_pair_is_doubled_only_within_one_turn(app, doors, one_turn, expected):
+    assert initials(app, [LOCK, UNLOCK, LOCK, UNLOCK, LOCK, LOCK], one_turn) == expected
+    assert len(doors.received) == expected.count("S")
 
 
 def test_the_default_key_ends_with_the_run_but_not_while_in_doubt(app, doors):

@@ -1,0 +1,35 @@
+"""Makes an audit event's row, with the digests and the mark that show that fcaudit wrote it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from operator import itemgetter
+from typing import Any
+
+from fcaudit.audit import proofs, signing
+from fcaudit.audit.digests import digest, digest_of
+from fcaudit.models import Call
+from fcaudit.models.fields import to_json
+
+# A row's values by column, with JSON not yet written as text.
+Row = dict[str, Any]
+
+_EMPTY = dict.fromkeys(proofs.EVENT_FIELDS)
+_covered = itemgetter(*proofs.EVENT_FIELDS)
+
+
+def signed(at: datetime, by: str, kind: str, data: Any = None, nonce: str = "", /, **columns: Any) -> Row:
+    event: Row = {**_EMPTY, "at": at, "by": by, "kind": kind, "data": data, **columns}
+    if data is not None:
+        event["data_digest"] = digest(to_json(data))
+    event["mac"] = signing.event_mac(proofs.encode(_covered(event)), nonce)
+    return event
+
+
+def about_call(at: datetime, by: str, kind: str, data: Any, before: Mapping[str, Any] | None, after: Row) -> Row:
+    """`before` is the row as it was read. Its digest keeps an honest change from vouching for earlier tampering."""
+    previous = {}
+    if before:
+        previous = {"previous_status": before["status"], "previous_reason": before["reason"]}
+        previous["previous_digest"] = digest_of(Call, before)
+    state = {name: after[name] for name in ("app_id", "revision", "status", "reason")}
+    return signed(at, by, kind, data, call_id=after["id"], row_digest=digest_of(Call, after), **state, **previous)

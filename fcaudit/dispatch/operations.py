@@ -1,0 +1,83 @@
+"""Has the store run an operation, and carries its consequences forward. Each app's operations share commits."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import Error
+
+from fcaudit.core import follow_up, lifecycle
+from fcaudit.core.batch import Unanswered, Work
+from fcaudit.core.needs import Need
+from fcaudit.core.snapshot import Operation, Result
+from fcaudit.core.transitions import Transition
+from fcaudit.db import sql
+from fcaudit.dispatch import delivery, resolvers
+from fcaudit.dispatch.batching import Batcher
+from fcaudit.store import following, transactions
+
+log = logging.getLogger(__name__)
+
+
+async def perform(
+    app_id: int, operation: Operation[Result], *, size: int = 0, assumed: Mapping[Need[Any], Any] | None = None
+) -> Result:
+    """Gives its result once that is committed. Meanwhile the caller holds no thread and no connection."""
+    answers: dict[Need[Any], Any] = {}
+    while True:
+        try:
+            return await asyncio.wrap_future(_batcher.submit(app_id, Work(operation, answers, assumed or {}), size))
+        except Unanswered as unanswered:
+            answers = answers | await resolvers.ask(app_id, unanswered.questions)
+
+
+def perform_now(app_id: int, operation: Operation[Result]) -> Result:
+    """For a thread that can wait, and an operation that asks no resolver."""
+    [result] = perform_all_now(app_id, [operation])
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def perform_all_now(app_id: int, operations: Sequence[Operation[Any]]) -> list[Any]:
+    """Each one's result or exception. By then, the calls that waited for these have moved too."""
+    committed = transactions.run(app_id, list(map(Work, operations)))
+    transitions = committed.transitions
+    while waiting := _follow_up(app_id, transitions):
+        transitions = transactions.run(app_id, _advancing(waiting)).transitions
+    return committed.results
+
+
+def _run_batch(app_id: int, works: list[Work[Any]]) -> list[Any]:
+    try:
+        committed = transactions.run(app_id, works)
+        for work in _advancing(_follow_up(app_id, committed.transitions)):
+            _batcher.submit(app_id, work)
+        return committed.results
+    finally:
+        sql.release()
+
+
+def _follow_up(app_id: int, transitions: Iterable[Transition]) -> list[UUID]:
+    """Tell the workers and the waiting requests. Gives the calls that may now be able to move."""
+    due = follow_up.after(transitions)
+    delivery.announce(app_id, due.to_run, due.news)
+    try:
+        dependants = following.dependants(due.awaited) if due.awaited else []
+    except Error:
+        log.warning("Waiting calls were left to the sweeper.", exc_info=True)
+        sql.recover()
+        return []
+    return list(dict.fromkeys([*(call.id for call in due.to_advance), *dependants]))
+
+
+def _advancing(call_ids: Iterable[UUID]) -> list[Work[Any]]:
+    return [Work(partial(lifecycle.advance, call_id, "gate")) for call_id in call_ids]
+
+
+_batcher = Batcher(_run_batch, ThreadPoolExecutor(settings.FCAUDIT_DATABASE_CONNECTIONS, thread_name_prefix="store"))

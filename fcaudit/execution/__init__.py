@@ -1,1 +1,0 @@
-"""All that happens to a call after the gate lets it in."""

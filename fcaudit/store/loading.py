@@ -1,0 +1,160 @@
+"""Answers the core's needs from the database, with one statement for each kind of need."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from django.db import DEFAULT_DB_ALIAS
+
+from fcaudit import models
+from fcaudit.audit.events import Row
+from fcaudit.audit.tombstones import erased_resource
+from fcaudit.core import needs
+from fcaudit.core.claims import EXACT, Key
+from fcaudit.core.needs import CapUse, Need
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.turns import Run
+from fcaudit.registry import catalog
+from fcaudit.store import columns, engines, statements
+from fcaudit.store.engines import Statement
+
+_LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
+
+
+class Loader:
+    """For one snapshot. Each method below takes the needs of one kind, and gives their answers in the same order."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.app = snapshot, snapshot.app
+        # Each call as it was stored, for the digest in its next event.
+        self.rows: dict[UUID, Row] = {}
+
+    def __call__(self, wanted: Sequence[Need[Any]]) -> None:
+        by_kind: dict[type, list[Need[Any]]] = defaultdict(list)
+        for need in wanted:
+            by_kind[type(need)].append(need)
+        for kind, of_kind in by_kind.items():
+            for need, answer in zip(of_kind, _METHODS[kind](self, of_kind), strict=True):
+                # What the snapshot already has may have been decided on, so it stays.
+                self.snapshot.known.setdefault(need, answer)
+
+    def setup(self, _: Sequence[needs.CurrentSetup]) -> Iterable[Any]:
+        [stored] = engines.read(statements.APP_BY_ID, [{"id": self.app.id}])
+        return [catalog.of(models.App.from_db(DEFAULT_DB_ALIAS, list(statements.APP), stored))]
+
+    def definitions(self, wanted: Sequence[needs.Definition]) -> Iterable[Any]:
+        return [catalog.definition(self.app.id, need.version_id) for need in wanted]
+
+    def calls(self, wanted: Sequence[needs.CallById]) -> Iterable[Any]:
+        for stored in engines.read(statements.CALLS, [{"id": need.id} for need in wanted]):
+            self._learn_call(stored)
+        return map(self.snapshot.known.get, wanted)
+
+    def statuses(self, wanted: Sequence[needs.StatusesInTurn]) -> Iterable[Any]:
+        found: list[dict[int, str]] = [{} for _ in wanted]
+        for place, position, status in self._read(statements.STATUSES_IN_TURN, wanted):
+            found[place][position] = status
+        return found
+
+    def runs(self, wanted: Sequence[needs.RunSoFar]) -> Iterable[Any]:
+        found = self._read_one_each(statements.LATEST_TURN_OF_RUN, wanted)
+        return [columns.run_from(one[0], json.loads(one[1])) if one else Run() for one in found]
+
+    def turns(self, wanted: Sequence[needs.TurnById | needs.TurnWithKey | needs.OpenTurn]) -> Iterable[Any]:
+        found = self._read_one_each(_TURN_STATEMENTS[type(wanted[0])], wanted)
+        return [one and columns.turn_from(columns.decoded(models.Turn, one)) for one in found]
+
+    def claims(self, wanted: Sequence[needs.ClaimOn]) -> Iterable[Any]:
+        found = {
+            stored[0]: needs.Claim(_key(*stored[:4]), self._learn_call(stored[4:]))
+            for stored in self._read(statements.CLAIM_WITH_HOLDER, wanted)
+        }
+        return [found.get(need.digest) for need in wanted]
+
+    def keys(self, wanted: Sequence[needs.KeyOf]) -> Iterable[Any]:
+        return [one and _key(*one) for one in self._read_one_each(statements.KEY_OF_CALL, wanted)]
+
+    def last_successes(self, wanted: Sequence[needs.LastSuccess]) -> Iterable[Any]:
+        return [one[0] if one else 0 for one in self._read_one_each(statements.LAST_SUCCESS, wanted)]
+
+    def caps(self, wanted: Sequence[needs.UseOfCap]) -> Iterable[Any]:
+        given = [{"bucket": need.bucket, "since": self._start_of(need.window_s)} for need in wanted]
+        found: dict[int, CapUse] = {}
+        for place, charges, total, total_before, amount, times in engines.read(statements.USE_OF_CAP, given):
+            spent = found[place].spent if place in found else EXACT.subtract(*map(_decimal, (total, total_before)))
+            found[place] = CapUse(EXACT.fma(_decimal(amount), times, spent), charges or 0)
+        return [found[place] for place in range(len(wanted))]
+
+    def standings(self, wanted: Sequence[needs.RecordedStanding]) -> Iterable[Any]:
+        found = self._read_one_each(statements.STANDING, wanted)
+        return ["not_found" if one is None else "owned" if one[0] else "forbidden" for one in found]
+
+    def ever_recorded(self, wanted: Sequence[needs.EverRecorded]) -> Iterable[Any]:
+        # An erased actor's records hold a digest in place of the id.
+        given = [
+            {"app_id": self.app.id, "resource_type": need.resource_type, "resource_id": need.resource_id}
+            | {"erased_id": erased_resource(self.app.digest, need.resource_type, need.resource_id)}
+            for need in wanted
+        ]
+        found = {place for (place,) in engines.read(statements.EVER_RECORDED, given)}
+        return [place in found for place in range(len(wanted))]
+
+    def _read(self, statement: Statement, wanted: Sequence[Need[Any]]) -> list[tuple[Any, ...]]:
+        """The statement is given the needs' fields, and the app."""
+        given = [
+            {name: self.app.id if name == "app_id" else getattr(need, name) for name in statement.given}
+            for need in wanted
+        ]
+        return engines.read(statement, given)
+
+    def _read_one_each(self, statement: Statement, wanted: Sequence[Need[Any]]) -> list[tuple[Any, ...] | None]:
+        found = {stored[0]: stored[1:] for stored in self._read(statement, wanted)}
+        return list(map(found.get, range(len(wanted))))
+
+    def _learn_call(self, stored: Sequence[Any]) -> UUID:
+        row = columns.decoded(models.Call, stored)
+        if row["app_id"] == self.app.id and needs.CallById(row["id"]) not in self.snapshot.known:
+            self.rows[row["id"]] = row
+            self.snapshot.known[needs.CallById(row["id"])] = columns.call_from(row)
+        return row["id"]
+
+    def _start_of(self, window_s: float | None) -> datetime:
+        now = self.snapshot.now
+        return (
+            now - timedelta(seconds=window_s)
+            if window_s and window_s < (now - _LONG_AGO).total_seconds()
+            else _LONG_AGO
+        )
+
+
+def _key(digest: str, fingerprint: str, scope: str | None, expires_at: datetime | None) -> Key:
+    return Key(digest=digest, fingerprint=fingerprint, scope=scope, expires_at=expires_at and columns.aware(expires_at))
+
+
+def _decimal(text: str | None) -> Decimal:
+    return Decimal(text or 0)
+
+
+_TURN_STATEMENTS: dict[type, Statement] = {
+    needs.TurnById: statements.TURN_BY_ID,
+    needs.TurnWithKey: statements.TURN_WITH_KEY,
+    needs.OpenTurn: statements.OPEN_TURN,
+}
+_METHODS: dict[type, Callable[[Loader, Any], Iterable[Any]]] = {
+    needs.CurrentSetup: Loader.setup,
+    needs.Definition: Loader.definitions,
+    needs.CallById: Loader.calls,
+    needs.StatusesInTurn: Loader.statuses,
+    needs.RunSoFar: Loader.runs,
+    **dict.fromkeys(_TURN_STATEMENTS, Loader.turns),
+    needs.ClaimOn: Loader.claims,
+    needs.KeyOf: Loader.keys,
+    needs.LastSuccess: Loader.last_successes,
+    needs.UseOfCap: Loader.caps,
+    needs.RecordedStanding: Loader.standings,
+    needs.EverRecorded: Loader.ever_recorded,
+}

@@ -1,0 +1,94 @@
+"""Turns what a snapshot has decided into the rows of one commit."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from typing import assert_never
+from uuid import UUID
+
+from fcaudit import models
+from fcaudit.audit import events, tombstones
+from fcaudit.audit.digests import digest_of
+from fcaudit.audit.events import Row
+from fcaudit.core import transitions
+from fcaudit.core.calls import Call
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.store import columns, statements
+from fcaudit.store.engines import Statement
+
+# On SQLite they run in this order. The events are first, so that a stale change fails as a race and not at a guard.
+_ORDER = (
+    *(statements.ADD_EVENTS, statements.ADD_TURNS, statements.SAVE_CALLS, statements.REMEMBER_OPEN_CALLS),
+    *(statements.EXPIRE_KEYS, statements.FREE_KEYS, statements.TAKE_KEYS, statements.TAKE_OVER_KEYS),
+    *(statements.CHARGE_CAPS, statements.START_CAP_WINDOWS, statements.RELEASE_CAPS),
+    *(statements.NOTE_SUCCESSES, statements.GRANT),
+)
+
+
+def writes(snapshot: Snapshot, as_read: Mapping[UUID, Row]) -> dict[Statement, list[Row]]:
+    now, found = snapshot.now, defaultdict[Statement, list[Row]](list)
+    for turn in snapshot.turns:
+        row = columns.of_turn(turn)
+        about = {"app_id": turn.origin.app_id, "turn_id": turn.id, "row_digest": digest_of(models.Turn, row)}
+        found[statements.ADD_TURNS].append(columns.encoded(models.Turn, row))
+        found[statements.ADD_EVENTS].append(columns.encoded(models.Event, events.signed(now, turn.by, "turn", **about)))
+    for turn_id, open_call in snapshot.open_calls.items():
+        found[statements.REMEMBER_OPEN_CALLS].append({"turn_id": turn_id, **open_call._asdict()})
+
+    latest: dict[UUID, Row] = {}
+    for transition in snapshot.transitions:
+        call, data = transition.after, transition.data
+        before = latest.get(call.id) or as_read.get(call.id)
+        if before is None and transition.before:
+            # It was assumed, and not read.
+            before = columns.of_call(transition.before)
+        after = columns.of_call(call)
+        if tombstones.is_erased(after):
+            # A late result or a settling must not bring an erased actor's data back.
+            after, data = tombstones.emptied(after), None
+        latest[call.id] = after
+        event = events.about_call(now, transition.by, transition.kind, data, before, after)
+        found[statements.ADD_EVENTS].append(columns.encoded(models.Event, event))
+        for effect in transition.effects:
+            statement, row = _effect(effect, call, now)
+            found[statement].append(row)
+    found[statements.SAVE_CALLS] = [columns.encoded(models.Call, row) for row in latest.values()]
+
+    # One statement may not change a row twice. The order keeps two commits from waiting for each other.
+    noted = sorted(found[statements.NOTE_SUCCESSES], key=lambda row: (row["subject"], row["latest"]))
+    found[statements.NOTE_SUCCESSES] = list({row["subject"]: row for row in noted}.values())
+    return {statement: found[statement] for statement in _ORDER if found[statement]}
+
+
+def _effect(effect: transitions.Effect, call: Call, now: datetime) -> tuple[Statement, Row]:
+    match effect:
+        case transitions.TakeKey(key, from_holder):
+            claim = {"digest": key.digest, "fingerprint": key.fingerprint, "scope": key.scope, "created_at": now}
+            if key.scope is None and call.footprint:
+                claim |= {"keyless_run": call.footprint.run}
+            statement = statements.TAKE_OVER_KEYS if from_holder else statements.TAKE_KEYS
+            return statement, {"app_id": call.origin.app_id, "call_id": call.id, **claim}
+        case transitions.ExpireKey(at):
+            return statements.EXPIRE_KEYS, {"call_id": call.id, "at": at}
+        case transitions.FreeKey():
+            return statements.FREE_KEYS, {"call_id": call.id}
+        case transitions.Charge(spend, ordinal):
+            row = {"call_id": call.id, "bucket": spend.bucket, "amount": str(spend.amount), "ordinal": ordinal}
+            return statements.CHARGE_CAPS, row
+        case transitions.StartCapWindows():
+            return statements.START_CAP_WINDOWS, {"call_id": call.id, "at": now}
+        case transitions.FreeCaps():
+            return statements.RELEASE_CAPS, {"call_id": call.id, "at": now}
+        case transitions.RestoreCaps():
+            return statements.RELEASE_CAPS, {"call_id": call.id, "at": None}
+        case transitions.NoteSuccess(subject, place):
+            return statements.NOTE_SUCCESSES, {"subject": subject, "latest": place}
+        case transitions.Grant(resource_type, resource_id):
+            record = {"resource_type": resource_type, "resource_id": resource_id, "owner": call.origin.actor}
+            return statements.GRANT, {
+                "app_id": call.origin.app_id,
+                "granted_by_id": call.id,
+                "created_at": now,
+                **record,
+            }
+    assert_never(effect)

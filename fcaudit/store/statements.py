@@ -1,0 +1,228 @@
+"""All the SQL on a call's way, by name. The same text runs on PostgreSQL and SQLite.
+
+CROSS JOIN tells SQLite to start from the given rows. It needs `WHERE TRUE` between a SELECT and ON CONFLICT.
+"""
+
+from collections.abc import Iterable
+
+from django.db import models
+
+from fcaudit.audit.digests import PROPOSAL
+from fcaudit.models import App, Call, Claim, Event, Ownership, Turn
+from fcaudit.store.engines import Statement
+
+_TYPES = {
+    "BigAutoField": "bigint",
+    "BigIntegerField": "bigint",
+    "BooleanField": "boolean",
+    "CharField": "text",
+    "DateTimeField": "timestamptz",
+    "PositiveIntegerField": "integer",
+    "PositiveSmallIntegerField": "integer",
+    "TextField": "text",
+    "UUIDField": "uuid",
+}
+
+
+def _typed_columns(model: type[models.Model], *but: str) -> dict[str, str]:
+    fields = [field for field in model._meta.concrete_fields if field.attname not in but]
+    return {field.attname: _TYPES[getattr(field, "target_field", field).get_internal_type()] for field in fields}
+
+
+def _listed(columns: Iterable[str], table: str = "") -> str:
+    return ", ".join(f'{table}{table and "."}"{column}"' for column in columns)
+
+
+def _insert(table: str, columns: dict[str, str], on_conflict: str = "") -> Statement:
+    names = _listed(columns)
+    return Statement(columns, f"INSERT INTO {table} ({names}) SELECT {names} FROM {{given}} WHERE TRUE {on_conflict}")
+
+
+def _replacing(columns: Iterable[str]) -> str:
+    return "DO UPDATE SET " + ", ".join(f'"{column}" = excluded."{column}"' for column in columns)
+
+
+APP, TURN, CALL, CLAIM = map(_typed_columns, (App, Turn, Call, Claim))
+_TURN, _CALL = _listed(TURN, "turn"), _listed(CALL, "call")
+_KEY = "claim.digest, claim.fingerprint, claim.scope, claim.expires_at"
+# The condition of the index `spend_outside_totals`.
+_OUTSIDE_TOTALS = (
+    "((spend.released_at IS NULL AND spend.running_total IS NULL)"
+    " OR (spend.released_at IS NOT NULL AND spend.running_total IS NOT NULL))"
+)
+_LAST_TOTAL = """
+    SELECT {} FROM fcaudit_spend summed
+    WHERE summed.bucket = given.bucket AND summed.running_total IS NOT NULL AND summed.succeeded_at {}
+    ORDER BY summed.succeeded_at DESC LIMIT 1"""
+
+# Reading a snapshot.
+
+APP_BY_ID = Statement(
+    {"id": "bigint"},
+    f"SELECT {_listed(APP, 'app')} FROM {{given}} CROSS JOIN fcaudit_app app WHERE app.id = given.id",
+)
+CALLS = Statement(
+    {"id": "uuid"},
+    f"SELECT {_CALL} FROM {{given}} CROSS JOIN fcaudit_call call WHERE call.id = given.id",
+)
+STATUSES_IN_TURN = Statement(
+    {"turn_id": "uuid"},
+    """SELECT given.place, call."position", call.status FROM {given}
+    CROSS JOIN fcaudit_call call WHERE call.turn_id = given.turn_id""",
+)
+LATEST_TURN_OF_RUN = Statement(
+    {"run_key": "text"},
+    """SELECT given.place, turn.ordinal, turn.run_state FROM {given} CROSS JOIN fcaudit_turn turn
+    WHERE turn.run_key = given.run_key
+    AND turn.ordinal = (SELECT max(ordinal) FROM fcaudit_turn WHERE run_key = given.run_key)""",
+)
+TURN_BY_ID = Statement(
+    {"id": "uuid"},
+    f"SELECT given.place, {_TURN} FROM {{given}} CROSS JOIN fcaudit_turn turn WHERE turn.id = given.id",
+)
+TURN_WITH_KEY = Statement(
+    {"app_id": "bigint", "idempotency_key": "text"},
+    f"""SELECT given.place, {_TURN} FROM {{given}} CROSS JOIN fcaudit_turn turn
+    WHERE turn.app_id = given.app_id AND turn.idempotency_key = given.idempotency_key""",
+)
+OPEN_TURN = Statement(
+    {"fingerprint": "text"},
+    f"""SELECT given.place, {_TURN} FROM {{given}} CROSS JOIN fcaudit_openmcpcall asked CROSS JOIN fcaudit_turn turn
+    WHERE asked.fingerprint = given.fingerprint AND turn.id = asked.turn_id""",
+)
+# In one statement, or the holder could be read after it had lost the claim.
+CLAIM_WITH_HOLDER = Statement(
+    {"digest": "text"},
+    f"""SELECT {_KEY}, {_CALL} FROM {{given}} CROSS JOIN fcaudit_claim claim CROSS JOIN fcaudit_call call
+    WHERE claim.digest = given.digest AND call.id = claim.call_id""",
+)
+KEY_OF_CALL = Statement(
+    {"call_id": "uuid"},
+    f"SELECT given.place, {_KEY} FROM {{given}} CROSS JOIN fcaudit_claim claim WHERE claim.call_id = given.call_id",
+)
+LAST_SUCCESS = Statement(
+    {"subject": "text"},
+    """SELECT given.place, success.place FROM {given}
+    CROSS JOIN fcaudit_lastsuccess success WHERE success.subject = given.subject""",
+)
+# The running totals at both ends of the window, then the spends that those get wrong, grouped by amount.
+USE_OF_CAP = Statement(
+    {"bucket": "text", "since": "timestamptz"},
+    f"""SELECT given.place, (SELECT max(ordinal) FROM fcaudit_spend WHERE bucket = given.bucket),
+    ({_LAST_TOTAL.format("running_total", "IS NOT NULL")}), ({_LAST_TOTAL.format("running_total", "<= given.since")}),
+    spend.amount, count(spend.amount) - 2 * count(spend.released_at)
+    FROM {{given}} LEFT JOIN fcaudit_spend spend ON spend.bucket = given.bucket AND {_OUTSIDE_TOTALS}
+    AND coalesce(spend.succeeded_at > given.since, TRUE)
+    GROUP BY given.place, given.bucket, given.since, spend.amount""",
+)
+STANDING = Statement(
+    {"app_id": "bigint", "resource_type": "text", "resource_id": "text", "actor": "text"},
+    """SELECT given.place, max(CASE WHEN record.owner IN (given.actor, '*') THEN 1 ELSE 0 END)
+    FROM {given} CROSS JOIN fcaudit_ownership record
+    WHERE record.resource_id = given.resource_id AND record.app_id = given.app_id
+    AND record.resource_type = given.resource_type AND record.revoked_at IS NULL GROUP BY given.place""",
+)
+EVER_RECORDED = Statement(
+    {"app_id": "bigint", "resource_type": "text", "resource_id": "text", "erased_id": "text"},
+    """SELECT given.place FROM {given} WHERE EXISTS (
+        SELECT 1 FROM fcaudit_ownership record WHERE record.resource_id IN (given.resource_id, given.erased_id)
+        AND record.app_id = given.app_id AND record.resource_type = given.resource_type)""",
+)
+
+# Committing transitions.
+
+ADD_EVENTS = _insert("fcaudit_event", _typed_columns(Event, "id", "erasure_mac", "seq", "chain"))
+ADD_TURNS = _insert("fcaudit_turn", TURN)
+# No revision is compared here. A stale change fails at its event, as a call has only one for each revision.
+SAVE_CALLS = _insert("fcaudit_call", CALL, f"ON CONFLICT (id) {_replacing(one for one in CALL if one not in PROPOSAL)}")
+TAKE_KEYS = _insert("fcaudit_claim", CLAIM)
+TAKE_OVER_KEYS = _insert("fcaudit_claim", CLAIM, f"ON CONFLICT (digest) {_replacing(CLAIM)}")
+EXPIRE_KEYS = Statement(
+    {"call_id": "uuid", "at": "timestamptz"},
+    "UPDATE fcaudit_claim SET expires_at = given.at FROM {given} WHERE fcaudit_claim.call_id = given.call_id",
+)
+FREE_KEYS = Statement(
+    {"call_id": "uuid"},
+    "DELETE FROM fcaudit_claim WHERE call_id IN (SELECT call_id FROM {given})",
+)
+CHARGE_CAPS = _insert("fcaudit_spend", {"bucket": "text", "call_id": "uuid", "amount": "text", "ordinal": "bigint"})
+START_CAP_WINDOWS = Statement(
+    {"call_id": "uuid", "at": "timestamptz"},
+    """UPDATE fcaudit_spend SET succeeded_at = given.at FROM {given}
+    WHERE fcaudit_spend.call_id = given.call_id AND succeeded_at IS NULL""",
+)
+# A null time undoes it.
+RELEASE_CAPS = Statement(
+    {"call_id": "uuid", "at": "timestamptz"},
+    "UPDATE fcaudit_spend SET released_at = given.at FROM {given} WHERE fcaudit_spend.call_id = given.call_id",
+)
+NOTE_SUCCESSES = Statement(
+    {"subject": "text", "latest": "bigint"},
+    """INSERT INTO fcaudit_lastsuccess AS noted (subject, place) SELECT subject, latest FROM {given} WHERE TRUE
+    ON CONFLICT (subject) DO UPDATE SET place = excluded.place WHERE noted.place < excluded.place""",
+)
+GRANT = _insert("fcaudit_ownership", _typed_columns(Ownership, "id", "revoked_at"))
+REMEMBER_OPEN_CALLS = _insert("fcaudit_openmcpcall", {"fingerprint": "text", "turn_id": "uuid", "request": "text"})
+
+# Following calls.
+
+CALL_IDS_OF_TURN = Statement(
+    {"turn_id": "uuid"},
+    """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
+    WHERE call.turn_id = given.turn_id ORDER BY "position" """,
+)
+# Those that a waiting request has something to do about: they have ended, or are ready for the app to run.
+_HAS_NEWS = """call.id = given.id AND call.revision <> given.revision AND (call.ended_at IS NOT NULL
+    OR (call.handler_type = 'app' AND call.status = 'queued' AND call.due_at IS NOT NULL))"""
+WITH_NEWS = Statement(
+    {"id": "uuid", "revision": "integer"},
+    f"SELECT given.place FROM {{given}} CROSS JOIN fcaudit_call call WHERE {_HAS_NEWS}",
+)
+CHANGED_CALLS = Statement(
+    {"id": "uuid", "revision": "integer"},
+    f"""SELECT {_CALL} FROM {{given}} CROSS JOIN fcaudit_call call
+    WHERE call.id = given.id AND call.revision <> given.revision""",
+)
+ORDER_IN_TURN = Statement(
+    {"turn_id": "uuid"},
+    """SELECT given.place, call.id, call."position", call.status, call.due_at IS NULL, call.waits_for, call.sequential
+    FROM {given} CROSS JOIN fcaudit_call call WHERE call.turn_id = given.turn_id""",
+)
+# The status is an expression, so that no planner starts from all the calls that have it.
+OPEN_REPEATS = Statement(
+    {"id": "uuid"},
+    """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
+    WHERE call.duplicate_of_id = given.id AND call.status || '' IN ('queued', 'unknown')""",
+)
+
+# Finding what a lost message or a dead process left behind. These take plain parameters.
+
+_UNENDED = "FROM fcaudit_call WHERE ended_at IS NULL AND"
+READY_FOR_A_WORKER = f"""SELECT id, app_id, tool, tool_version_id {_UNENDED} status = 'queued' AND handler_type <> 'app'
+    AND due_at <= %s AND (attempts > 0 OR due_at <= %s) ORDER BY due_at"""
+OVERDUE = f"""SELECT app_id, id {_UNENDED} status IN ('held', 'running') AND due_at <= %s
+    UNION ALL SELECT app_id, id {_UNENDED} status = 'queued' AND due_at <= %s"""
+TURNS_WITH_WAITING_CALLS = f"""SELECT DISTINCT app_id, turn_id {_UNENDED}
+    ((status = 'queued' AND due_at IS NULL) OR (status = 'held' AND sequential))"""
+REPEATS_OF_SETTLED_CALLS = """SELECT repeat.app_id, repeat.id
+    FROM fcaudit_call repeat JOIN fcaudit_call first ON first.id = repeat.duplicate_of_id
+    WHERE repeat.app_id IN (SELECT id FROM fcaudit_app) AND repeat.status = 'unknown' AND first.status <> 'unknown'"""
+# The app is an expression, so that the planner starts from the few calls that have not ended.
+BACKLOG = f"""SELECT count(*) FROM (SELECT 1 {_UNENDED} status = 'queued' AND due_at IS NOT NULL
+    AND app_id + 0 = %s AND handler_type <> 'app' LIMIT %s) AS ready"""
+
+# Keeping the caps' running totals.
+
+UNSUMMED_SPENDS = f"""SELECT spend.id, spend.bucket, spend.amount, spend.succeeded_at FROM fcaudit_spend spend
+    WHERE {_OUTSIDE_TOTALS} AND spend.running_total IS NULL AND spend.succeeded_at IS NOT NULL
+    ORDER BY spend.bucket, spend.succeeded_at LIMIT %s"""
+LAST_RUNNING_TOTAL = Statement(
+    {"bucket": "text"},
+    f"""SELECT spend.bucket, spend.running_total, spend.succeeded_at FROM {{given}} CROSS JOIN fcaudit_spend spend
+    WHERE spend.id = ({_LAST_TOTAL.format("summed.id", "IS NOT NULL")})""",
+)
+SAVE_RUNNING_TOTALS = Statement(
+    {"id": "bigint", "total": "text", "at": "timestamptz"},
+    """UPDATE fcaudit_spend SET running_total = given.total, succeeded_at = given.at FROM {given}
+    WHERE fcaudit_spend.id = given.id""",
+)
