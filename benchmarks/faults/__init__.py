@@ -1,1 +1,1 @@
-"""The fault run: writes with client retries while processes are killed, judged by the tool's own ledger."""
+"""The fault run: writes with client retries while processes are killed and frozen, judged by the tool's own ledger."""

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, closing
 
 from benchmarks.faults import __doc__ as description
-from benchmarks.faults.run import run
+from benchmarks.faults.run import SKEWED, run
 from tests.support import services
 from tests.support.deployment import Deployment
 
@@ -13,7 +13,7 @@ from tests.support.deployment import Deployment
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=description)
     parser.add_argument("--writes", type=int, default=10_000)
-    parser.add_argument("--faults", type=int, default=102)
+    parser.add_argument("--faults", type=int, default=120)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--embedded", action="store_true", help="SQLite and one process, not PostgreSQL and Redis")
     parser.add_argument("--break-claims", action="store_true", help="switch keys off, to see the run fail")
@@ -22,7 +22,7 @@ def main() -> int:
     began = time.monotonic()
     with ExitStack() as stack:
         postgres = redis = None
-        settings = {"FCAUDIT_HANDLERS": ""}
+        settings = {"program": SKEWED, "FCAUDIT_HANDLERS": ""}
         if not options.embedded:
             postgres = stack.enter_context(closing(services.Postgres(durable=True)))
             redis = stack.enter_context(closing(services.Redis()))
@@ -36,10 +36,15 @@ def main() -> int:
     print(f"{options.writes:,} writes, seed {options.seed}, {time.monotonic() - began:.0f} s")
     print(f"{report.faults.total()} faults: {dict(report.faults)}")
     print(f"{report.statuses.total():,} calls: {dict(report.statuses.most_common())}")
-    print(f"{report.effects:,} effects, {report.retries:,} client retries")
-    print(f"Waited {report.all_ended_after_s:.1f} s after the last fault for every call to end")
+    print(f"{report.effects:,} effects, and {report.turned_away:,} requests that the bank turned away")
+    print(f"{report.retries:,} client retries, {report.shed:,} of them with a new key after 429 or 503")
+    print(f"{report.settled.total():,} calls settled by the reviewer: {dict(report.settled)}")
+    print(f"Waited {report.all_ended_after_s:.1f} s after the last write for every call to end and be settled")
     for name, count in report.violations.items():
         print(f"{count:>6}  {name}")
+    if report.effects < options.writes / 2:
+        print("Most writes had no effect, so this run shows nothing.")
+        return 1
     return int(any(report.violations.values()))
 
 

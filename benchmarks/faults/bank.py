@@ -4,37 +4,72 @@ import random
 import threading
 import time
 from collections import Counter
+from dataclasses import dataclass
 
-TIMEOUT_S = 2
+from fcaudit.client import BadSignature, verify_signature
+
+TIMEOUT_S = 1
+# How long after its `not_after` a request still passes `verify_signature`.
+CLOCK_ALLOWANCE_S = 1
+# Long enough for a reviewer to settle the call, and for a client to repeat it.
+_HELD_UP_S = TIMEOUT_S + CLOCK_ALLOWANCE_S + 2
 
 # How it answers, whether that had an effect, and how often in a hundred.
 _BEHAVIOURS = {
-    ("answer", True): 88,
+    ("answer", True): 87,
     ("refuse", False): 3,
     ("busy", False): 3,
     ("break", True): 2,
     ("break", False): 2,
     ("hang up", True): 1.5,
     ("overrun", True): 0.5,
+    ("held up on the way", True): 1,
 }
-_STATUS = {"answer": 200, "refuse": 422, "busy": 429, "break": 500, "overrun": 200}
+_STATUS = {"refuse": 422, "busy": 429, "break": 500}
+
+
+@dataclass(frozen=True)
+class Effect:
+    call_id: str
+    order: str
+    # "pay", or the step of a keyless batch.
+    step: str
 
 
 class Bank:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-        self.effects: list[tuple[str, str]] = []  # (call id, order)
-        self._arrivals: Counter[str] = Counter()
+    def __init__(self, seed: int, secret: str) -> None:
+        self.seed, self.secret = seed, secret
+        self.effects: list[Effect] = []
+        # Turned off at the end of a run, so that repeats make no new work for the reviewer.
+        self.misbehaves = True
+        self.on_the_way = 0
+        self.turned_away = 0
+        self._arrivals: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
 
-    def reply(self, received):
-        order = received.arguments["order"]
+    def carried_out(self, call_id: str) -> bool:
         with self._lock:
-            self._arrivals[order] += 1
-            chance = random.Random(f"{self.seed} {order} {self._arrivals[order]}")
+            return any(effect.call_id == call_id for effect in self.effects)
+
+    def reply(self, received):
+        write = received.arguments["order"], received.arguments.get("step", "pay")
+        with self._lock:
+            self.on_the_way += 1
+            self._arrivals[write] += 1
+            chance = random.Random(f"{self.seed} {write} {self._arrivals[write]}")
         [(how, has_effect)] = chance.choices(list(_BEHAVIOURS), list(_BEHAVIOURS.values()))
-        time.sleep(chance.uniform(0, 0.03))
-        if has_effect:
-            self.effects.append((received.body["call_id"], order))
+        if not self.misbehaves:
+            how, has_effect = "answer", True
+        time.sleep(_HELD_UP_S if how == "held up on the way" else chance.uniform(0, 0.03))
+        # Under one lock, so that the reviewer never reads the ledger between the check and the effect.
+        with self._lock:
+            self.on_the_way -= 1
+            try:
+                body = verify_signature(self.secret, received.raw, received.headers)
+            except BadSignature as error:
+                self.turned_away += 1
+                return 401, {"message": str(error)}
+            if has_effect:
+                self.effects.append(Effect(body["call_id"], *write))
         time.sleep(TIMEOUT_S + 0.5 if how == "overrun" else chance.uniform(0, 0.03))
-        return None if how == "hang up" else (_STATUS[how], {"message": how})
+        return None if how == "hang up" else (_STATUS.get(how, 200), {"message": how})

@@ -2,44 +2,96 @@
 
 import random
 import time
+from collections import defaultdict
+from uuid import uuid4
 
 import httpx
 
 _GIVE_UP_AFTER_S = 120
+# How long a web process that gave no answer in time is left out, as a load balancer would leave it.
+_AVOID_FOR_S = 4
+
+# Keyless writes, as the turns of one run. Each step must take effect once.
+_REPEATS = ([["A", "B"], ["A", "B"]], [["A", "B", "A", "B"]])
+# These only look like repeats: all three steps must run.
+_RELOCKS = ([["lock", "unlock", "lock"]], [["lock"], ["unlock"], ["lock"]])
 
 
 class Clients:
     def __init__(self, apis, seed: int) -> None:
         self.apis, self.seed = apis, seed
         # For each Idempotency-Key, every turn id and call id that an answer gave.
-        self.acknowledged: dict[str, set[tuple[str, str]]] = {}
+        self.acknowledged: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        # Idempotency-Keys that were answered 429 or 503, and never sent again.
+        self.shed: set[str] = set()
+        # For each lock, unlock, lock: what the model read about the three calls.
+        self.relocks: list[list[dict]] = []
         self.retries = 0
+        self._batches: dict[str, list[str]] = {}
+        self._avoid_until: dict[str, float] = defaultdict(float)
 
     def write(self, number: int) -> None:
-        """One order, proposed again if it did not go through, and often even if it did."""
-        chance = random.Random(f"{self.seed} {number}")
+        """Four orders in five are a payment, which has a key. The fifth is a keyless batch."""
+        order, chance = f"O-{number}", random.Random(f"{self.seed} {number}")
+        if number % 5:
+            self._pay(order, chance)
+        elif (turns := chance.choice(_REPEATS + _RELOCKS)) in _REPEATS:
+            self._batches[order] = turns[0]
+            for steps in turns:
+                self._post_steps(order, steps, chance)
+        else:
+            ended = [self._post_steps(order, steps, chance, to_the_end=True) for steps in turns]
+            self.relocks.append([told for turn in ended for told in turn["append"]])
+
+    def repeat(self, call) -> None:
+        """Propose a settled call's write again, whichever way it was settled."""
+        order, chance = call["arguments"]["order"], random.Random(call["id"])
+        if call["tool"] == "pay":
+            self._send([("pay", call["arguments"])], uuid4().hex, chance)
+        elif order in self._batches:
+            self._post_steps(order, self._batches[order], chance)
+
+    def _pay(self, order: str, chance: random.Random) -> None:
+        """It is proposed again in a new run if it did not go through, and often even if it did."""
         for attempt in range(3):
             note = "reworded" if attempt and chance.random() < 0.3 else "first wording"
-            status = self._send(f"{number}-{attempt}", {"order": f"O-{number}", "note": note}, chance)
+            turn = self._send([("pay", {"order": order, "note": note})], uuid4().hex, chance)
+            status = turn["calls"][0]["status"]
             if status not in ("failed", "refused") and chance.random() > (0.2 if status == "succeeded" else 0.7):
                 return
 
-    def _send(self, key: str, arguments: dict[str, str], chance: random.Random) -> str:
+    def _post_steps(self, order: str, steps: list[str], chance: random.Random, to_the_end: bool = False) -> dict:
+        return self._send([("post", {"order": order, "step": step}) for step in steps], order, chance, to_the_end)
+
+    def _send(self, calls: list, run: str, chance: random.Random, to_the_end: bool = False) -> dict:
+        """Post one turn, to any web process, until it is accepted or has ended."""
         give_up = time.monotonic() + _GIVE_UP_AFTER_S
-        fields = {"headers": {"Idempotency-Key": key}, "conversation": key, "run": "1"}
+        key, may_exist = uuid4().hex, False
         while time.monotonic() < give_up:
+            fields = {"headers": {"Idempotency-Key": key}, "run": run, "wait_s": chance.choice([0, 1, 1, 1])}
+            answering = [api for api in self.apis if self._avoid_until[api.url] < time.monotonic()]
+            api = chance.choice(answering or self.apis)
             try:
-                response = chance.choice(self.apis).propose(
-                    ("pay", arguments), wait_s=chance.choice([0, 1, 1, 1]), **fields
-                )
-            except httpx.TransportError:
-                response = None
-            if response is not None and response.is_success:
-                turn = response.json()
-                self.acknowledged.setdefault(key, set()).add((turn["id"], turn["calls"][0]["id"]))
-                return turn["calls"][0]["status"]
-            if response is not None and response.status_code != 503:
-                raise RuntimeError(f"Unexpected answer {response.status_code}: {response.text}")
+                response = api.propose(*calls, **fields)
+            except httpx.TransportError as error:
+                may_exist |= not isinstance(error, httpx.ConnectError)
+                if isinstance(error, httpx.TimeoutException):
+                    self._avoid_until[api.url] = time.monotonic() + _AVOID_FOR_S
+            else:
+                if response.is_success:
+                    turn, may_exist = response.json(), True
+                    self.acknowledged[key].update((turn["id"], call["id"]) for call in turn["calls"])
+                    if turn["next"] != "wait" or not to_the_end:
+                        return turn
+                    continue
+                if response.status_code in (429, 503) and not may_exist:
+                    # Take the gate at its word that nothing was recorded, as a client with no key has to.
+                    self.shed.add(key)
+                    key = uuid4().hex
+                elif response.status_code == 429 or response.is_server_error:
+                    may_exist = True
+                else:
+                    raise RuntimeError(f"Unexpected answer {response.status_code}: {response.text}")
             self.retries += 1
             time.sleep(0.1)
-        raise TimeoutError(f"No server accepted {key} within {_GIVE_UP_AFTER_S} s.")
+        raise TimeoutError(f"A turn of run {run} was not accepted, or did not end, within {_GIVE_UP_AFTER_S} s.")

@@ -1,21 +1,32 @@
-"""One fault run, and its verdict."""
+"""One fault run."""
 
+import sys
+import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from uuid import UUID
 
 from benchmarks.faults.bank import TIMEOUT_S, Bank
 from benchmarks.faults.clients import Clients
+from benchmarks.faults.reviewer import Reviewer
 from benchmarks.faults.saboteur import Saboteur
+from benchmarks.faults.verdict import violations
 from tests.support.api import Api
 from tests.support.services import until
 from tests.support.tool_server import ToolServer
 from tests.support.tools import parameters
 
+# The program to deploy, for the hosts' clocks to differ.
+SKEWED = [sys.executable, "-m", "tests.support.skewed"]
+# Each host's role, and how far its clock is ahead of the bank's.
+_HOSTS = [("web", -0.45), ("web", 0.45), ("worker", -0.45), ("worker", 0.45), ("scheduler", 0)]
+
 _CLIENTS = 16
+# Clients give up on a frozen web process, and try the other.
+_CLIENT_TIMEOUT_S = 2
 _SETTLE_WITHIN_S = 60
 
 
@@ -23,78 +34,105 @@ _SETTLE_WITHIN_S = 60
 class Report:
     faults: Counter[str]
     statuses: Counter[str]
+    settled: Counter[str]
     effects: int
+    turned_away: int
     retries: int
+    shed: int
     all_ended_after_s: float
     violations: dict[str, int]
 
 
 def run(deployment, postgres, redis, *, writes: int, faults: int, seed: int, outage_s: float = 10) -> Report:
-    for role in ("web", "web", "worker", "worker", "scheduler") if redis else (None,):
-        deployment.start(role)
-    urls = [process.wait_for().url for process in deployment.processes if process.only in ("web", None)]
-    app, bank = deployment.new_app(), Bank(seed)
-    clients = Clients([Api(url, app.key) for url in urls], seed)
-    saboteur = Saboteur(deployment, postgres, redis, seed, outage_s)
-    with ToolServer() as tools:
-        schema = parameters(order="string", note="string")
-        app.tool(
-            "pay", parameters=schema, key=["$.order"], timeout_s=TIMEOUT_S, handler=tools.endpoint(bank.reply).handler
-        )
-        last_fault = _drive(clients, saboteur, bank, writes, faults)
-
-        def all_ended():
-            saboteur.restart_the_dead()
-            return not deployment.sql("SELECT 1 FROM fcaudit_call WHERE ended_at IS NULL LIMIT 1")
-
-        with suppress(TimeoutError):
-            until(all_ended, last_fault + _SETTLE_WITHIN_S - time.monotonic())
-        ended_after = time.monotonic() - last_fault
-        saboteur.wait_for_redis()
+    for role, skew in _HOSTS if redis else [(None, 0)]:
+        deployment.start(role, env={"CLOCK_SKEW_S": str(skew)})
+    app = deployment.new_app()
+    # Its rate is low, so that some turns are answered 429.
+    rationed = deployment.new_key(app, "--rate-per-minute", 5)
+    apis = [Api(process.wait_for().url, app.key) for process in deployment.processes if process.only in ("web", None)]
+    for api in (*apis, rationed):
+        api.timeout = _CLIENT_TIMEOUT_S
+    bank, clients = Bank(seed, app.secret), Clients([*apis * 10, rationed], seed)
+    reviewer = Reviewer(apis, bank, seed)
+    with ToolServer() as tools, closing(Saboteur(deployment, postgres, redis, seed, outage_s)) as saboteur:
+        shared = {"timeout_s": TIMEOUT_S, "handler": tools.endpoint(bank.reply).handler}
+        app.tool("pay", parameters=parameters(order="string", note="string"), key=["$.order"], **shared)
+        app.tool("post", parameters=parameters(order="string", step="string"), **shared)
+        with _reviewing(reviewer, clients):
+            _drive(clients, saboteur, bank, writes, faults)
+            bank.misbehaves = False
+            calm_since = time.monotonic()
+            _wait_for_the_end(deployment, saboteur, bank, calm_since)
+        # The reviewer's last repeats may still be running.
+        _wait_for_the_end(deployment, saboteur, bank, calm_since)
+        ended_after = time.monotonic() - calm_since
         tools.shutdown()
-    rows = deployment.sql("SELECT id, turn_id, status FROM fcaudit_call")
-    calls = {str(UUID(str(id))): (str(UUID(str(turn))), status) for id, turn, status in rows}
-    statuses = Counter(status for _, status in calls.values())
-    violations = _violations(calls, bank.effects, clients.acknowledged)
-    return Report(saboteur.done, statuses, len(bank.effects), clients.retries, ended_after, violations)
+    return Report(
+        faults=saboteur.done,
+        statuses=Counter(status for (status,) in deployment.sql("SELECT status FROM fcaudit_call")),
+        settled=reviewer.settled,
+        effects=len(bank.effects),
+        turned_away=bank.turned_away,
+        retries=clients.retries,
+        shed=len(clients.shed),
+        all_ended_after_s=ended_after,
+        violations=violations(deployment, bank.effects, clients),
+    )
 
 
-def _drive(clients: Clients, saboteur: Saboteur, bank: Bank, writes: int, faults: int) -> float:
-    """Send the writes in batches, with a fault in each once the tool is busy. Gives the time of the last fault."""
-    last_fault = time.monotonic()
-    batches = [range(writes)[index :: max(faults, 1)] for index in range(max(faults, 1))]
+@contextmanager
+def _reviewing(reviewer: Reviewer, clients: Clients) -> Iterator[None]:
+    """Meanwhile the reviewer settles calls, and clients repeat each one."""
+    done = threading.Event()
+
+    def review() -> list[Future]:
+        repeats = []
+        while not done.wait(0.2):
+            repeats.extend(threads.submit(clients.repeat, call) for call in reviewer.settle_what_is_due())
+        return repeats
+
     with ThreadPoolExecutor(_CLIENTS) as threads:
-        sent = []
+        reviewing = threads.submit(review)
+        try:
+            yield
+        finally:
+            done.set()
+        for repeat in reviewing.result():
+            repeat.result()
 
-        def wait_until(condition) -> None:
+
+def _drive(clients: Clients, saboteur: Saboteur, bank: Bank, writes: int, faults: int) -> None:
+    """Send the writes in batches, with a fault in each once the tool is busy."""
+    count = max(faults, 1)
+    batches = [range(writes * index // count, writes * (index + 1) // count) for index in range(count)]
+    with ThreadPoolExecutor(_CLIENTS) as threads:
+        sent: list[Future] = []
+
+        def wait_until(condition: Callable[[], bool]) -> None:
             until(lambda: saboteur.restart_the_dead() or condition(), 180, "the writes to go on")
+
+        def unfinished() -> int:
+            return sum(not write.done() for write in sent)
 
         for batch in batches:
             busy_at = len(bank.effects) + saboteur.chance.randint(1, max(1, len(batch) // 2))
             sent.extend(threads.submit(clients.write, number) for number in batch)
             if faults:
-                wait_until(lambda busy_at=busy_at: len(bank.effects) >= busy_at)
+                wait_until(lambda busy_at=busy_at: len(bank.effects) >= busy_at or not unfinished())
                 saboteur.strike()
-                last_fault = time.monotonic()
-            wait_until(lambda: sum(not write.done() for write in sent) < _CLIENTS)
-        wait_until(lambda: all(write.done() for write in sent))
+            wait_until(lambda: unfinished() < _CLIENTS)
+        wait_until(lambda: not unfinished())
     for write in sent:
         write.result()
-    return last_fault
 
 
-def _violations(calls, effects, acknowledged) -> dict[str, int]:
-    status = {id: status for id, (_, status) in calls.items()}
-    with_effect = {id for id, _ in effects}
-    answers = [answer for answers in acknowledged.values() for answer in answers]
-    return {
-        "double effects": len(effects) - len({order for _, order in effects}),
-        "effects without an audit row": len(with_effect - set(status)),
-        "succeeded without an effect": sum(status[id] == "succeeded" for id in set(status) - with_effect),
-        "an effect, yet neither succeeded nor unknown": sum(
-            status[id] not in ("succeeded", "unknown") for id in with_effect & set(status)
-        ),
-        "acknowledged turns missing": sum(calls.get(call, [None])[0] != turn for turn, call in answers),
-        "one Idempotency-Key, two turns": max(0, len(calls) - len(acknowledged)),
-        "unended after 60 s": sum(state in ("held", "queued", "running") for state in status.values()),
-    }
+def _wait_for_the_end(deployment, saboteur: Saboteur, bank: Bank, calm_since: float) -> None:
+    """Wait until nothing more can happen. What is still open when the time is up counts in the verdict."""
+
+    def all_is_over() -> bool:
+        saboteur.restart_the_dead()
+        still_open = "SELECT 1 FROM fcaudit_call WHERE ended_at IS NULL OR status = 'unknown' LIMIT 1"
+        return not (saboteur.still_frozen() or bank.on_the_way or deployment.sql(still_open))
+
+    with suppress(TimeoutError):
+        until(all_is_over, calm_since + _SETTLE_WITHIN_S - time.monotonic())

@@ -2,8 +2,20 @@
 
 import random
 import threading
+import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
+
+import psutil
+
+from benchmarks.faults.bank import TIMEOUT_S
+from tests.support.services import until
+
+# The gate declares a worker lost 5 s after the timeout. A freeze also outlasts the call's settling and its repeat.
+_STOPPED_FOR_S = {"pause": (0.1, TIMEOUT_S + 1), "freeze": (TIMEOUT_S + 7, TIMEOUT_S + 8)}
+# Time for a thawed process to send what it was about to.
+_WAKING_S = 0.5
 
 
 class Saboteur:
@@ -13,11 +25,15 @@ class Saboteur:
         self.done: Counter[str] = Counter()
         self._outage: threading.Timer | None = None
         self._deck: list[str] = []
+        self._thaws: dict[object, threading.Timer] = {}
         self._faults = {"kill the server": partial(self._kill, None)}
         if redis:
             self._faults = {f"kill {role}": partial(self._kill, role) for role in ("web", "worker", "scheduler")}
             self._faults |= {"flush Redis": self._flush, "stop Redis": self._stop_redis}
             self._faults["restart PostgreSQL"] = self._restart_postgres
+        for role in ("web", "worker") if redis else (None,):
+            for name, seconds in _STOPPED_FOR_S.items():
+                self._faults[f"{name} {role or 'the server'}"] = partial(self._freeze, role, seconds)
 
     def strike(self) -> None:
         """Faults are dealt from a shuffled deck, so even a short run meets every kind."""
@@ -26,22 +42,49 @@ class Saboteur:
         self._faults[name]()
         self.done[name] += 1
 
-    def wait_for_redis(self) -> None:
+    def still_frozen(self) -> bool:
+        return any(thaw.is_alive() for thaw in self._thaws.values())
+
+    def close(self) -> None:
+        self._wait_for_redis()
+        for thaw in self._thaws.values():
+            thaw.join()
+
+    def _wait_for_redis(self) -> None:
         if self._outage:
             self._outage.join()
 
     def _kill(self, role: str | None) -> None:
-        process = self.chance.choice([one for one in self.deployment.processes if one.only == role])
+        process = self._pick(role)
         process.kill()
         process.start()
 
+    def _freeze(self, role: str | None, seconds: tuple[float, float]) -> None:
+        """Other faults go on while it is stopped."""
+        process = self._pick(role)
+        family = process.family()
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.suspend()
+        self._thaws[process] = threading.Timer(self.chance.uniform(*seconds), _thaw, [family])
+        self._thaws[process].start()
+
+    def _pick(self, role: str | None):
+        """Not a frozen process, which must wake to show what it does then. If all are, this waits for one."""
+
+        def awake():
+            processes = [one for one in self.deployment.processes if one.only == role]
+            return [one for one in processes if one not in self._thaws or not self._thaws[one].is_alive()]
+
+        return self.chance.choice(until(awake))
+
     def _flush(self) -> None:
-        self.wait_for_redis()
+        self._wait_for_redis()
         self.redis.client.flushall()
 
     def _stop_redis(self) -> None:
         """Other faults go on during the outage."""
-        self.wait_for_redis()
+        self._wait_for_redis()
         self.redis.stop()
         self._outage = threading.Timer(self.outage_s, self.redis.start)
         self._outage.start()
@@ -55,3 +98,10 @@ class Saboteur:
         for process in self.deployment.processes:
             if process.popen.poll() is not None:
                 process.start()
+
+
+def _thaw(family: list[psutil.Process]) -> None:
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.resume()
+    time.sleep(_WAKING_S)
