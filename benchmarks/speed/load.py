@@ -15,6 +15,8 @@ class Load:
     # Of the answers that succeeded. No others count.
     latencies: list[float] = field(default_factory=list)
     failures: list[bytes] = field(default_factory=list)
+    # By role, for fcaudit alone. It includes the sealing that follows.
+    processor_seconds: dict[str, float] = field(default_factory=dict)
 
     @property
     def rate(self) -> float:

@@ -1,7 +1,7 @@
 """Interleaved measurements, each checked against the tool's count and the audit rows."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from benchmarks.speed import load
 from benchmarks.speed.load import Load
@@ -11,12 +11,14 @@ from benchmarks.speed.targets import Tool, Turns
 def checked(target, tool: Tool, clients: int, seconds: float) -> Load:
     ours = isinstance(target, Turns)
     calls_before, rows_before = tool.calls(), target.audit_rows() if ours else 0
+    used_before = target.gate.processor_seconds() if ours else None
     result = load.apply(target, clients, seconds)
     answered = len(result.latencies) * getattr(target, "calls", 1)
     if ours:
         assert not result.failures, f"{len(result.failures)} answers failed, such as {result.failures[0]!r}"
         assert target.audit_rows() - rows_before == answered, "The audit rows do not match the answers."
         target.gate.catch_up()
+        result.processor_seconds = target.gate.processor_seconds() - used_before
     reached = tool.calls() - calls_before
     least = answered if target.runs_tool else 0
     assert least <= reached <= least + len(result.failures), f"{answered} answers, but the tool saw {reached} calls."
@@ -25,8 +27,8 @@ def checked(target, tool: Tool, clients: int, seconds: float) -> Load:
 
 def interleaved(cases: dict[str, tuple], tool: Tool, rounds: int) -> dict[str, list[Load]]:
     """`cases` maps a name to a target, its clients and its seconds. Each round takes every case once."""
-    for target, clients, _ in cases.values():
-        checked(target, tool, clients, 4)
+    for target, clients, seconds in cases.values():
+        checked(target, tool, clients, min(seconds, 4))
     results = defaultdict(list)
     for _ in range(rounds):
         for name, (target, clients, seconds) in cases.items():
@@ -43,6 +45,15 @@ def rate(loads: list[Load]) -> float:
 
 def latency(loads: list[Load]) -> float:
     return statistics.median(one.median_ms for one in loads)
+
+
+def processor_ms(loads: list[Load]) -> str:
+    """For each answer, by role."""
+    answers = sum(len(one.latencies) for one in loads)
+    used = sum((Counter(one.processor_seconds) for one in loads), Counter())
+    return ", ".join(
+        f"{name} {seconds / answers * 1000:.2f}" for name, seconds in [*used.items(), ("all", used.total())]
+    )
 
 
 def verdict(measure: str, value: float, *, least: float | None = None, most: float | None = None) -> None:

@@ -1,14 +1,17 @@
 """The benchmark's parts. Each starts what it needs, so that no other server idles beside it."""
 
 import json
+import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 
 from benchmarks.speed import peer
-from benchmarks.speed.measuring import checked, interleaved, latency, rate, verdict
+from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, rate, verdict
 from benchmarks.speed.targets import Bare, Gate, Tool, Turns
+from tests.support import release as releases
 from tests.support.services import Postgres
 from tests.support.tools import REFUND
 
@@ -42,31 +45,35 @@ def compare(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("embedded, errors logged", embedded.deployment.logs().count('"level": "error"'), most=0)
 
 
+def release(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    source = releases.unpack(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    for mode, database in (("PostgreSQL", postgres), ("embedded", None)):
+        with ExitStack() as servers:
+            gates = {
+                "this checkout": Gate(servers, tool, database),
+                releases.COMMIT: Gate(servers, tool, database, source=source),
+            }
+            cases = {
+                f"{mode}, {name}, {clients} at once": (Turns(gate), clients, seconds)
+                for clients, seconds in ((16, options.seconds), (1, options.seconds / 4))
+                for name, gate in gates.items()
+            }
+            results = interleaved(cases, tool, options.rounds)
+        for name, loads in results.items():
+            print(f"{name:<44} processor ms a call: {processor_ms(loads)}")
+        ours, theirs, one, their_one = results.values()
+        print(f"       {mode}, one client's latency, times the release's: {latency(one) / latency(their_one):.3g}")
+        verdict(f"{mode}, executed calls/s, times the release's", rate(ours) / rate(theirs), least=0.9)
+
+
 def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     gate = Gate(stack, tool, postgres)
-    worker, _, web = sorted(gate.processes()[0].children(), key=lambda child: bool(child.children()))
-    postmaster = psutil.Process(int((postgres.directory / "data/postmaster.pid").read_text().split()[0]))
-    roots = {
-        "web": web,
-        "worker and beat": None,
-        "PostgreSQL": postmaster,
-        "Redis": psutil.Process(gate.redis.process.pid),
-    }
-
-    def seconds(root: psutil.Process) -> float:
-        return sum(sum(process.cpu_times()[:4]) for process in (root, *root.children(recursive=True)))
-
-    def used() -> dict[str, float]:
-        return {
-            name: seconds(root) if root else seconds(worker.parent()) - seconds(web) for name, root in roots.items()
-        }
-
     for mode in ("execute", "check"):
         checked(Turns(gate, mode), tool, 16, 2)
-        before, size, switches = used(), gate.database_bytes(), psutil.cpu_stats().ctx_switches
-        calls = len(checked(Turns(gate, mode), tool, 16, options.rounds * options.seconds).latencies)
+        size, switches = gate.database_bytes(), psutil.cpu_stats().ctx_switches
+        result = checked(Turns(gate, mode), tool, 16, options.rounds * options.seconds)
+        calls, spent = len(result.latencies), processor_ms([result])
         switches = (psutil.cpu_stats().ctx_switches - switches) / calls
-        spent = ", ".join(f"{name} {(after - before[name]) / calls * 1000:.2f}" for name, after in used().items())
         stored = (gate.database_bytes() - size) / calls
         print(f"{mode}, for each call: processor ms: {spent}; {switches:.0f} context switches; {stored:,.0f} bytes")
 
@@ -117,4 +124,4 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (compare, cost, slow, full, soak)}
+PARTS = {part.__name__: part for part in (release, compare, cost, slow, full, soak)}

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import psutil
 from benchmarks import fill
 from tests.support import services
 from tests.support.api import Api
-from tests.support.deployment import ROOT, Deployment
+from tests.support.deployment import ROOT, Deployment, Process
 from tests.support.tools import REFUND, parameters
 
 TICKETS = 1000
@@ -55,6 +56,19 @@ def family(process: subprocess.Popen) -> list[psutil.Process]:
     return [root := psutil.Process(process.pid), *root.children(recursive=True)] if process.poll() is None else []
 
 
+def roles(server: Process) -> dict[str, list[psutil.Process]]:
+    """The processes of one `fcaudit serve`, each role's own first. It forks the web, the worker, then the scheduler."""
+    root = psutil.Process(server.popen.pid)
+    if not server.deployment.env["FCAUDIT_REDIS_URL"]:
+        return {"embedded": root.children(recursive=True)}
+    web, worker, scheduler = sorted(root.children(), key=lambda child: (child.create_time(), child.pid))
+    return {
+        "web": web.children(recursive=True),
+        "worker": [worker, *worker.children(recursive=True)],
+        "scheduler": [scheduler],
+    }
+
+
 class Tool:
     def __init__(self, stack: ExitStack) -> None:
         port = services.free_port()
@@ -81,10 +95,12 @@ class Bare:
 
 
 class Gate:
-    """A running fcaudit, with the measured write registered at three speeds."""
+    """A running fcaudit, with the measured write registered at three speeds. `source` holds its code."""
 
-    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None, stored_calls=0) -> None:
-        settings = {"FCAUDIT_HANDLERS": ""}
+    def __init__(
+        self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None, stored_calls=0, source=ROOT
+    ) -> None:
+        self.postgres, settings = postgres, {"FCAUDIT_HANDLERS": "", "PYTHONPATH": str(source)}
         if postgres:
             self.redis = stack.enter_context(closing(services.Redis()))
             settings |= {"database_url": postgres.new_database(), "redis_url": self.redis.url}
@@ -96,6 +112,8 @@ class Gate:
             self.app = Api(self.deployment.serve().url, key, fill.APP)
         else:
             self.app = self.deployment.serve().new_app()
+        loaded = self.deployment.quickly("shell", "-v0", "-c", "import fcaudit; print(fcaudit.__file__)")
+        assert Path(loaded.strip()).is_relative_to(source), f"{loaded} is not in {source}."
         self.deployment.close_shell()
         for name in ("noop", "short", "slow"):
             handler = {"type": "http", "url": f"{tool.url}/{name}"}
@@ -104,6 +122,20 @@ class Gate:
 
     def processes(self) -> list[psutil.Process]:
         return self.deployment.processes[0].family()
+
+    def processor_seconds(self) -> Counter[str]:
+        """What each role has used so far. A process's time includes that of its children that have ended."""
+        found = roles(self.deployment.processes[0])
+        if self.postgres:
+            pid = int((self.postgres.directory / "data/postmaster.pid").read_text().split()[0])
+            found["PostgreSQL"] = [root := psutil.Process(pid), *root.children()]
+            found["Redis"] = [psutil.Process(self.redis.process.pid)]
+        used = Counter()
+        for name, processes in found.items():
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    used[name] += sum(process.cpu_times()[:4])
+        return used
 
     def megabytes(self) -> float:
         return sum(process.memory_full_info().pss for process in self.processes()) / 1e6
