@@ -48,7 +48,7 @@ def release(request: HttpRequest, call_id: str) -> HttpResponse:
         if not (reason := request.POST.get("reason", "").strip()):
             raise RequestError("Nothing was released. Say why the write must run again.")
         decisions.release(call.app_id, call.pk, reason=reason, by=access.by(request))
-        messages.success(request, "Its key and its share of the caps are released, so the same write can run again.")
+        messages.success(request, "The key is released and the caps are freed, so the same write can run again.")
     except RequestError as error:
         messages.error(request, error.message)
     return redirect(links.call(call.pk))

@@ -25,6 +25,7 @@ _WORKING = (
 
 # Listed by name: a column added later must not change the digests already stored.
 # A call's encrypted arguments are left out, since an export has to carry all that is covered.
+# So are `disputed_at` and `freed_key`, which only restate what its events record.
 COVERED: dict[type, tuple[str, ...]] = {
     Call: (*PROPOSAL, *OUTCOME, *_WORKING),
     Turn: (

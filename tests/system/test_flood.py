@@ -21,7 +21,7 @@ def test_a_flood_starves_nobody_else_and_is_then_turned_away(deploy, mode, endpo
     refusal = until(lambda: (response := busy.propose(("quick", {}))).status_code == 503 and response)
     assert (refusal.json()["error"]["code"], refusal.headers["Retry-After"]) == ("overloaded", "2")
 
-    # More requests want to wait than there are threads. Those that find no room get 202, and others are still served.
+    # More requests want to wait than there are threads. They all do, and others are still served.
     def wait_or_call(index):
         if index:
             return busy.get(f"turns/{first['id']}", params={"wait_s": 60}).status_code
@@ -31,6 +31,6 @@ def test_a_flood_starves_nobody_else_and_is_then_turned_away(deploy, mode, endpo
         latch.set()
         return call["status"]
 
-    assert set(at_once(20, wait_or_call)) == {"succeeded", 200, 202}
+    assert set(at_once(20, wait_or_call)) == {"succeeded", 200}
     assert set(verdicts(busy.finish(flood["id"]))) == {"expired"}
     assert len(slow.received) == 4

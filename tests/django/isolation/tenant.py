@@ -105,6 +105,7 @@ class Tenant:
             "scopes": "audit",
             "decision": "deny",
             "outcome": "failed",
+            "reason": "Sent back",
             "action": "resolve",
             "max_rounds": 3,
             "max_repairs": 3,
