@@ -2,9 +2,11 @@
 
 import random
 import secrets
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from django.db import Error
@@ -19,6 +21,9 @@ from fcaudit.models import Call, Event, ToolVersion, Turn
 Result = TypeVar("Result")
 
 _GIVE_UP_AFTER_S = 15
+_WAIT_IN_LINE_S = 60
+
+_lines: dict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
 
 
 class Change:
@@ -39,8 +44,11 @@ class Change:
             self._stack.enter_context(sql.atomic(**limits))
             self._begun = True
 
-    def lock(self, *names: str) -> None:
-        self.begin()
+    def lock(self, *names: str, **limits: int) -> None:
+        """Hold these names until the commit. `limits` are those of `begin`."""
+        if not sql.connection().in_atomic_block:
+            self._stack.enter_context(_first_in_line(names))
+        self.begin(**limits)
         sql.lock(*names)
 
     def record(
@@ -85,6 +93,20 @@ class Change:
     def _about_turn(self, turn: Turn, kind: str, data: Any = None, **columns: Any) -> None:
         about = {"app_id": turn.app_id, "turn_id": turn.id, "row_digest": row_digest(turn)}
         self._events.append(events.signed(self.now, self.by, kind, data, **about, **columns))
+
+
+@contextmanager
+def _first_in_line(names: tuple[str, ...]) -> Iterator[None]:
+    """Of a process's changes that want one lock, only the first waits in the database. The rest hold no connection."""
+    line = _lines[names]
+    if not line.acquire(blocking=False):
+        sql.release()
+        if not line.acquire(timeout=_WAIT_IN_LINE_S):
+            raise Unavailable("Another request is still changing the same thing. Try again.")
+    try:
+        yield
+    finally:
+        line.release()
 
 
 def commit(by: str, work: Callable[[Change], Result]) -> Result:

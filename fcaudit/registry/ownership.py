@@ -45,8 +45,7 @@ def add(app: App, records: Iterable[Record], *, by: str) -> int:
         if change.contended:
             raise RequestError("Another request was changing the same records. Nothing was added; try again.")
         # The records may come slowly, from a pipe.
-        change.begin(idle_s=0)
-        change.lock(f"ownership {app.pk}")
+        change.lock(f"ownership {app.pk}", idle_s=0)
         count = 0
         while batch := list(islice(remaining, BATCH)):
             count += len(batch)
