@@ -83,9 +83,23 @@ class Migration(migrations.Migration):
                 name="spend_outside_totals",
             ),
         ),
+        migrations.RemoveIndex(
+            model_name="spend",
+            name="spend_in_window",
+        ),
+        migrations.AddIndex(
+            model_name="spend",
+            index=models.Index(
+                condition=models.Q(("running_total__isnull", False)),
+                fields=["bucket", "succeeded_at"],
+                name="spend_in_totals",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="spend",
-            constraint=models.UniqueConstraint(fields=("bucket", "ordinal"), name="spend_in_order"),
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("ordinal__isnull", False)), fields=("bucket", "ordinal"), name="spend_in_order"
+            ),
         ),
         migrations.RunPython(reopen_contradicted_calls, migrations.RunPython.noop),
     ]

@@ -55,11 +55,16 @@ class Spend(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["call", "bucket"], name="spend_once"),
-            models.UniqueConstraint(fields=["bucket", "ordinal"], name="spend_in_order"),
+            # Each index on the bucket is partial. SQLite would choose a whole one, and read the whole history.
+            models.UniqueConstraint(
+                fields=["bucket", "ordinal"], condition=Q(ordinal__isnull=False), name="spend_in_order"
+            ),
         ]
         indexes = [
             # Finds the running totals at both ends of a window.
-            models.Index(fields=["bucket", "succeeded_at"], name="spend_in_window"),
+            models.Index(
+                fields=["bucket", "succeeded_at"], condition=Q(running_total__isnull=False), name="spend_in_totals"
+            ),
             # The few spends about which the running totals are wrong: not yet added, or added and since released.
             models.Index(
                 fields=["bucket", "succeeded_at", "amount"],

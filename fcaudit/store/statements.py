@@ -108,7 +108,8 @@ LAST_SUCCESS = Statement(
 # The running totals at both ends of the window, then the spends that those get wrong, grouped by amount.
 USE_OF_CAP = Statement(
     {"bucket": "text", "since": "timestamptz"},
-    f"""SELECT given.place, (SELECT max(ordinal) FROM fcaudit_spend WHERE bucket = given.bucket),
+    f"""SELECT given.place,
+    (SELECT max(ordinal) FROM fcaudit_spend WHERE bucket = given.bucket AND ordinal IS NOT NULL),
     ({_LAST_TOTAL.format("running_total", "IS NOT NULL")}), ({_LAST_TOTAL.format("running_total", "<= given.since")}),
     spend.amount, count(spend.amount) - 2 * count(spend.released_at)
     FROM {{given}} LEFT JOIN fcaudit_spend spend ON spend.bucket = given.bucket AND {_OUTSIDE_TOTALS}
