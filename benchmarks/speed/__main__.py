@@ -1,6 +1,7 @@
 import argparse
 from contextlib import ExitStack, closing
 
+from benchmarks.neighbours.loads import LOADS
 from benchmarks.speed import __doc__ as description
 from benchmarks.speed.parts import PARTS
 from benchmarks.speed.targets import Tool
@@ -10,7 +11,8 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
 parser.add_argument("--seconds", type=float, default=10, help="a multiple of the background jobs' 5 s period")
 parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--rows", type=int, default=1_000_000, help="stored calls and ownership records, for `full`")
+parser.add_argument("--rows", type=int, default=1_000_000, help="calls and records for `full`; spends for `neighbours`")
+parser.add_argument("--loads", nargs="+", choices=LOADS, help="for `neighbours` (default: all)")
 parser.add_argument("--minutes", type=int, default=10, help="for `soak`")
 parser.add_argument("--peer-python", default="3.12", help="the version or path of a Python 3.12, for ContextForge")
 options = parser.parse_args()

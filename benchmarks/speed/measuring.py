@@ -59,4 +59,4 @@ def processor_ms(loads: list[Load]) -> str:
 def verdict(measure: str, value: float, *, least: float | None = None, most: float | None = None) -> None:
     met = value >= least if least is not None else value <= most
     target = f"at least {least:g}" if least is not None else f"at most {most:.3g}"
-    print(f"{'met   ' if met else 'MISSED'} {measure}: {value:.3g} ({target})", flush=True)
+    print(f"{'met   ' if met else 'MISSED'} {measure}: {value:,.4g} ({target})", flush=True)

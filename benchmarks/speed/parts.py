@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed import peer
 from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, rate, verdict
 from benchmarks.speed.targets import Bare, Gate, Tool, Turns
@@ -124,4 +125,4 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (release, compare, cost, slow, full, soak)}
+PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, slow, full, soak)}

@@ -78,6 +78,12 @@ class Tool:
     def calls(self) -> int:
         return httpx.get(f"{self.url}/count", verify=False).json()
 
+    def held(self) -> int:
+        return httpx.get(f"{self.url}/count-held", verify=False).json()
+
+    def let_go(self) -> None:
+        httpx.get(f"{self.url}/let-go", verify=False)
+
 
 class Bare:
     path, key, runs_tool = "/", "none", False

@@ -1,11 +1,17 @@
-"""The no-op HTTP tool, cheap enough not to be what is measured. /slow takes 500 ms, /short 200 ms, /count counts."""
+"""The no-op HTTP tool, cheap enough not to be what is measured.
+
+/slow takes 500 ms, /short 200 ms, /large gives nearly 1 MiB, and /held answers only at the next /let-go.
+/count counts the calls, and /count-held those that are held now.
+"""
 
 import asyncio
+import json
 import re
 import sys
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _DELAYS = {b"/slow": 0.5, b"/short": 0.2}
+LARGE = json.dumps({"text": "The quick brown fox. " * 47_000}).encode()
 
 
 class Messages(asyncio.Protocol):
@@ -25,18 +31,41 @@ class Messages(asyncio.Protocol):
             self.message(head, body)
 
 
+def _reply(body: bytes) -> bytes:
+    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
+_DONE = _reply(b'{"done": true}')
+_held = set()
+
+
 class Tool(Messages):
     calls = 0
 
     def message(self, head, body):
-        path = head.split(b" ", 2)[1]
-        Tool.calls += path != b"/count"
-        body = b"%d" % Tool.calls if path == b"/count" else b'{"done": true}'
-        reply = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
-        if path in _DELAYS:
-            asyncio.get_running_loop().call_later(_DELAYS[path], self.transport.write, reply)
+        match head.split(b" ", 2)[1]:
+            case b"/count":
+                self.transport.write(_reply(b"%d" % Tool.calls))
+            case b"/count-held":
+                self.transport.write(_reply(b"%d" % len(_held)))
+            case b"/let-go":
+                for transport in (*_held, self.transport):
+                    transport.write(_DONE)
+                _held.clear()
+            case path:
+                Tool.calls += 1
+                self.call(path)
+
+    def call(self, path):
+        if path == b"/held":
+            _held.add(self.transport)
+        elif path in _DELAYS:
+            asyncio.get_running_loop().call_later(_DELAYS[path], self.transport.write, _DONE)
         else:
-            self.transport.write(reply)
+            self.transport.write(_reply(LARGE) if path == b"/large" else _DONE)
+
+    def connection_lost(self, error):
+        _held.discard(self.transport)
 
 
 async def serve(port):
