@@ -19,7 +19,7 @@ from tests.support.deployment import ROOT, Deployment
 from tests.support.services import Redis
 from tests.support.tools import parameters
 
-_PARAMETERS = parameters([], id={"type": ["string", "integer"]}, ticket_id="string", amount="integer", seconds="number")
+_FIELDS = {"id": {"type": ["string", "integer"]}, "ticket_id": "string", "amount": "integer", "seconds": "number"}
 
 
 class Site:
@@ -43,7 +43,8 @@ class Site:
 
     def register(self, name: str, path: str = "noop", app: Api | None = None, **definition) -> None:
         """A read, unless `definition` says otherwise."""
-        usual = {"effect": "read", "parameters": _PARAMETERS, "handler": self.handler(path)}
+        required = ["id"] if "key" in definition else []
+        usual = {"effect": "read", "parameters": parameters(required, **_FIELDS), "handler": self.handler(path)}
         (app or self.noisy).tool(name, **usual | definition)
 
     @contextmanager
