@@ -27,6 +27,11 @@ class RegisteredTool:
         return self.document["enabled"]
 
     @property
+    def internal(self) -> bool:
+        """For facts alone: no model is offered it, or may call it."""
+        return self.document["internal"]
+
+    @property
     def run_by_app(self) -> bool:
         return self.document["handler"]["type"] == "app"
 
@@ -49,7 +54,8 @@ class Catalog:
     _any_redaction: Redaction | None = None
 
     def permitted(self, roles: Collection[str], allowed_tools: Collection[str] | None) -> list[str]:
-        return [name for name, tool in self.tools.items() if tool.enabled and tool.is_offered(roles, allowed_tools)]
+        public = (tool for tool in self.tools.values() if tool.enabled and not tool.internal)
+        return [tool.name for tool in public if tool.is_offered(roles, allowed_tools)]
 
     @property
     def any_redaction(self) -> Redaction:

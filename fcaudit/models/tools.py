@@ -1,6 +1,9 @@
+from typing import Any
+
 from django.db import models
 from django.utils import timezone
 
+from fcaudit.checks.definition import with_defaults
 from fcaudit.models.apps import App
 from fcaudit.models.fields import JsonText
 
@@ -35,3 +38,8 @@ class ToolVersion(models.Model):
 
     def __str__(self) -> str:
         return f"version {self.number}"
+
+    @property
+    def full_definition(self) -> dict[str, Any]:
+        """With the defaults of the fields that did not exist when it was saved."""
+        return with_defaults(self.definition)

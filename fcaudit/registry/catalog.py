@@ -121,4 +121,7 @@ def without_headers(handler: Handler) -> tuple[dict[str, Any], str]:
 
 def document(version: ToolVersion) -> dict[str, Any]:
     """The whole definition, secret headers included."""
-    return {**version.definition, "handler": with_headers(version.definition["handler"], version.encrypted_headers)}
+    return {
+        **version.full_definition,
+        "handler": with_headers(version.definition["handler"], version.encrypted_headers),
+    }

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from fcaudit.audit.change import Change, commit
-from fcaudit.checks.definition import NAME, POLICY_FIELDS
+from fcaudit.checks.definition import NAME, POLICY_FIELDS, with_defaults
 from fcaudit.checks.definition.fields import ToolFields
 from fcaudit.checks.jsontext import canonical
 from fcaudit.errors import Conflict
@@ -44,7 +44,7 @@ class _Known:
         """Who gave the field its present value, unless that was a sync or nobody."""
         value = canonical(self.document[field])
         for number, definition, by in self._history:
-            if canonical(definition.get(field)) != value:
+            if canonical(with_defaults(definition)[field]) != value:
                 break
             first, author = number, by
         never_chosen = first == 1 and value == canonical(ToolFields.model_fields[field].default)

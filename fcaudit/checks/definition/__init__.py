@@ -1,6 +1,6 @@
 """Tool definitions: validated once, then ready to judge calls."""
 
-from fcaudit.checks.definition.fields import POLICY_FIELDS, DefinitionError
+from fcaudit.checks.definition.fields import POLICY_FIELDS, DefinitionError, with_defaults
 from fcaudit.checks.definition.handlers import Handler, parse_handler
 from fcaudit.checks.definition.parsing import NAME, parse_definition
 from fcaudit.checks.definition.values import Approval, Cap, NormalizeRule, ResourceRule, ToolDefinition
@@ -17,4 +17,5 @@ __all__ = [
     "ToolDefinition",
     "parse_definition",
     "parse_handler",
+    "with_defaults",
 ]

@@ -11,6 +11,7 @@ from fcaudit.checks.jsontext import envelope_fault, location_text, plain, printa
 _DAY = 86_400
 _CENTURY = 36_500 * _DAY
 _MOST_RULES = 100
+_MOST_FACTS = 20
 
 
 class DefinitionError(ValueError):
@@ -25,6 +26,8 @@ Number = Annotated[float, AfterValidator(_whole_if_it_can_be)]
 Seconds = Annotated[Number, Field(gt=0, le=_CENTURY)]
 Label = Annotated[str, Field(min_length=1, max_length=128)]
 PathText = Annotated[str, Field(max_length=500)]
+SourceText = Annotated[str, Field(min_length=1, max_length=4000)]
+FactName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=128)]
 SchemaDocument = Any  # checked when it is compiled
 
 
@@ -61,6 +64,19 @@ class ApprovalFields(Fields):
     expires_s: Annotated[Number, Field(gt=0, le=365 * _DAY)] = 3600
 
 
+class RuleFields(Fields):
+    name: Label
+    require: SourceText
+    message: SourceText
+    otherwise: Literal["block", "review", "confirm"] = "block"
+    observe: bool = False
+
+
+class FactFields(Fields):
+    tool: Label
+    arguments: dict[str, SourceText] = Field({}, max_length=_MOST_RULES)
+
+
 class ToolFields(Fields):
     description: str = Field("", max_length=100_000)
     parameters: SchemaDocument = {"type": "object", "properties": {}}
@@ -86,10 +102,20 @@ class ToolFields(Fields):
     caps: list[CapFields] = Field([], max_length=_MOST_RULES)
     approval: ApprovalFields | None = None
     redact: list[PathText] = Field([], max_length=_MOST_RULES)
+    facts: dict[FactName, FactFields] = Field({}, max_length=_MOST_FACTS)
+    rules: list[RuleFields] = Field([], max_length=_MOST_RULES)
+    confirm: SourceText | None = None
+    internal: bool = False
 
 
 # All that a provider's declaration does not carry.
 POLICY_FIELDS = tuple(name for name in ToolFields.model_fields if name not in ("description", "parameters"))
+
+
+def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    absent = (name for name in ToolFields.model_fields if name not in stored)
+    return stored | {name: ToolFields.model_fields[name].get_default() for name in absent}
+
 
 Model = TypeVar("Model", bound=Fields)
 

@@ -13,6 +13,7 @@ from fcaudit.checks.definition.fields import (
     read_fields,
 )
 from fcaudit.checks.definition.handlers import Handler, parse_handler
+from fcaudit.checks.definition.rulebooks import parse_rulebook
 from fcaudit.checks.definition.values import Approval, Cap, NormalizeRule, ResourceRule, ToolDefinition
 from fcaudit.checks.jsontext import printable
 from fcaudit.checks.paths import Path
@@ -22,7 +23,7 @@ from fcaudit.checks.schema import Schema, SchemaError, declared
 NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _COPIED = (
     *("description", "parameters", "timeout_s", "retries", "idempotent", "enabled", "observe", "fallback"),
-    *("reveal_forbidden", "key_ttl_s", "extra_fields", "coerce"),
+    *("reveal_forbidden", "key_ttl_s", "extra_fields", "coerce", "internal"),
 )
 
 
@@ -56,6 +57,7 @@ def parse_definition(name: str, document: Any) -> ToolDefinition:
         caps=tuple(_cap(f"caps[{index}]", cap, schema) for index, cap in enumerate(given.caps)),
         approval=_approval(given.approval, schema) if given.approval else None,
         redact=_redaction(given.redact, schema),
+        rulebook=parse_rulebook(given, schema),
     )
 
 
@@ -76,6 +78,8 @@ def _check_combinations(given: ToolFields, handler: Handler) -> None:
         raise DefinitionError("retries: a write can be retried only with idempotent: true.")
     if given.grants and given.effect == "read":
         raise DefinitionError("grants: only a write can grant ownership.")
+    if given.internal and given.effect != "read":
+        raise DefinitionError("internal: only a read can be internal.")
     if any(rule.type == "actor" for rule in given.grants):
         raise DefinitionError("grants: the type actor cannot be granted.")
 

@@ -8,6 +8,7 @@ from fcaudit.checks.definition.handlers import Handler
 from fcaudit.checks.jsontext import find_poison, plain
 from fcaudit.checks.paths import Path
 from fcaudit.checks.redaction import Redaction
+from fcaudit.checks.rules import Rulebook
 from fcaudit.checks.schema import Schema
 from fcaudit.checks.schema.node import exact
 
@@ -71,6 +72,8 @@ class ToolDefinition:
     caps: tuple[Cap, ...]
     approval: Approval | None
     redact: Redaction
+    rulebook: Rulebook
+    internal: bool
 
     def refuses(self, result: Any) -> bool:
         """False when it cannot be decided: a refusal frees the call's key, so it must be certain."""

@@ -1,0 +1,117 @@
+"""From a definition's `rules`, `facts` and `confirm` to a `Rulebook`. A name that cannot exist is refused here."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
+
+from fcaudit.checks.definition.fields import DefinitionError, FactFields, RuleFields, ToolFields
+from fcaudit.checks.jsontext import location_text, printable
+from fcaudit.checks.rules import Expression, Fact, Rule, Rulebook, Template
+from fcaudit.checks.rules.errors import SourceError, did_you_mean
+from fcaudit.checks.rules.reads import Read
+from fcaudit.checks.schema import Schema, declared
+
+Source = TypeVar("Source", Expression, Template)
+
+_CALL_FIELDS = ("tool", "arguments", "status", "result")
+
+
+def parse_rulebook(given: ToolFields, schema: Schema) -> Rulebook:
+    rules = tuple(_rule(f"rules[{index}]", rule) for index, rule in enumerate(given.rules))
+    for index, rule in enumerate(rules):
+        if any(earlier.name == rule.name for earlier in rules[:index]):
+            raise DefinitionError(f"rules[{index}].name: another rule is named '{printable(rule.name, 128)}'.")
+    facts = {name: _fact(name, fact) for name, fact in given.facts.items()}
+    confirm = None if given.confirm is None else _compiled("confirm", Template, given.confirm)
+    uses: set[str] = set()
+    for field, source, start, expression in expressions(Rulebook(rules, tuple(facts.values()), confirm)):
+        uses |= expression.uses
+        for read in expression.reads.all:
+            if fault := _unknown_name(read, schema, list(facts)):
+                raise refusal(field, source, SourceError(str(fault), start + fault.offset))
+    return Rulebook(rules, _in_order(facts), confirm, frozenset(uses))
+
+
+def expressions(book: Rulebook) -> Iterator[tuple[str, str, int, Expression]]:
+    """Each expression, after its field, that field's text, and its offset there."""
+    sources: dict[str, Expression | Template | None] = {}
+    for fact in book.facts:
+        sources |= {fact_field(fact.name, "arguments", name): value for name, value in fact.arguments.items()}
+    for index, rule in enumerate(book.rules):
+        sources |= {f"rules[{index}].require": rule.require, f"rules[{index}].message": rule.message}
+    for field, source in (sources | {"confirm": book.confirm}).items():
+        if source:
+            within = source.expressions if isinstance(source, Template) else {0: source}
+            yield from ((field, source.text, start, expression) for start, expression in within.items())
+
+
+def fact_field(*steps: str) -> str:
+    return location_text(("facts", *steps))[2:]
+
+
+def refusal(field: str, text: str, error: SourceError) -> DefinitionError:
+    return DefinitionError(f"{field}, {error.place_in(text)}: {error}")
+
+
+def _compiled(field: str, kind: type[Source], text: str) -> Source:
+    try:
+        return kind(text)
+    except SourceError as error:
+        raise refusal(field, text, error) from None
+
+
+def _rule(field: str, given: RuleFields) -> Rule:
+    require = _compiled(f"{field}.require", Expression, given.require)
+    if not require.may_be_boolean:
+        raise DefinitionError(f"{field}.require: its value is never a boolean.")
+    message = _compiled(f"{field}.message", Template, given.message)
+    return Rule(given.name, require, message, given.otherwise, given.observe)
+
+
+def _fact(name: str, given: FactFields) -> Fact:
+    arguments = {
+        argument: _compiled(fact_field(name, "arguments", argument), Expression, text)
+        for argument, text in given.arguments.items()
+    }
+    return Fact(name, given.tool, arguments, frozenset(fact for one in arguments.values() for fact in one.facts))
+
+
+def _in_order(facts: dict[str, Fact]) -> tuple[Fact, ...]:
+    # Sorted, since a database may keep an object's keys in an order of its own.
+    needs = TopologicalSorter({name: sorted(facts[name].after) for name in sorted(facts)})
+    try:
+        return tuple(facts[name] for name in needs.static_order())
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise DefinitionError(f"{fact_field(cycle[0])}: it is in a cycle: {' needs '.join(cycle)}.") from None
+
+
+def _unknown_name(read: Read, schema: Schema, facts: list[str]) -> SourceError | None:
+    match read.steps:
+        case ("args", *_):
+            return _undeclared_argument(read, schema)
+        case ("facts", str(name), *_) if name not in facts:
+            return SourceError(f"there is no fact '{printable(name, 80)}'{did_you_mean(name, facts)}", read.offsets[1])
+        case ("calls", None, str(name), *_) if name not in _CALL_FIELDS:
+            hint = did_you_mean(name, _CALL_FIELDS)
+            return SourceError(f"a call has no field '{printable(name, 80)}'{hint}", read.offsets[2])
+    return None
+
+
+def _undeclared_argument(read: Read, schema: Schema) -> SourceError | None:
+    nodes = [schema.root]
+    for step, offset in zip(read.steps[1:], read.offsets[1:], strict=True):
+        inner = declared.enter(nodes, step)
+        if inner is None and step is not None:
+            possible = declared.possible(nodes)
+            inner = [node.single["additionalProperties"] for node in possible if "additionalProperties" in node.single]
+            inner = [node for node in inner if not node.never and node.keywords]
+            known = declared.mentioned(possible)
+            is_free_form = not known and nodes != [schema.root] and any("object" in node.types for node in nodes)
+            if not inner and not is_free_form:
+                hint = did_you_mean(step, known)
+                return SourceError(f"parameters does not declare '{printable(step, 80)}'{hint}", offset)
+        if not inner:
+            return None
+        nodes = inner
+    return None
