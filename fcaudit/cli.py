@@ -17,12 +17,30 @@ def main(settings: str = "fcaudit.settings") -> None:
 
         # Before Django, whose settings would create a data directory.
         sys.exit(offline.main(sys.argv[2:]))
+    if _needs_no_installation(sys.argv[1:]):
+        _run_without_settings(sys.argv[1])
+        return
     if sys.argv[1:2] == ["demo"]:
         _keep_demo_apart()
     try:
         execute_from_command_line(["fcaudit", *sys.argv[1:]])
     except ImproperlyConfigured as error:
         sys.exit(f"fcaudit: {error}")
+
+
+def _needs_no_installation(arguments: list[str]) -> bool:
+    if arguments[:1] in (["loadtools"], ["dumptools"]):
+        return any(argument.partition("=")[0] == "--url" for argument in arguments)
+    return arguments[:1] == ["testpolicy"]
+
+
+def _run_without_settings(command: str) -> None:
+    """Ours would create a data directory and a secret."""
+    from django.conf import settings
+    from django.core.management import load_command_class
+
+    settings.configure()
+    load_command_class("fcaudit", command).run_from_argv(["fcaudit", *sys.argv[1:]])
 
 
 def _keep_demo_apart() -> None:

@@ -8,11 +8,12 @@ from rest_framework.response import Response
 from fcaudit import dialects, shapes
 from fcaudit.api.base import KeyedRequest, KeyedView
 from fcaudit.api.permissions import HasScope, MayChangeTools
-from fcaudit.checks.definition.fields import ToolFields
+from fcaudit.checks.definition.fields import DefinitionError, ToolFields, read_fields
+from fcaudit.checks.definition.loads import Dump, Load, LoadReport
 from fcaudit.checks.jsontext import printable
 from fcaudit.errors import RequestError
 from fcaudit.models import Tool
-from fcaudit.registry import merging, tools
+from fcaudit.registry import files, merging, tools
 
 _DECLARED = ("description", "parameters", "effect")
 
@@ -124,6 +125,22 @@ class ToolSync(_ToolView):
         body = request.validated(SyncSerializer)
         merged = merging.sync(self.caller.app, _named(body["tools"]), by=self.caller.by, overwrite=body["overwrite"])
         return _report(merged.saved, merged.warnings)
+
+
+class ToolFile(_ToolView):
+    @extend_schema(summary="The app's tools as `dumptools` writes them", responses={200: Dump})
+    def get(self, request: KeyedRequest) -> Response:
+        return Response(files.dump(self.caller.app).model_dump())
+
+    @extend_schema(summary="Load a file's tools, all or none", request=Load, responses={200: LoadReport})
+    def post(self, request: KeyedRequest) -> Response:
+        if not isinstance(body := request.clean_data(), dict):
+            raise RequestError("The body must be a JSON object.")
+        try:
+            asked = read_fields(Load, body)
+        except DefinitionError as error:
+            raise RequestError(str(error)) from None
+        return Response(files.load(self.caller.app, asked, by=self.caller.by).model_dump())
 
 
 def _shown(tool: Tool) -> dict[str, Any]:

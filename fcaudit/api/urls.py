@@ -14,6 +14,7 @@ urlpatterns = [
     path("tools/import", tools.ToolImport.as_view(), {"name": "import"}),
     path("tools/<str:name>", tools.ToolDetail.as_view()),
     path("tool-sync", tools.ToolSync.as_view()),
+    path("tool-file", tools.ToolFile.as_view()),
     path("ownership", ownership.Records.as_view()),
     path("ownership/revoke", ownership.Revocations.as_view()),
     path("resolvers/<str:type>", ownership.ResolverDetail.as_view()),

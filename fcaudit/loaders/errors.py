@@ -12,5 +12,8 @@ class LoadError(ValueError):
 
     @classmethod
     def at(cls, path: FilePath, line: int | None, cause: str) -> "LoadError":
-        place = printable(str(path), 300) + (f", line {line}" if line else "")
-        return cls(f"{place}: {cause}")
+        return cls(f"{place(path, line)}: {cause}")
+
+
+def place(path: FilePath, line: int | None) -> str:
+    return printable(str(path), 300) + (f", line {line}" if line else "")

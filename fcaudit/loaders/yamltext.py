@@ -5,6 +5,7 @@ wins. Any of those would change a schema or a policy in silence, so the values a
 """
 
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ class _Builder:
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (value := self.value(event, 0)) is not None:
                 if found is not None:
-                    raise self.error(event, "a second YAML document starts here. Put all tools in one list.")
+                    raise self.error(event, "a second YAML document starts here. Put all entries in one list.")
                 found = value
         return found
 
@@ -139,3 +140,22 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
     if _NUMBER.fullmatch(event.value):
         return jsontext.loads(event.value)
     return _WORDS.get(event.value, event.value)
+
+
+def write_yaml(value: Any) -> str:
+    """Text that `parse_yaml` reads back as `value`, with keys in the same order."""
+    return yaml.dump(value, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+
+
+class _Writer(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def text(self, text: str) -> yaml.ScalarNode:
+        # PyYAML quotes what YAML 1.1 would misread. That leaves numbers such as 1e3, and characters that do not show.
+        if _NUMBER.fullmatch(text) or not text.replace("\n", "").isprintable():
+            return self.represent_scalar(_TEXT_TAG, text, '"')
+        return self.represent_scalar(_TEXT_TAG, text, "|" if "\n" in text else None)
+
+
+_Writer.add_representer(str, _Writer.text)

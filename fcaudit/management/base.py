@@ -4,6 +4,8 @@ import fcntl
 import getpass
 import os
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.conf import settings
@@ -62,10 +64,15 @@ class Command(BaseCommand):
             return f"command line (uid {os.getuid()})"
 
     def execute(self, *args: Any, **options: Any) -> Any:
+        with self.database():
+            return super().execute(*args, **options)
+
+    @contextmanager
+    def database(self) -> Iterator[None]:
         try:
             preflight.database_answers()
             self.prepare_database()
-            return super().execute(*args, **options)
+            yield
         except (RequestError, LoadError) as error:
             raise CommandError(str(error)) from None
         except OperationalError as error:

@@ -89,11 +89,15 @@ def put_all(
 def retire(app: App, name: str, *, by: str) -> None:
     def work(change: Change) -> None:
         apps.locked(change, app)
-        Tool.objects.filter(pk=find(app, name).pk).update(retired_at=change.now)
-        apps.mark_registry_changed(app)
-        change.record(app.pk, "tool_retired", f"tool {name}")
+        mark_retired(change, app, name)
 
     commit(by, work)
+
+
+def mark_retired(change: Change, app: App, name: str) -> None:
+    Tool.objects.filter(pk=find(app, name).pk).update(retired_at=change.now)
+    apps.mark_registry_changed(app)
+    change.record(app.pk, "tool_retired", f"tool {name}")
 
 
 def _save(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool) -> Saved:

@@ -55,6 +55,8 @@ ROUTES = [
     Route("POST", "api/v1/ownership/revoke", "ownership", body="records", bound=403),
     Route("PUT", "api/v1/resolvers/<str:type>", "ownership", "resolver", "resolver", bound=403),
     Route("DELETE", "api/v1/resolvers/<str:type>", "ownership", "resolver", bound=403),
+    Route("GET", "api/v1/tool-file", "tools"),
+    Route("POST", "api/v1/tool-file", "tools", body="file", bound=403),
     Route("POST", "api/v1/tool-sync", "tools", body="sync", bound=403),
     Route("POST", "api/v1/tools/import", "tools", body="import", bound=403),
     Route("PUT", "api/v1/tools/import", "tools", body="tool", bound=403),

@@ -90,6 +90,7 @@ class Tenant:
             "records": {"records": [{"resource_type": "ticket", "resource_id": self.ticket, "owner": self.actor}]},
             "resolver": {"handler": self.handler, "timeout_s": 1},
             "tool": {"parameters": parameters(ticket="string"), "key": ["$.ticket"]},
+            "file": {"tools": [{"name": "loaded", "definition": {}}]},
             "sync": {"tools": [{"name": "synced"}]},
             "import": {"dialect": "plain", "tools": [{"name": "imported"}]},
         }

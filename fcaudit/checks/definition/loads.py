@@ -1,0 +1,47 @@
+"""Loading a file of tools: what is asked, and what is reported. The command and the API share these."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from fcaudit.checks.definition.fields import Fields
+
+# Stands for a handler's secret headers in a file. Loading it keeps those that the tool has.
+KEEP = "keep"
+
+
+class LoadEntry(Fields):
+    name: str
+    definition: dict[str, Any]
+    place: str = Field(
+        default="", max_length=400, description="Where it is written. An error about it starts with this."
+    )
+    keep_policy: bool = Field(default=False, description="A known tool takes only the description and parameters.")
+
+
+class Load(Fields):
+    tools: list[LoadEntry] = Field(min_length=1)
+    app: str | None = Field(default=None, description="The load is refused if the key is another app's.")
+    prune: bool = False
+    dry_run: bool = False
+
+
+class LoadedTool(BaseModel):
+    name: str
+    before: dict[str, Any] | None = Field(description="As a file would have it. Null for a new tool.")
+    after: dict[str, Any] | None = Field(description="Null for a tool that is retired.")
+    headers_changed: bool = False
+    removed: list[str] = Field(default=[], description="The policy fields that it had set, and no longer does.")
+
+
+class LoadReport(BaseModel):
+    changes: list[LoadedTool]
+    unchanged: list[str]
+    left_alone: list[str] = Field(description="The app's tools that were neither sent nor retired.")
+    defaulted_to_write: list[str]
+    warnings: list[str]
+
+
+class Dump(BaseModel):
+    app: str
+    tools: list[dict[str, Any]]

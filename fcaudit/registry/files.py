@@ -1,0 +1,122 @@
+"""An app's tools as one file: loading it, all or none, and writing it out."""
+
+from collections import Counter
+from typing import Any
+from urllib.parse import urlsplit
+
+from fcaudit.audit.change import Change, commit
+from fcaudit.checks.definition import NAME
+from fcaudit.checks.definition.fields import ToolFields
+from fcaudit.checks.definition.loads import KEEP, Dump, Load, LoadedTool, LoadEntry, LoadReport
+from fcaudit.checks.jsontext import printable
+from fcaudit.errors import RequestError
+from fcaudit.models import App, Tool
+from fcaudit.registry import apps, catalog, tools
+
+Json = dict[str, Any]
+
+
+class _RolledBack(Exception):
+    """Ends a dry run, which is a real load up to the commit, and so meets the same refusals."""
+
+    def __init__(self, report: LoadReport) -> None:
+        self.report = report
+
+
+def dump(app: App) -> Dump:
+    return Dump(app=app.name, tools=[_as_written(name, document) for name, document in _documents(app).items()])
+
+
+def load(app: App, asked: Load, *, by: str) -> LoadReport:
+    if asked.app not in (None, app.name):
+        raise RequestError(f"The key is for the app '{app.name}', not '{printable(str(asked.app), 128)}'.")
+    for name, count in Counter(entry.name for entry in asked.tools).most_common(1):
+        if count > 1:
+            raise RequestError(f"tools: '{printable(name, 128)}' is there twice.", code="invalid_definition")
+
+    def work(change: Change) -> LoadReport:
+        apps.locked(change, app)
+        report = _load(change, app, asked)
+        if asked.dry_run:
+            raise _RolledBack(report)
+        return report
+
+    try:
+        return commit(by, work)
+    except _RolledBack as dry_run:
+        return dry_run.report
+    except tools.ToolError as error:
+        place = asked.tools[error.index].place or f"tools[{error.index}]"
+        refusal = RequestError(f"{place}: {error.message} Nothing was loaded.", code=error.code)
+        refusal.status = error.status
+        raise refusal from None
+
+
+def _load(change: Change, app: App, asked: Load) -> LoadReport:
+    before, sent = _documents(app), {entry.name for entry in asked.tools}
+    others = [name for name in before if name not in sent]
+    retired = others if asked.prune else []
+    warnings: list[str] = []
+    documents = [(one.name, _with_kept_headers(app, index, one, warnings)) for index, one in enumerate(asked.tools)]
+    # These go first, so that the rest are checked against what will remain.
+    for name in retired:
+        tools.mark_retired(change, app, name)
+    keep_policy = {entry.name for entry in asked.tools if entry.keep_policy}
+    saved = tools.put_all(app, documents, by=change.by, keep_policy=keep_policy)
+    return LoadReport(
+        changes=[_changed(one, before.get(one.tool.name)) for one in saved if one.changed]
+        + [LoadedTool(name=name, before=_as_written(name, before[name]), after=None) for name in retired],
+        unchanged=[one.tool.name for one in saved if not one.changed],
+        left_alone=[] if asked.prune else others,
+        defaulted_to_write=[one.tool.name for one in saved if one.defaulted],
+        warnings=warnings + [warning for one in saved for warning in one.warnings],
+    )
+
+
+def _documents(app: App) -> dict[str, Json]:
+    return {tool.name: catalog.document(tool.current) for tool in tools.active(app)}
+
+
+def _changed(saved: tools.Saved, before: Json | None) -> LoadedTool:
+    name, after = saved.tool.name, catalog.document(saved.tool.current)
+    old, new = (list(one["handler"].get("headers", {}).items()) if one else [] for one in (before, after))
+    return LoadedTool(
+        name=name,
+        before=before and _as_written(name, before),
+        after=_as_written(name, after),
+        headers_changed=old != new,
+        removed=list(saved.removed),
+    )
+
+
+def _as_written(name: str, document: Json) -> Json:
+    """Without defaults or secrets. `effect` always stays, as it marks the entry as a whole definition."""
+    chosen = ToolFields.model_validate(document).model_dump(exclude_defaults=True, warnings=False)
+    if document["handler"].get("headers"):
+        chosen["handler"] = document["handler"] | {"headers": KEEP}
+    chosen |= {"name": name, "parameters": document["parameters"], "effect": document["effect"]}
+    return {field: chosen[field] for field in ("name", *ToolFields.model_fields) if field in chosen}
+
+
+def _with_kept_headers(app: App, index: int, entry: LoadEntry, warnings: list[str]) -> Json:
+    handler = entry.definition.get("handler")
+    if not isinstance(handler, dict) or handler.get("headers") != KEEP or not NAME.fullmatch(entry.name):
+        return entry.definition
+    # A retired tool counts too, so that undoing a commit brings it back whole.
+    tool = Tool.objects.filter(app=app, name=entry.name).select_related("current").first()
+    stored = catalog.document(tool.current)["handler"] if tool else {}
+    if not stored.get("headers"):
+        warnings.append(f"{entry.name}: it has no secret headers to keep. Set them in the admin.")
+    elif _origin(stored["url"]) != _origin(handler.get("url")):
+        # Otherwise whoever can edit the file could have the secret sent to a server of their own.
+        cause = "secret headers are kept only while the URL's scheme, host and port stay the same. Give them again."
+        refusal = RequestError(f"Tool '{entry.name}': handler.headers: {cause}", code="invalid_definition")
+        raise tools.ToolError(index, refusal)
+    return entry.definition | {"handler": handler | {"headers": stored.get("headers", {})}}
+
+
+def _origin(url: Any) -> tuple[str, str] | None:
+    try:
+        return urlsplit(str(url))[:2]
+    except ValueError:
+        return None
