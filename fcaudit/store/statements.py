@@ -73,8 +73,7 @@ STATUSES_IN_TURN = Statement(
 LATEST_TURN_OF_RUN = Statement(
     {"run_key": "text"},
     """SELECT given.place, turn.ordinal, turn.run_state FROM {given} CROSS JOIN fcaudit_turn turn
-    WHERE turn.run_key = given.run_key
-    AND turn.ordinal = (SELECT max(ordinal) FROM fcaudit_turn WHERE run_key = given.run_key)""",
+    WHERE turn.id = (SELECT id FROM fcaudit_turn WHERE run_key = given.run_key ORDER BY ordinal DESC LIMIT 1)""",
 )
 TURN_BY_ID = Statement(
     {"id": "uuid"},
