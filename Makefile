@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-postgresql lint lock benchmark faults
+.PHONY: demo test test-all test-postgresql lint lock benchmark faults simulate
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
@@ -25,6 +25,9 @@ benchmark: .venv/.development
 
 faults: .venv/.development
 	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+simulate: .venv/.development
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

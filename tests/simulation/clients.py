@@ -1,0 +1,111 @@
+"""What models and their apps do. A new story is one function, and one line in `STORIES`."""
+
+from dataclasses import replace
+from functools import partial
+
+from fcaudit.core import settling
+from tests.simulation import handlers, store, tools, web
+from tests.simulation.referee import require
+from tests.simulation.web import Body
+
+_TRIES = 6
+_LOOKS = 10
+
+
+def client(world):
+    while world.has_faults:
+        story = world.pick(STORIES)
+        story(world, Body(actor=world.random.choice(tools.ACTORS), calls=[], run=f"run {world.new_id().int}"))
+
+
+def improvise(world, body):
+    """A few turns of anything, some of it malformed."""
+    body = replace(body, run=None) if world.chance(0.2) else body
+    for _ in range(world.random.randint(1, 4)):
+        calls = [_any_call(world) for _ in range(world.random.randint(1, 4))]
+        if world.chance(0.05):
+            calls.append(world.random.choice([("no_such_tool", {}), ("refund", {})]))
+        mode = "check" if world.chance(0.05) else "execute"
+        send(world, replace(body, calls=calls, mode=mode, sequential=world.chance(0.25)), waits=world.chance(0.7))
+
+
+def fidget(world, body):
+    """Turns of one run that overlap, full of the same few writes without a key."""
+    writes = [("lock", {"door": "D1"}), ("unlock", {"door": "D1"}), ("lock", {"door": "D2"}), ("announce", {})]
+    for _ in range(3):
+        calls = world.random.choices(writes, k=world.random.randint(1, 5))
+        world.spawn(world.outside, send, world, replace(body, calls=calls, sequential=world.chance(0.25)))
+        world.pause(world.random.uniform(0, 1))
+
+
+def repeat_sequence(world, body):
+    """A, B, A, B, in one turn or two. Each may take effect only once."""
+    world.referee.keys.repeating_runs.add(body.run)
+    pair = [("lock", {"door": "D1"}), ("unlock", {"door": "D1"})]
+    heard = _send_in_order(world, body, world.random.choice([[pair * 2], [pair, pair]]))
+    if [call.status for call in heard] == ["succeeded", "succeeded", "duplicate", "duplicate"]:
+        world.note("sequence repeated")
+
+
+def lock_unlock_lock(world, body):
+    """In one turn or three. The last is no repeat of the first."""
+    calls = [(name, {"door": "D2"}) for name in ("lock", "unlock", "lock")]
+    heard = _send_in_order(world, body, world.random.choice([[calls], [[call] for call in calls]]))
+    if len(heard) == 3 and all("output" in call.state.model_reply for call in heard[:2]):
+        require(heard[2].duplicate_of is None, "Lock, unlock, lock runs three times", heard[2])
+        world.note("locked again")
+
+
+def call_over_mcp(world, body):
+    """An MCP client has no Idempotency-Key, and may well ask twice at once."""
+    name, arguments = _any_call(world)
+    if tools.DEFINITIONS[name].handler.type != "app":
+        body = replace(body, calls=[(name, arguments)], run=None, over_mcp=True)
+        world.spawn(world.outside, send, world, body)
+        send(world, body)
+
+
+STORIES = {improvise: 10, fidget: 2, repeat_sequence: 2, lock_unlock_lock: 2, call_over_mcp: 2}
+
+
+def send(world, body, waits=True):
+    """Post a turn until it is acknowledged, and follow it. Gives its calls if they all end in time."""
+    if not body.over_mcp:
+        body = replace(body, idempotency_key=f"key {world.new_id().int}")
+        if world.fault("request doubled"):
+            world.spawn(world.outside, web.request, world, web.post_turn, body)
+    turn = _insist(world, web.post_turn, body)
+    if turn is None:
+        return None
+    require(turn.id in world.database.turns, "An acknowledged turn is recorded")
+    for _ in range(_LOOKS if waits else 0):
+        world.pause(0.5)
+        calls, handed_out = web.request(world, web.get_turn, turn) or ([], [])
+        for started in handed_out:
+            world.spawn(world.outside, handlers.handle, world, started, partial(_report, world, started.call.id))
+        if calls and all(call.ended for call in calls):
+            return calls
+    return None
+
+
+def _send_in_order(world, body, turns):
+    heard = []
+    for calls in turns:
+        if (ended := send(world, replace(body, calls=calls))) is None:
+            break
+        heard += ended
+    return heard
+
+
+def _report(world, call_id, outcome):
+    reporter = settling.Reporter(by="app", is_app=True)
+    _insist(world, store.perform, partial(settling.record_outcome, call_id, outcome, reporter))
+
+
+def _insist(world, view, argument):
+    answers = (web.request(world, view, argument) for _ in range(_TRIES))
+    return next(filter(None, answers), None)
+
+
+def _any_call(world):
+    return tools.any_call(world.random, world.random.choice(world.popular_tools))

@@ -1,0 +1,62 @@
+"""Answers the core's needs, as `store/loading.py` does. A new kind of need is one more case in `_answer`."""
+
+from collections import defaultdict
+from datetime import timedelta
+from decimal import Decimal
+
+from fcaudit.core import needs
+from fcaudit.core.turns import Run
+from tests.simulation import tools
+
+
+def load(world, snapshot, wanted):
+    """Each kind is one statement, and so one step. The database may change between them."""
+    by_kind = defaultdict(list)
+    for need in wanted:
+        by_kind[type(need)].append(need)
+    for of_kind in by_kind.values():
+        world.pause()
+        for need in of_kind:
+            snapshot.known.setdefault(need, _answer(world.database, snapshot, need))
+
+
+def _answer(database, snapshot, need):
+    match need:
+        case needs.CurrentSetup():
+            return database.setup
+        case needs.Definition(version_id):
+            return tools.VERSIONS[version_id].definition
+        case needs.CallById(call_id):
+            return database.calls.get(call_id)
+        case needs.StatusesInTurn(turn_id):
+            return {call.position: call.status for call in database.in_turn(turn_id)}
+        case needs.RunSoFar(run_key):
+            return database.runs.get(run_key, Run())
+        case needs.TurnById(turn_id):
+            return database.turns.get(turn_id)
+        case needs.TurnWithKey(text):
+            return database.turn_with_key.get(text)
+        case needs.OpenTurn(fingerprint):
+            return database.open_turns.get(fingerprint)
+        case needs.ClaimOn(digest):
+            if claim := database.claims.get(digest):
+                snapshot.known.setdefault(needs.CallById(claim.holder), database.calls[claim.holder])
+            return claim
+        case needs.KeyOf(call_id):
+            return database.key_of(call_id)
+        case needs.LastSuccess(subject):
+            return database.last_success.get(subject, 0)
+        case needs.UseOfCap(bucket, window_s):
+            return _use_of_cap(database, bucket, window_s and snapshot.now - timedelta(seconds=window_s))
+        case needs.RecordedStanding(actor, resource_type, resource_id):
+            owners = [owner for owner, in_force in database.owners[resource_type, resource_id].items() if in_force]
+            return "owned" if actor in owners or "*" in owners else "forbidden" if owners else "not_found"
+        case needs.EverRecorded(resource_type, resource_id):
+            return bool(database.owners[resource_type, resource_id])
+    raise NotImplementedError(f"The simulated database cannot answer {need}.")
+
+
+def _use_of_cap(database, bucket, since):
+    charges = [spent for spent in database.spends if spent.bucket == bucket]
+    in_window = (spent for spent in charges if not (since and spent.succeeded_at and spent.succeeded_at <= since))
+    return needs.CapUse(sum((spent.amount for spent in in_window if not spent.released), Decimal()), len(charges))

@@ -1,0 +1,91 @@
+"""One short life of a deployment: traffic under faults, then calm, in which every call must end."""
+
+from tests.simulation import clients, people, tools, workers
+from tests.simulation.database import Database
+from tests.simulation.referee import Referee
+from tests.simulation.scheduler import Process, Scheduler
+
+_TRAFFIC_S = 20
+_CALM_S = 180
+ACTORS = (*[clients.client] * 6, people.staff)
+# How likely each is, wherever it can happen. The first two can follow any step.
+FAULTS = {
+    "crash": 0.002,
+    "freeze": 0.002,
+    "commit lost on its way": 0.01,
+    "commit's answer lost": 0.02,
+    "message lost": 0.1,
+    "message doubled": 0.15,
+    "request doubled": 0.1,
+    "response lost": 0.03,
+    "client hung up": 0.1,
+    "resolver down": 0.05,
+    "request slow": 0.08,
+    "answer slow": 0.12,
+}
+
+
+class World(Scheduler):
+    def __init__(self, seed, trace=None):
+        super().__init__(seed, trace)
+        self.has_faults = True
+        # Worlds differ in kind, as a mix of everything would rarely press hard on any one thing.
+        self.popular_tools = self.random.sample(list(tools.TOOLS), self.random.randint(1, 6))
+        self.batching_s = self.random.choice([0, 0.05, 0.2])
+        self._roughness = self.random.choice([0.3, 1, 2])
+
+        self.database = Database(tools.setup())
+        for resource_type in tools.RECORDED_TYPES:
+            for resource_id in tools.VALUES[resource_type]:
+                self.database.owners[resource_type, resource_id]["*"] = True
+        # The id of the call behind each effect that a tool has really had.
+        self.ledger = []
+        self.referee = Referee(self)
+        # Clients, people and tools. They never crash, and their clock is true.
+        self.outside = Process("outside")
+        self.webs = [self._start(f"web {number}") for number in range(self.random.randint(2, 3))]
+        self.workers = [self._start(f"worker {number}") for number in range(self.random.randint(2, 3))]
+
+    def live(self):
+        try:
+            for actor in ACTORS:
+                self.spawn(self.outside, actor, self)
+            while self.time < _TRAFFIC_S:
+                self._disturb(self.step())
+            self.has_faults = False
+            self.note("calm")
+            while self.time < _TRAFFIC_S + _CALM_S and (self.time < 1.5 * _TRAFFIC_S or self._unfinished()):
+                self.step()
+            self.referee.saw_end(self._unfinished())
+        finally:
+            self.close()
+
+    def fault(self, name):
+        happens = self.has_faults and self.chance(FAULTS[name] * self._roughness)
+        if happens:
+            self.note(name)
+        return happens
+
+    def send_job(self, call_id):
+        for _ in range(0 if self.fault("message lost") else 2 if self.fault("message doubled") else 1):
+            self.spawn(self.random.choice(self.workers), workers.run, self, call_id)
+
+    def _start(self, name):
+        process = Process(name, skew_s=self.random.uniform(-0.5, 0.5))
+        if name.startswith("worker"):
+            self.spawn(process, workers.patrol, self)
+        return process
+
+    def _disturb(self, process):
+        if process is self.outside:
+            return
+        if self.fault("crash"):
+            process.alive = False
+            peers = self.webs if process in self.webs else self.workers
+            peers[peers.index(process)] = self._start(process.name)
+        elif self.fault("freeze"):
+            process.frozen_until = self.time + self.random.choice([0.5, 2, 8])
+
+    def _unfinished(self):
+        unended = [call for call in self.database.calls.values() if not call.ended]
+        return unended + workers.repeats_of_settled_calls(self.database)

@@ -1,0 +1,82 @@
+"""The simulator's short form, and proof that it notices a broken core."""
+
+import pytest
+
+from fcaudit.core import changes, endings, keyless, lifecycle, snapshot
+from tests.simulation.runs import Failure, simulate
+
+STEPS = 30_000
+# They need a longer run, and `make simulate` fails without them.
+RARE = {"race on grant once", "client hung up", "event taken_back"}
+
+
+def test_the_guarantees_hold_in_every_situation():
+    assert set(simulate(STEPS).missed) <= RARE
+
+
+def test_a_seed_replays_the_same_world():
+    first, second = [], []
+    simulate(1, first_seed=7, trace=first.append)
+    simulate(1, first_seed=7, trace=second.append)
+    assert len(first) > 100
+    assert first == second
+
+
+def free_the_claim_on_unknown(monkeypatch):
+    def end(self, ended, kind=None, data=None, after=None):
+        return self.to(self._ended(after or self.call, ended), kind or ended.status, data, *self.freeing())
+
+    monkeypatch.setattr(changes.Change, "end", end)
+
+
+def call_a_lost_write_failed(monkeypatch):
+    real = endings.unsuccessful
+
+    def unsuccessful(now, status, reason, message=""):
+        return real(now, "failed" if reason == "worker_lost" else status, reason, message)
+
+    monkeypatch.setattr(endings, "unsuccessful", unsuccessful)
+
+
+def let_the_loser_of_a_race_start_too(monkeypatch):
+    real = lifecycle.start
+
+    def start(call_id, by, snapshot, **options):
+        call = yield from real(call_id, by, snapshot, **options)
+        if isinstance(call, lifecycle.Started) or call.status != "running":
+            return call
+        tool = snapshot.app.catalog.tools[call.proposed.tool].definition
+        return lifecycle.Started(call, call.state, snapshot.app, tool, call.proposed.arguments)
+
+    monkeypatch.setattr(lifecycle, "start", start)
+
+
+def count_no_spend_of_the_same_batch(monkeypatch):
+    real = snapshot.Snapshot.use_of
+    monkeypatch.setattr(snapshot.Snapshot, "use_of", lambda self, cap: real(self, cap)._replace(spent=self[cap].spent))
+
+
+def see_no_repeated_sequence(monkeypatch):
+    monkeypatch.setattr(keyless, "repeated", lambda earlier, proposed: [False] * len(proposed))
+
+
+def never_give_up_a_running_call(monkeypatch):
+    real = lifecycle.is_overdue
+    monkeypatch.setattr(lifecycle, "is_overdue", lambda call, now: call.status != "running" and real(call, now))
+
+
+@pytest.mark.parametrize(
+    ("plant", "promise"),
+    [
+        (let_the_loser_of_a_race_start_too, "2. A write starts at most once"),
+        (free_the_claim_on_unknown, "3. A key admits one write"),
+        (see_no_repeated_sequence, "3. A key admits one write"),
+        (call_a_lost_write_failed, "4. A status is true"),
+        (never_give_up_a_running_call, "5. Every call ends"),
+        (count_no_spend_of_the_same_batch, "A cap holds"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
+    plant(monkeypatch)
+    with pytest.raises(Failure, match=rf"(?s)Seed (\d+), .*{promise}.*--replay \1"):
+        simulate(STEPS)
