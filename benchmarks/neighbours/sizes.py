@@ -34,32 +34,36 @@ _HISTORY = """
 def history(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     """A cap with a long history. The window holds the later half of it."""
     site, ids = Site(stack, tool, postgres.new_database()), count()
-    sql, caps = site.deployment.sql, {"ever": {}, "lately": {"window_s": options.rows // 2}}
+    sql = site.deployment.sql
 
-    def pay(name: str, actor: str):
-        return timed(site.noisy, name, {"id": next(ids), "amount": 1}, actor=actor)
-
-    for name, window in caps.items():
+    def set_cap(**window: int) -> None:
+        """An edit of the window keeps what was spent."""
         cap = {"sum": "$.amount", "per": ["actor"], "max": 2 * options.rows, **window}
-        site.register(name, effect="write", key=["$.id"], caps=[cap])
-        pay(name, "old")
-        [(bucket,)] = sql("DELETE FROM fcaudit_spend WHERE ordinal = 1 RETURNING bucket")
-        sql(_HISTORY, bucket, options.rows, options.rows)
+        site.register("pay", effect="write", key=["$.id"], caps=[cap])
+
+    def pay(actor: str):
+        return timed(site.noisy, "pay", {"id": next(ids), "amount": 1}, actor=actor)
 
     def caught_up() -> bool:
         time.sleep(0.5)
         return not sql("SELECT 1 FROM fcaudit_spend WHERE running_total IS NULL AND released_at IS NULL LIMIT 1")
 
+    set_cap()
+    pay("old")
+    [(bucket,)] = sql("DELETE FROM fcaudit_spend RETURNING bucket")
+    sql(_HISTORY, bucket, options.rows, options.rows)
     with site.probing():
         began = time.monotonic()
         until(caught_up, 600, "the running totals")
         print(f"       the running totals caught up in {time.monotonic() - began:.0f} s")
         # As PostgreSQL does by itself, within a minute of so large a change.
         sql("VACUUM ANALYZE fcaudit_spend")
-        for name in caps:
-            empty, full = medians(100, partial(pay, name, "new"), partial(pay, name, "old"))
-            kind = "with a window" if caps[name] else "with no window"
-            verdict(f"{options.rows:,} spends {kind}, {full:.1f} ms, times none", full / empty, most=_LEVEL)
+        for kind, window in (("no window", {}), ("a window", {"window_s": options.rows // 2})):
+            set_cap(**window)
+            empty, full = medians(100, partial(pay, "new"), partial(pay, "old"))
+            verdict(f"{options.rows:,} spends with {kind}, {full:.1f} ms, times none", full / empty, most=_LEVEL)
+    # The old actor's calls must have been counted against that history, and not beside it.
+    assert sql("SELECT max(ordinal) FROM fcaudit_spend WHERE bucket = %s", bucket) == [(options.rows + 201,)]
 
 
 def keyless(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
