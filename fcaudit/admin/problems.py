@@ -13,9 +13,9 @@ from fcaudit.admin import access, charts, links
 from fcaudit.admin.access import Role
 from fcaudit.admin.scope import PAGE, Scope
 from fcaudit.admin.site import Entry, link, site
+from fcaudit.core.ids import first_id_at
 from fcaudit.errors import RequestError
 from fcaudit.models import Call, Problem, ProblemNote, Rejection, Tool
-from fcaudit.models.fields import first_id_at
 from fcaudit.reasons import REASONS
 from fcaudit.review import problems
 from fcaudit.review.problems import Standing

@@ -10,9 +10,9 @@ from django.db.models.functions import Substr
 from django.http import HttpRequest
 
 from fcaudit.admin import access, paging
+from fcaudit.core.ids import first_id_at
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Call, Status
-from fcaudit.models.fields import first_id_at
 from fcaudit.reasons import FAULTS, REASONS
 from fcaudit.review.filters import AnyOfFilter, CallFilterSet
 

@@ -43,6 +43,12 @@ class DecisionSerializer(shapes.StrictSerializer):
     note = shapes.Text(default=None, allow_null=True)
 
 
+class ConfirmationSerializer(shapes.StrictSerializer):
+    actor = shapes.Id(allow_null=True, help_text="The user who answered.")
+    confirm = shapes.Boolean()
+    note = shapes.Text(default=None, allow_null=True, help_text="After a no, the model reads it.")
+
+
 class CallPagination(NewestFirstPagination):
     """Ends a page early if its calls are large, and loads only the calls that stay on it."""
 
@@ -125,5 +131,29 @@ class CallDecision(_CallView):
     def post(self, request: KeyedRequest, id: str) -> Response:
         call, body = self.get_object(), request.validated(DecisionSerializer)
         person, note = printable(body["by"], 255), body["note"] or ""
-        decisions.decide(call.app_id, call.id, approve=body["approve"], person=person, note=note, by=self.caller.by)
+        decisions.decide(
+            call.app_id,
+            call.id,
+            approve=body["approve"],
+            person=person,
+            note=note,
+            by=self.caller.by,
+            is_actor=self.caller.actor is not None,
+        )
+        return self.describe(self.get_object())
+
+
+class CallConfirmation(_CallView):
+    scopes = ("turns",)
+
+    @extend_schema(
+        summary="Give the user's answer to a call's question",
+        request=ConfirmationSerializer,
+        responses=CallSummarySerializer,
+    )
+    def post(self, request: KeyedRequest, id: str) -> Response:
+        call, body = self.get_object(), request.validated(ConfirmationSerializer)
+        self.caller.must_speak_for(body["actor"])
+        answer = {"actor": body["actor"], "yes": body["confirm"], "note": body["note"] or ""}
+        decisions.confirm(call.app_id, call.id, **answer, by=self.caller.by)
         return self.describe(self.get_object())

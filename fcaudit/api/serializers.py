@@ -1,5 +1,7 @@
 """A call and a turn, as the API shows them. `store.records` gathers the values."""
 
+from typing import Any
+
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField, ListField, UUIDField
 
@@ -9,10 +11,30 @@ from fcaudit.shapes import AnyJson
 
 
 class ProblemSerializer(serializers.Serializer):
+    """A rule's problem has `rule` and `message`, and any other has the three fields before them."""
+
     code = CharField()
-    path = CharField()
-    expected = CharField()
-    received = AnyJson()
+    path = CharField(required=False)
+    expected = CharField(required=False)
+    received = AnyJson(required=False)
+    rule = CharField(required=False)
+    message = CharField(required=False)
+
+    def to_representation(self, instance: dict[str, Any]) -> dict[str, Any]:
+        return instance
+
+
+class RuleResultSerializer(serializers.Serializer):
+    name = CharField()
+    result = ChoiceField(["passed", "broken", "error", "not_judged"])
+    otherwise = ChoiceField(["block", "review", "confirm"])
+    observe = BooleanField()
+    message = CharField(help_text="A broken rule's message, or what went wrong.")
+
+
+class AnswerSerializer(serializers.Serializer):
+    confirm = BooleanField()
+    note = CharField()
 
 
 class FixupSerializer(serializers.Serializer):
@@ -38,6 +60,9 @@ class CallSummarySerializer(serializers.Serializer):
     suggestion = CharField(allow_null=True)
     would_block = CharField(allow_null=True)
     needs_approval = BooleanField()
+    awaits = ChoiceField(["user", "reviewer"], allow_null=True, help_text="Whom a held call waits for.")
+    question = CharField(allow_null=True, help_text="What the user is, or was, asked to confirm.")
+    fact_for = UUIDField(allow_null=True, help_text="The call whose rules asked for this one.")
     duplicate_of = UUIDField(allow_null=True)
 
 
@@ -50,6 +75,7 @@ class TurnStateSerializer(serializers.Serializer):
     id = UUIDField()
     next = ChoiceField(["continue", "wait", "final", "regenerate", "stop"])
     calls = TurnCallSerializer(many=True)
+    lookups = TurnCallSerializer(many=True, help_text="The facts that the app has yet to fetch, each like a call.")
     append = ListField(allow_null=True, help_text="To add after the model's message. Null until every call has ended.")
 
 
@@ -73,6 +99,12 @@ class CallRecordSerializer(CallSummarySerializer):
     dialect = CharField()
     roles = ListField(child=CharField(), allow_null=True)
     metadata = serializers.DictField(allow_null=True)
+    said = ListField(child=CharField(), allow_null=True, help_text="The user's messages that came with its turn.")
+    context = serializers.DictField(allow_null=True)  # type: ignore[assignment]
+    rules = RuleResultSerializer(many=True)
+    facts = serializers.DictField(help_text="The facts that its rules last saw.")
+    fact_calls = serializers.DictField(child=UUIDField(), help_text="The call that gave each.")
+    confirmation = AnswerSerializer(allow_null=True)
     provider_call_id = AnyJson()
     raw_name = CharField(allow_null=True, help_text="The name as JSON text, where `tool` had to be escaped or cut.")
     raw_arguments = AnyJson(help_text="As proposed. An object that JSON cannot carry safely is given as text.")

@@ -9,6 +9,7 @@ urlpatterns = [
     path("calls/<str:id>", calls.CallDetail.as_view()),
     path("calls/<str:id>/outcome", calls.CallOutcome.as_view()),
     path("calls/<str:id>/decision", calls.CallDecision.as_view()),
+    path("calls/<str:id>/confirmation", calls.CallConfirmation.as_view()),
     path("metrics", metrics.Metrics.as_view()),
     path("tools", tools.Tools.as_view()),
     path("tools/import", tools.ToolImport.as_view(), {"name": "import"}),

@@ -1,6 +1,6 @@
 """Digests that tie an event to the row that reviewers read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -24,9 +24,9 @@ _WORKING = (
 )
 
 # Listed by name: a column added later must not change the digests already stored.
-# A call's encrypted arguments are left out, since an export has to carry all that is covered.
+# Encrypted arguments and inputs are left out, since an export has to carry all that is covered.
 # So are `disputed_at` and `freed_key`, which only restate what its events record.
-COVERED: dict[type, tuple[str, ...]] = {
+_FROM_THE_START: dict[type, tuple[str, ...]] = {
     Call: (*PROPOSAL, *OUTCOME, *_WORKING),
     Turn: (
         *("id", "app_id", "created_at", "by", "actor", "conversation", "run", "model", "dialect", "mode", "roles"),
@@ -35,6 +35,13 @@ COVERED: dict[type, tuple[str, ...]] = {
     ),
     ToolVersion: ("id", "tool_id", "number", "definition", "encrypted_headers", "created_at", "created_by"),
 }
+# Columns that came later. They are covered only in a row that has any of them, so older digests still hold.
+LATER: dict[type, tuple[str, ...]] = {
+    Call: ("rulings", "fact_for_id", "in_line", "has_context"),
+    Turn: ("said", "context"),
+    ToolVersion: (),
+}
+COVERED = {model: (*names, *LATER[model]) for model, names in _FROM_THE_START.items()}
 _covered_values: dict[type, Callable[[Any], Any]] = {model: itemgetter(*names) for model, names in COVERED.items()}
 
 
@@ -43,8 +50,14 @@ def digest(text: str) -> str:
     return proofs.salted(signing.salt(content), content)
 
 
+def hashed(model: type, values: Sequence[Any]) -> Sequence[Any]:
+    """Of a row's covered values, those that go into its digest."""
+    count = len(_FROM_THE_START[model])
+    return values if any(value is not None for value in values[count:]) else values[:count]
+
+
 def digest_of(model: type[Call | Turn | ToolVersion], columns: Mapping[str, Any]) -> str:
-    return digest(proofs.encode(_covered_values[model](columns)))
+    return digest(proofs.encode(hashed(model, _covered_values[model](columns))))
 
 
 def row_digest(row: Call | Turn | ToolVersion) -> str:

@@ -74,7 +74,7 @@ def _row(model: type[Call | Turn], row: tuple[Any, ...]) -> dict[str, Any]:
     if row[0] is None:
         return {}
     values = stored.row_values(model, row)
-    return {"row": dict(zip(COVERED[model], values, strict=True)), "row_salt": _salt(values)}
+    return {"row": dict(zip(COVERED[model], values, strict=False)), "row_salt": _salt(values)}
 
 
 def _salt(value: Any) -> str:

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from django.db import models
 
-from fcaudit.audit import tombstones
-from fcaudit.audit.digests import OUTCOME, PROPOSAL
+from fcaudit.audit import digests, tombstones
 from fcaudit.audit.tombstones import ERASED
 from fcaudit.db import sql
 from fcaudit.models import Call, Event, Turn
 from fcaudit.models.fields import JsonText, to_json
+
+PROPOSAL, OUTCOME = (*digests.PROPOSAL, "fact_for_id"), (*digests.OUTCOME, "rulings")
 
 TABLES = ("call", "turn", "event", "checkpoint", "toolversion")
 

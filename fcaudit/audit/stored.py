@@ -10,7 +10,7 @@ from uuid import uuid4
 from django.db import models, transaction
 
 from fcaudit.audit import proofs
-from fcaudit.audit.digests import COVERED, digest
+from fcaudit.audit.digests import COVERED, digest, hashed
 from fcaudit.db import sql
 from fcaudit.models.fields import JsonText
 
@@ -88,7 +88,7 @@ def row_values(model: type[models.Model], stored: Sequence[Any]) -> list[Any]:
     for place, read in _readers(model):
         if values[place] is not None:
             values[place] = read(values[place])
-    return values
+    return list(hashed(model, values))
 
 
 def row_digest(model: type[models.Model], stored: Sequence[Any]) -> str:

@@ -9,7 +9,7 @@ ERASED = "[erased]"
 
 # `wire` and `body_digest` are the marks, because no request can give them these values.
 CALL: dict[str, Any] = {
-    **dict.fromkeys(("actor", "conversation", "run", "raw_name", "arguments")),
+    **dict.fromkeys(("actor", "conversation", "run", "raw_name", "arguments", "rulings")),
     "wire": {"erased": True},
     "raw_arguments": f'"{ERASED}"',
     "fixups": [],
@@ -18,6 +18,7 @@ CALL: dict[str, Any] = {
 }
 TURN: dict[str, Any] = {
     **dict.fromkeys(("actor", "conversation", "run", "roles", "allowed_tools", "metadata", "idempotency_key")),
+    **dict.fromkeys(("said", "context", "encrypted_inputs")),
     "body_digest": ERASED,
 }
 TOLD = {

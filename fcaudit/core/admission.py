@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
-from fcaudit.core import checks, claiming, endings, keyless
+from fcaudit.core import checks, claiming, endings, keyless, lines, patience
 from fcaudit.core.calls import SUCCESSES, Call, Ended, Footprint, Waiting
 from fcaudit.core.candidates import Candidate, Circumstances, Placement
 from fcaudit.core.checks import Judgement, Moment
@@ -61,6 +61,8 @@ def admit(submission: Submission, snapshot: Snapshot) -> Steps[Admitted]:
 
     app, truncated = submission.circumstances.app, submission.circumstances.truncated
     run = snapshot[RunSoFar(turn.run_key)] if turn.run_key else Run()
+    if not run.stopped and any(snapshot[need] for need in _stopped_by_rules(submission)):
+        run = replace(run, stopped="repair_limit")
     run = run.with_round(app.max_rounds) if candidates or truncated else run
     limit = Placement(run_limit=run.stopped)
     judgements = [checks.judge(_ON_ITS_OWN, candidate, limit, snapshot) for candidate in candidates]
@@ -101,10 +103,15 @@ def _recorded_before(submission: Submission, snapshot: Snapshot) -> Turn | None:
 def _needs(submission: Submission, snapshot: Snapshot) -> list[Need[Any]]:
     wanted: list[Need[Any]] = [RunSoFar(key) for key in (submission.turn.run_key, submission.executed_run_key) if key]
     for candidate in submission.candidates.values():
-        wanted += checks.needs(_CHECKS, candidate, snapshot)
+        wanted += [*checks.needs(_CHECKS, candidate, snapshot), *lines.of(candidate)]
     if any(candidate.claim.keyless for candidate in submission.candidates.values()):
         wanted.append(_last_success(submission.circumstances))
-    return wanted
+    return wanted + _stopped_by_rules(submission)
+
+
+def _stopped_by_rules(submission: Submission) -> list[Need[int]]:
+    app, run_key = submission.circumstances.app, submission.turn.run_key
+    return [patience.stopped(app.digest, run_key)] if run_key and app.catalog.has_rules else []
 
 
 def _last_success(circumstances: Circumstances) -> LastSuccess:
@@ -191,10 +198,13 @@ def _record_calls(
             observed=judgement.observed,
             footprint=write.footprint,
             sequential=submission.sequential,
+            has_context=turn.context is not None,
+            rulings=candidate.rulings,
         )
         if judgement.stage is None:
             earlier = [one for one in ahead if call.sequential or _depends(candidate, candidates[one.position])]
             call = replace(call, waits_for=tuple(one.position for one in earlier if not one.ended))
+            placement = replace(placement, behind_others=bool(call.waits_for))
             if call.sequential and any(one.ended and one.status not in SUCCESSES for one in earlier):
                 call = replace(call, state=endings.skipped(snapshot.now))
             else:
@@ -203,13 +213,9 @@ def _record_calls(
 
         if isinstance(call.state, Ended) and _is_last_try(candidate, judgement, run, app.max_repairs):
             call = replace(call, state=endings.for_good(call.state))
-        if not call.ended:
-            later = candidates[position + 1 :]
-            call = replace(
-                call,
-                awaited=any(call.sequential or _depends(one, candidate) for one in later),
-                encrypted_arguments=app.encrypt(candidate.arguments) if _has_secrets(candidate) else None,
-            )
+        if not call.ended and any(call.sequential or _depends(one, candidate) for one in candidates[position + 1 :]):
+            call = replace(call, awaited=True)
+        call = claiming.with_secrets(call, candidate)
         others = claiming.others_to_change(call, effects, snapshot, turn.by)
         for transition in [Transition(before=None, after=call, kind="proposed", by=turn.by, effects=effects), *others]:
             snapshot.apply(transition)
@@ -220,10 +226,6 @@ def _record_calls(
 def _depends(later: Candidate, earlier: Candidate) -> bool:
     has_write = later.proposed.is_write or earlier.proposed.is_write
     return has_write and not apart(later.resource_digests, earlier.resource_digests)
-
-
-def _has_secrets(candidate: Candidate) -> bool:
-    return candidate.tool is not None and bool(candidate.tool.redact.argument_rules)
 
 
 def _is_last_try(candidate: Candidate, judgement: Judgement, run: Run, max_repairs: int) -> bool:

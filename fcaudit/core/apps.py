@@ -53,6 +53,17 @@ class Catalog:
     resolvers: Mapping[str, Resolver] = field(default_factory=dict)
     _any_redaction: Redaction | None = None
 
+    def __post_init__(self) -> None:
+        documents = [tool.document for tool in (*self.tools.values(), *self.retired)]
+        self.has_rules = any(document.get("rules") for document in documents)
+        # The types of resource that some write with facts names.
+        self.types_with_facts = {
+            resource["type"]
+            for document in documents
+            if document.get("facts") and document["effect"] == "write"
+            for resource in document["resources"]
+        }
+
     def permitted(self, roles: Collection[str], allowed_tools: Collection[str] | None) -> list[str]:
         public = (tool for tool in self.tools.values() if tool.enabled and not tool.internal)
         return [tool.name for tool in public if tool.is_offered(roles, allowed_tools)]

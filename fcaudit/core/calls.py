@@ -6,11 +6,15 @@ from typing import Any, ClassVar, Literal
 from uuid import UUID
 
 from fcaudit.core.claims import Key
+from fcaudit.core.rulings import NO_RULINGS, Rulings
 
 Json = dict[str, Any]
 Mode = Literal["execute", "check"]
 EndStatus = Literal["blocked", "duplicate", "allowed", "succeeded", "refused", "failed", "unknown", "skipped"]
 Status = Literal["held", "queued", "running"] | EndStatus
+
+# The calls that fetch facts are numbered in their turn too, after all that a model can propose.
+FIRST_FACT_POSITION = 128
 
 UNENDED: tuple[Status, ...] = ("held", "queued", "running")
 SUCCESSES: tuple[Status, ...] = ("succeeded", "duplicate", "allowed")
@@ -26,7 +30,7 @@ class Waiting:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """It waits for a person's decision."""
+    """It waits for the user's answer, or a reviewer's decision."""
 
     status: ClassVar[Status] = "held"
     until: datetime
@@ -175,6 +179,13 @@ class Call:
     footprint: Footprint | None = None
     attempts: Attempts = Attempts()
     review: Review = Review()
+    rulings: Rulings = NO_RULINGS
+    # The call whose rules asked for this one. The model did not propose it.
+    fact_for: UUID | None = None
+    # It has a place in the lines for its resources.
+    in_line: bool = False
+    # Its turn has a `context`, which is read for the handler only then.
+    has_context: bool = False
 
     @property
     def status(self) -> Status:
@@ -198,6 +209,12 @@ class Call:
         if isinstance(self.state, Ended) and self.state.status == "blocked":
             return self.state.problems
         return self.observed.problems if self.observed else ()
+
+    @property
+    def awaits(self) -> Literal["user", "reviewer"] | None:
+        if not isinstance(self.state, Held):
+            return None
+        return "user" if self.rulings.question is not None and not self.rulings.confirmation else "reviewer"
 
     @property
     def is_open(self) -> bool:

@@ -1,7 +1,7 @@
 """A call as the checks see it: with its tool, its true arguments, and what those name and claim."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -9,11 +9,16 @@ from fcaudit.checks import names
 from fcaudit.checks.arguments import Checked, check_arguments
 from fcaudit.checks.definition import ToolDefinition
 from fcaudit.checks.jsontext import dumps, printable
+from fcaudit.checks.paths import Path
+from fcaudit.checks.redaction import MASK, Redaction
 from fcaudit.core import claims
 from fcaudit.core.apps import AppSetup, RegisteredTool
 from fcaudit.core.calls import Call, Json, Origin, Proposed
 from fcaudit.core.claims import ClaimRequest
-from fcaudit.core.resources import Resource, named_by
+from fcaudit.core.resources import Resource, digests, named_by
+from fcaudit.core.rulings import NO_RULINGS, Rulings
+from fcaudit.core.turns import Turn
+from fcaudit.core.verdicts import Block
 from fcaudit.dialects import ProposedCall
 
 LONGEST_NAME = 255
@@ -31,6 +36,14 @@ class Circumstances:
     truncated: bool = False
     # Identifies the run and actor, within which a write without a business key is unique.
     claim_run: str = ""
+    run_key: str | None = None
+    # The turn's own, unmasked.
+    said: Sequence[str] = ()
+    context: Json | None = None
+    # False where nothing can be handed to the app, as over MCP.
+    app_runs_lookups: bool = True
+    # The call fetches a fact, so the model did not propose it.
+    for_fact: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,8 +57,12 @@ class Placement:
     repeats_sequence: bool = False
     # The earlier calls of the turn, as they have been judged.
     ahead: Sequence[Call] = ()
+    # Some of those must end before it starts.
+    behind_others: bool = False
     # Its claim was deferred, and those calls have now ended.
     deferred: bool = False
+    # It holds its key and caps, and has nothing left to wait for.
+    has_claimed: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -61,6 +78,13 @@ class Candidate:
     resources: tuple[Resource, ...] = ()
     resource_digests: frozenset[str] = frozenset()
     claim: ClaimRequest = ClaimRequest()
+    # What the rules made of it last time, and whether a reviewer has approved it since.
+    rulings: Rulings = NO_RULINGS
+    approved: bool = False
+    # Its facts, once they are fetched: true, as they may be shown, and why some are missing.
+    facts: Mapping[str, Any] | None = None
+    masked_facts: Mapping[str, Any] | None = None
+    facts_failure: Block | None = None
 
     @property
     def arguments(self) -> Json:
@@ -70,9 +94,34 @@ class Candidate:
 def read(circumstances: Circumstances, call: ProposedCall) -> Candidate:
     """All the costly work on a proposed call, which needs no stored state and so is done once."""
     registered = circumstances.app.catalog.tools.get(call.name) if call.is_function else None
-    if registered is None:
+    if registered is None or registered.definition.internal:
         return _without_tool(circumstances, call)
-    tool = registered.definition
+    candidate = _read(circumstances, call, registered, registered.definition)
+    if registered.definition.rulebook.facts and not circumstances.app_runs_lookups:
+        return replace(candidate, rulings=Rulings(no_lookups=True))
+    return candidate
+
+
+def read_fact(circumstances: Circumstances, call: ProposedCall, masked_arguments: Sequence[str]) -> Candidate:
+    """A read that a call's rules ask for. It need not be among the tools that the model was offered."""
+    circumstances = replace(circumstances, allowed_tools=None, for_fact=True)
+    if (registered := circumstances.app.catalog.tools.get(call.name)) is None or registered.definition.is_write:
+        return _without_tool(circumstances, call)
+    candidate = _read(circumstances, call, registered, masking(registered.definition, masked_arguments))
+    return replace(candidate, rulings=Rulings(masked_arguments=tuple(masked_arguments)))
+
+
+def masking(tool: ToolDefinition, arguments: Sequence[str]) -> ToolDefinition:
+    """The tool, with these arguments redacted as well."""
+    if not arguments:
+        return tool
+    more = Redaction.of([Path(name, (name,)) for name in arguments], (), tool.schema)
+    return replace(tool, redact=Redaction.union([tool.redact, more]))
+
+
+def _read(
+    circumstances: Circumstances, call: ProposedCall, registered: RegisteredTool, tool: ToolDefinition
+) -> Candidate:
     checked, redact = check_arguments(tool, call.arguments), tool.redact
     true = checked.arguments
     proposed = Proposed(
@@ -89,11 +138,41 @@ def read(circumstances: Circumstances, call: ProposedCall) -> Candidate:
     return with_tool(circumstances, proposed, tool, checked)
 
 
-def recorded(app: AppSetup, call: Call, tool: ToolDefinition) -> Candidate:
-    """A call that has not ended, to be checked again."""
+def recorded(app: AppSetup, call: Call, tool: ToolDefinition, turn: Turn | None = None) -> Candidate:
+    """A call that has not ended, to be checked again. Only its rules need its `turn`."""
     claim_run = call.footprint.run if call.footprint else ""
     circumstances = Circumstances(app=app, origin=call.origin, turn_id=call.turn_id, claim_run=claim_run)
-    return with_tool(circumstances, call.proposed, tool, Checked(true_arguments(app, call)))
+    if turn:
+        said, context = true_inputs(app, turn)
+        circumstances = replace(
+            circumstances,
+            roles=turn.roles or (),
+            run_key=turn.run_key,
+            said=said or (),
+            context=context,
+            app_runs_lookups=not call.rulings.no_lookups,
+        )
+    candidate = with_tool(circumstances, call.proposed, tool, Checked(true_arguments(app, call)))
+    return replace(candidate, rulings=call.rulings, approved=call.review.decided_by is not None)
+
+
+def with_inputs(turn: Turn, circumstances: Circumstances, calls: Iterable[Candidate]) -> Turn:
+    """The turn with what the user said and the app vouches for, masked if any tool of the app redacts an argument."""
+    app, said, context = circumstances.app, list(circumstances.said) or None, circumstances.context
+    if not (said or context) or not app.catalog.any_redaction.argument_rules:
+        return replace(turn, said=said, context=context)
+    encrypted = app.encrypt({"said": said, "context": context})
+    for call in calls:
+        context = call.tool.redact.echoes_in(context, call.checked.arguments) if call.tool else context
+    # The user may have typed a secret that only a later call will show to be one.
+    return replace(turn, said=said and [MASK] * len(said), context=context, encrypted_inputs=encrypted)
+
+
+def true_inputs(app: AppSetup, turn: Turn) -> tuple[list[str] | None, Json | None]:
+    if turn.encrypted_inputs is None:
+        return turn.said, turn.context
+    inputs = app.decrypt(turn.encrypted_inputs)
+    return inputs["said"], inputs["context"]
 
 
 def true_arguments(app: AppSetup, call: Call) -> Any:
@@ -115,7 +194,7 @@ def with_tool(circumstances: Circumstances, proposed: Proposed, tool: ToolDefini
         tool=tool,
         checked=checked,
         resources=resources,
-        resource_digests=frozenset(app.digest(one.type, one.id)[:20] for one in resources),
+        resource_digests=digests(app.digest, resources),
         claim=claim,
     )
 

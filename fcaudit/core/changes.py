@@ -10,7 +10,7 @@ from fcaudit.checks.jsontext import dumps, find_poison, plain, printable
 from fcaudit.checks.redaction import MASK
 from fcaudit.core import endings, keyless, outcomes
 from fcaudit.core.calls import Call, Ended, Json
-from fcaudit.core.candidates import LONGEST_NAME
+from fcaudit.core.candidates import LONGEST_NAME, masking
 from fcaudit.core.needs import CallById, Definition, EverRecorded
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.resources import as_id
@@ -21,6 +21,7 @@ from fcaudit.core.transitions import (
     FreeCaps,
     FreeKey,
     Grant,
+    KeepTrueResult,
     NoteSuccess,
     StartCapWindows,
     move,
@@ -49,7 +50,8 @@ class Change:
     @property
     def tool(self) -> ToolDefinition:
         assert self.call.proposed.tool_version_id is not None
-        return self.snapshot[Definition(self.call.proposed.tool_version_id)]
+        tool = self.snapshot[Definition(self.call.proposed.tool_version_id)]
+        return masking(tool, self.call.rulings.masked_arguments)
 
     def to(self, after: Call, kind: str, data: Json | None = None, *effects: Effect) -> Call:
         return self.snapshot.apply(move(self.call, after, kind, self.by, data, *effects))
@@ -76,7 +78,8 @@ class Change:
         if self.tool.grants:
             grants, data["grants"] = yield from self._grants(outcome.result)
         after = self._ended(after or self.call, endings.succeeded(self.now, result))
-        return self.to(after, kind or "succeeded", data or None, *self._confirming(), *grants)
+        for_rules = yield from self._for_rules(outcome, result)
+        return self.to(after, kind or "succeeded", data or None, *self._confirming(), *grants, *for_rules)
 
     def freeing(self) -> list[Effect]:
         return [*([FreeKey()] if self.tool.is_write else []), *([FreeCaps()] if self.tool.caps else [])]
@@ -100,6 +103,14 @@ class Change:
             subjects = keyless.subjects_of(self.snapshot.app.digest, footprint.run, footprint.resources)
             effects += [NoteSuccess(subject, footprint.place) for subject in subjects]
         return effects
+
+    def _for_rules(self, outcome: Outcome, shown: Any) -> Steps[list[Effect]]:
+        """Rules compare true values, so a fact whose record shows masks is kept for the call that asked for it."""
+        if self.call.fact_for is None or (true_result := plain(outcome.result)) == shown:
+            return []
+        yield [CallById(self.call.fact_for)]
+        is_wanted = not self.snapshot.call(self.call.fact_for).ended
+        return [KeepTrueResult(self.snapshot.app.encrypt(true_result))] if is_wanted else []
 
     def _grants(self, result: Any) -> Steps[tuple[list[Grant], list[Json]]]:
         """What the call created for its actor and, for the audit, what each rule found."""

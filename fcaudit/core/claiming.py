@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from fcaudit.core import endings
+from fcaudit.core import endings, lines, patience
 from fcaudit.core.calls import Call, CallState, Ended, Held, Ready, Waiting
 from fcaudit.core.candidates import Candidate, Placement
 from fcaudit.core.checks import Judgement
@@ -13,7 +13,7 @@ from fcaudit.core.claims import Spend
 from fcaudit.core.needs import ClaimOn, UseOfCap
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.transitions import Charge, Effect, TakeKey, Transition, move
-from fcaudit.core.verdicts import Block, Defer, Duplicate, Hold, Pass
+from fcaudit.core.verdicts import Block, Defer, Duplicate, Hold, Pass, Postpone
 
 
 def enact(
@@ -21,7 +21,7 @@ def enact(
 ) -> tuple[Call, tuple[Effect, ...]]:
     """The call as the judgement leaves it. Key and caps are taken together, or not at all."""
     now, verdict = snapshot.now, judgement.verdict
-    behind_others = bool(call.waits_for) and not placement.deferred
+    behind_others = placement.behind_others
     state: CallState
     match verdict:
         case Block():
@@ -36,8 +36,14 @@ def enact(
             state = Waiting("claim")
         case Hold(expires_s):
             state = Held(now + timedelta(seconds=expires_s))
+        case Postpone():
+            state = Waiting()
         case Pass():
             state = Waiting() if behind_others else Ready(now)
+    lines_up = isinstance(verdict, Pass | Postpone) and not behind_others and not call.in_line
+    # A write whose rules will be judged without facts takes its place when it is ready, like one with no rules.
+    lines_up = lines_up and (isinstance(state, Ready) or bool(candidate.tool and candidate.tool.rulebook.facts))
+    joins = lines.joining(candidate, snapshot) if lines_up else []
     call = replace(
         call,
         state=state,
@@ -45,9 +51,20 @@ def enact(
         duplicate_of=verdict.first.id if isinstance(verdict, Duplicate) else None,
         has_waited=call.has_waited or isinstance(state, Waiting | Held),
         review=replace(call.review, needs_approval=True) if judgement.needs_approval else call.review,
+        rulings=judgement.rulings or call.rulings,
+        in_line=call.in_line or bool(joins),
     )
-    takes = isinstance(verdict, Pass | Hold) and not call.ended
-    return call, tuple(_take(candidate, placement, snapshot)) if takes else ()
+    if call.reason == "rule_failed" and isinstance(verdict, Block):
+        return patience.count_block(call, candidate, snapshot)
+    takes = isinstance(verdict, Pass | Hold | Postpone) and not call.ended and not placement.has_claimed
+    return call, (*(_take(candidate, placement, snapshot) if takes else ()), *joins)
+
+
+def with_secrets(call: Call, candidate: Candidate) -> Call:
+    """A new call whose record shows masks keeps its true arguments, encrypted, until it ends."""
+    if call.ended or not (candidate.tool and candidate.tool.redact.argument_rules):
+        return call
+    return replace(call, encrypted_arguments=candidate.circumstances.app.encrypt(candidate.arguments))
 
 
 def _take(candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Iterator[Effect]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fcaudit.checks.problems import Problem
 from fcaudit.core.calls import Ended, EndStatus, Json
-from fcaudit.core.verdicts import Block
+from fcaudit.core.verdicts import Block, RuleProblem
 from fcaudit.reasons import REASONS
 
 _SENTENCES = 5
@@ -61,7 +61,9 @@ def like(now: datetime, first: Ended) -> Ended:
     return unsuccessful(now, first.status, first.reason or "tool_error", first.message)
 
 
-def _error(reason: str, message: str, problems: Sequence[Problem] = (), *, retryable: bool | None = None) -> Json:
+def _error(
+    reason: str, message: str, problems: Sequence[Problem | RuleProblem] = (), *, retryable: bool | None = None
+) -> Json:
     return {
         "error": {
             "code": reason,

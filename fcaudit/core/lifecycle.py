@@ -7,13 +7,13 @@ from typing import Literal
 from uuid import UUID
 
 from fcaudit.checks.definition import ToolDefinition
-from fcaudit.core import candidates, checks, claiming, endings, outcomes, settling
+from fcaudit.core import candidates, checks, claiming, endings, last_word, lines, outcomes, settling
 from fcaudit.core.apps import AppSetup
 from fcaudit.core.calls import SUCCESSES, UNENDED, Call, Doubt, Ended, Held, Json, Ready, Running, Status, Waiting
 from fcaudit.core.candidates import Placement
 from fcaudit.core.changes import Change, interpret, visible
 from fcaudit.core.checks import Moment
-from fcaudit.core.needs import CallById, CurrentSetup, StatusesInTurn
+from fcaudit.core.needs import CallById, CurrentSetup, StatusesInTurn, TurnById
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.verdicts import Block
@@ -52,7 +52,7 @@ def advance(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
                 return call
     match call.state:
         case Waiting("start"):
-            return change.to(replace(call, state=Ready(now)), "ready")
+            return (yield from last_word.judge(change))
         case Waiting("claim"):
             return (yield from _claim_now(change))
         case Waiting("repeat") if call.duplicate_of and (first := (yield from _end_of(call.duplicate_of, snapshot))):
@@ -67,13 +67,16 @@ def _end_of(call_id: UUID, snapshot: Snapshot) -> Steps[Ended | None]:
 
 def _claim_now(change: Change) -> Steps[Call]:
     snapshot, due = change.snapshot, checks.AT[Moment.DEFERRED_CLAIM]
-    candidate = candidates.recorded(snapshot.app, change.call, change.tool)
+    yield [CurrentSetup()]
+    candidate = candidates.recorded(snapshot[CurrentSetup()], change.call, change.tool)
     placement = Placement(position=change.call.position, deferred=True)
-    yield checks.needs(due, candidate, snapshot)
+    yield [*checks.needs(due, candidate, snapshot), *lines.of(candidate)]
     judgement = checks.judge(due, candidate, placement, snapshot)
     after, effects = claiming.enact(judgement, change.call, candidate, placement, snapshot)
     others = claiming.others_to_change(after, effects, snapshot, change.by)
-    after = change.to(after, "claimed" if isinstance(after.state, Ready) else after.status, None, *effects)
+    after = change.to(
+        after, "claimed" if after.status == "queued" and not after.duplicate_of else after.status, None, *effects
+    )
     for transition in others:
         snapshot.apply(transition)
     return after
@@ -88,6 +91,7 @@ class Started:
     app: AppSetup
     tool: ToolDefinition
     arguments: Json
+    context: Json | None = None
 
 
 def start(
@@ -110,7 +114,8 @@ def start(
     if not (was_queued or call.has_waited or call.attempts.count or abs(now - call.state.since) > _AT_ONCE):
         in_records = tuple(one for one in candidate.resources if one.type not in app.catalog.resolvers)
         candidate = replace(candidate, resources=in_records)
-    yield checks.needs(checks.AT[Moment.START], candidate, snapshot)
+    turn_needs = [TurnById(call.turn_id)] if call.has_context and not by_app else []
+    yield [*checks.needs(checks.AT[Moment.START], candidate, snapshot), *turn_needs]
     judgement = checks.judge(checks.AT[Moment.START], candidate, Placement(), snapshot)
     if isinstance(judgement.verdict, Block):
         return _abandon(change, endings.blocked(now, judgement.verdict))
@@ -119,7 +124,9 @@ def start(
     attempts = replace(call.attempts, count=call.attempts.count + 1, first_at=call.attempts.first_at or now)
     after = replace(call, state=running, attempts=attempts, observed=call.observed or judgement.observed)
     after = change.to(after, "handed_out" if by_app else "started")
-    return Started(after, running, app, change.tool, candidate.arguments)
+    turn = snapshot[turn_needs[0]] if turn_needs else None
+    context = candidates.true_inputs(app, turn)[1] if turn else None
+    return Started(after, running, app, change.tool, candidate.arguments, context)
 
 
 def take_back(started: Started, by: str, snapshot: Snapshot) -> Steps[Call]:

@@ -1,13 +1,14 @@
 """What the core can ask to know. `snapshot[need]` gives the answer, whose type is the one in brackets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 
 from fcaudit.checks.definition import ToolDefinition
 from fcaudit.core.apps import AppSetup
-from fcaudit.core.calls import Call, Status
+from fcaudit.core.calls import Call, Json, Mode, Status
 from fcaudit.core.claims import Key
 from fcaudit.core.turns import Run, Turn
 
@@ -112,6 +113,67 @@ class EverRecorded(Need[bool]):
 
     resource_type: str
     resource_id: str
+
+
+class Line(NamedTuple):
+    # How many writes have ever joined it.
+    length: int
+    front: UUID | None
+
+
+@dataclass(frozen=True, slots=True)
+class LineFor(Need[Line]):
+    resource: str
+
+
+@dataclass(frozen=True, slots=True)
+class TrueResult(Need[str | None]):
+    """A fact's result, encrypted, if its call shows masks."""
+
+    call_id: UUID
+
+
+class Conversation(NamedTuple):
+    """Without a name it is the run, and without a run the one turn."""
+
+    actor: str | None
+    name: str | None
+    run_key: str | None
+    turn_id: UUID
+    mode: Mode
+
+
+class Said(NamedTuple):
+    turn_id: UUID
+    run: str | None
+    messages: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class SaidSoFar(Need[Sequence[Said] | None]):
+    """Oldest first. None if there is too much."""
+
+    conversation: Conversation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PastCall:
+    id: UUID
+    tool: str
+    arguments: Json | None
+    status: Status
+    result: Any
+    is_write: bool = False
+    is_fact: bool = False
+    # Higher for a call that ended later.
+    end_order: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CallsSoFar(Need[Sequence[PastCall] | None]):
+    """The actor's ended calls, oldest first. None if there are too many."""
+
+    conversation: Conversation
 
 
 @dataclass(frozen=True, slots=True)

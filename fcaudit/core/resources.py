@@ -1,10 +1,11 @@
 """The resources that a call names, and which calls may run side by side."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Any, NamedTuple
 
 from fcaudit.checks.definition import ToolDefinition
 from fcaudit.checks.jsontext import canonical
+from fcaudit.core.apps import Digest
 
 
 class Resource(NamedTuple):
@@ -35,6 +36,10 @@ def named_by(tool: ToolDefinition, arguments: dict[str, Any]) -> tuple[Resource,
         # A null argument names nothing, but a null in a list of ids is a bad id.
         if value is not None or rule.path.steps[-1] is None
     )
+
+
+def digests(digest: Digest, resources: Iterable[Resource]) -> frozenset[str]:
+    return frozenset(digest(one.type, one.id)[:20] for one in resources)
 
 
 def apart(first: Set[str], second: Set[str]) -> bool:

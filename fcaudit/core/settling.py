@@ -9,6 +9,7 @@ from fcaudit.core.calls import Call, Ended, Held, Json, Waiting
 from fcaudit.core.changes import Change, interpret, visible
 from fcaudit.core.needs import ClaimOn, KeyOf
 from fcaudit.core.outcomes import Outcome
+from fcaudit.core.rulings import Confirmation
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.transitions import Effect, RestoreCaps, TakeKey
 from fcaudit.core.verdicts import Block
@@ -18,21 +19,57 @@ _LONGEST_NOTE = 2000
 _RESTORED = "It had not ended when the backup was made, and may have run since."
 
 
-def decide(call_id: UUID, by: str, snapshot: Snapshot, *, approve: bool, person: str, note: str) -> Steps[Call]:
-    """`person` is who decided; `by` is the key or login that said so."""
+def decide(
+    call_id: UUID, by: str, snapshot: Snapshot, *, approve: bool, person: str, note: str, is_actor: bool = False
+) -> Steps[Call]:
+    """`person` is who decided; `by` is the key or login that said so. `is_actor` says that the key is the actor's."""
     change = yield from Change.of(snapshot, call_id, by)
     call = change.call
+    if is_actor and any((rule.result, rule.otherwise) == ("broken", "review") for rule in call.rulings.rules):
+        raise Forbidden(
+            "A rule asks for a review, which a key that is bound to an actor cannot give.", code="wrong_actor"
+        )
+    if call.awaits == "user":
+        raise Conflict("This call waits for the user's confirmation first.", code="not_held")
     if not isinstance(call.state, Held):
         state = "was already decided" if call.review.decided_by else f"is {call.status}, not held"
         raise Conflict(f"This call {state}.", code="not_held")
     if call.state.until <= snapshot.now:
         return change.end(endings.blocked(snapshot.now, Block("approval_expired")))
-    note = change.tool.redact.text(note, candidates.true_arguments(snapshot.app, call))
-    data = {"by": person, "note": printable(note, _LONGEST_NOTE)}
+    data = {"by": person, "note": _note(change, note)}
     decided = replace(call, review=replace(call.review, decided_by=person))
     if approve:
-        return change.to(replace(decided, state=Waiting()), "approved", data)
+        return change.to(_let_go(decided), "approved", data)
     return change.end(endings.blocked(snapshot.now, Block("approval_denied")), "denied", data, decided)
+
+
+def confirm(call_id: UUID, by: str, snapshot: Snapshot, *, actor: str | None, yes: bool, note: str) -> Steps[Call]:
+    """The actor's answer to this call's question. It can be given once."""
+    change = yield from Change.of(snapshot, call_id, by)
+    call = change.call
+    if actor != call.origin.actor:
+        raise Forbidden("Only the actor for whom the call was proposed can confirm it.", code="wrong_actor")
+    if not isinstance(call.state, Held) or call.awaits != "user":
+        state = "was already answered" if call.rulings.confirmation else f"is {call.status}, and asks the user nothing"
+        raise Conflict(f"This call {state}.", code="not_held")
+    if call.state.until <= snapshot.now:
+        return change.end(endings.blocked(snapshot.now, Block("approval_expired")))
+    note = _note(change, note)
+    answered = replace(call, rulings=replace(call.rulings, confirmation=Confirmation(yes, note)))
+    if yes:
+        return change.to(_let_go(answered), "confirmed")
+    declined = Block("user_declined", hint=note and f"They said: {note}")
+    return change.end(endings.blocked(snapshot.now, declined), "declined", None, answered)
+
+
+def _note(change: Change, note: str) -> str:
+    arguments = candidates.true_arguments(change.snapshot.app, change.call)
+    return printable(change.tool.redact.text(note, arguments), _LONGEST_NOTE)
+
+
+def _let_go(call: Call) -> Call:
+    """Its facts have grown old during the hold, and are fetched again."""
+    return replace(call, state=Waiting(), rulings=replace(call.rulings, facts={}))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,13 +14,16 @@ from fcaudit.core.needs import (
     Claim,
     ClaimOn,
     EverRecorded,
+    LastSuccess,
+    Line,
+    LineFor,
     Need,
     OpenTurn,
     RunSoFar,
     TurnWithKey,
     UseOfCap,
 )
-from fcaudit.core.transitions import Charge, Grant, TakeKey, Transition
+from fcaudit.core.transitions import Charge, Count, Grant, JoinLine, TakeKey, Transition
 from fcaudit.core.turns import Turn
 
 Result = TypeVar("Result")
@@ -91,6 +94,10 @@ class Snapshot:
                     self.known[ClaimOn(key.digest)] = Claim(key, call.id)
                 case Charge(spend):
                     self.charged[spend.bucket] = self._plus_charged(spend.bucket, CapUse(spend.amount, 1))
+                case Count(subject, number):
+                    self.known[LastSuccess(subject)] = number
+                case JoinLine(resource, ordinal):
+                    self.known[LineFor(resource)] = Line(ordinal, self[LineFor(resource)].front or call.id)
                 case Grant(resource_type, resource_id):
                     self.known[EverRecorded(resource_type, resource_id)] = True
         return call

@@ -22,5 +22,8 @@ def summary(call: Call) -> Json:
         "suggestion": proposed.suggestion,
         "would_block": call.observed and call.observed.reason,
         "needs_approval": call.review.needs_approval,
+        "awaits": call.awaits,
+        "question": call.rulings.question,
+        "fact_for": call.fact_for and str(call.fact_for),
         "duplicate_of": call.duplicate_of and str(call.duplicate_of),
     }

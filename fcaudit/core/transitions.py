@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from fcaudit.core.calls import Call
+from fcaudit.core.calls import Call, Ended, Held, Waiting
 from fcaudit.core.claims import Key, Spend
 
 
@@ -59,7 +59,52 @@ class Grant:
     resource_id: str
 
 
-Effect = TakeKey | Charge | ExpireKey | StartCapWindows | FreeKey | FreeCaps | RestoreCaps | NoteSuccess | Grant
+@dataclass(frozen=True, slots=True)
+class Count:
+    subject: str
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class JoinLine:
+    resource: str
+    # Unique within the line, so the commit fails if anyone has joined it since it was read.
+    ordinal: int
+
+
+@dataclass(frozen=True, slots=True)
+class LeaveLines:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class KeepTrueResult:
+    """A fact's, until the rules that asked for it have been judged."""
+
+    encrypted: str
+
+
+@dataclass(frozen=True, slots=True)
+class ForgetTrueResults:
+    pass
+
+
+Effect = (
+    Count
+    | JoinLine
+    | LeaveLines
+    | KeepTrueResult
+    | ForgetTrueResults
+    | TakeKey
+    | Charge
+    | ExpireKey
+    | StartCapWindows
+    | FreeKey
+    | FreeCaps
+    | RestoreCaps
+    | NoteSuccess
+    | Grant
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,5 +122,10 @@ class Transition:
 def move(before: Call, after: Call, kind: str, by: str, data: Any = None, *effects: Effect) -> Transition:
     # The true arguments are erased when a call ends.
     secret = None if after.ended else after.encrypted_arguments
-    after = replace(after, revision=before.revision + 1, encrypted_arguments=secret)
+    in_line = after.in_line and not isinstance(after.state, Held | Ended)
+    if before.in_line and not in_line:
+        effects += (LeaveLines(),)
+    if before.rulings.fetched and isinstance(before.state, Waiting) and not isinstance(after.state, Waiting):
+        effects += (ForgetTrueResults(),)
+    after = replace(after, revision=before.revision + 1, encrypted_arguments=secret, in_line=in_line)
     return Transition(before=before, after=after, kind=kind, by=by, data=data, effects=effects)

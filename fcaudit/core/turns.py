@@ -60,6 +60,11 @@ class Turn:
     roles: list[str] | None = None
     allowed_tools: list[str] | None = None
     metadata: Json | None = None
+    # What the user said, and what the app vouches for, as they may be shown.
+    said: list[str] | None = None
+    context: Json | None = None
+    # Both as they came, where those two show masks.
+    encrypted_inputs: str | None = None
     finish_reason: str | None = None
     idempotency_key: IdempotencyKey | None = None
     # A digest that names its run. Without one, the turn is a run of its own.

@@ -1,10 +1,12 @@
 """What a check can say about a call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from fcaudit.checks.problems import Problem
-from fcaudit.core.calls import Call
+from fcaudit.core.calls import Call, Json, Observed
+from fcaudit.core.rulings import Rulings
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,18 +15,39 @@ class Pass:
 
 
 @dataclass(frozen=True, slots=True)
+class RuleProblem:
+    """Its message is already redacted."""
+
+    code: str
+    rule: str
+    message: str
+
+    def as_json(self) -> Json:
+        return {"code": self.code, "rule": self.rule, "message": self.message}
+
+    def sentence(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, slots=True)
 class Block:
     reason: str
-    problems: Sequence[Problem] = ()
+    problems: Sequence[Problem | RuleProblem] = ()
     # Follows the reason's own message in what the model reads.
     hint: str = ""
     # What the model is told instead, where the truth would give something away.
     disguise: "Block | None" = None
 
 
+def without_details(block: Block) -> Block:
+    """The model is told its reason, and no more."""
+    return replace(block, disguise=Block(block.reason))
+
+
 @dataclass(frozen=True, slots=True)
 class Hold:
     expires_s: float
+    awaits: Literal["user", "reviewer"] = "reviewer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +60,21 @@ class Defer:
     """It cannot be told until the earlier calls of the turn have ended, as with the last of lock, unlock, lock."""
 
 
-Verdict = Pass | Block | Hold | Duplicate | Defer
+@dataclass(frozen=True, slots=True)
+class Postpone:
+    """The call makes its claims, and the checks from this one on judge it just before it starts."""
+
+
+Verdict = Pass | Block | Hold | Duplicate | Defer | Postpone
+
+
+@dataclass(frozen=True, slots=True)
+class Ruled:
+    """A verdict, with what the call should keep of the reasons for it."""
+
+    verdict: Verdict
+    rulings: Rulings
+    observed: Observed | None = None
+
 
 PASS = Pass()

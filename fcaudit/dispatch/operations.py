@@ -13,12 +13,14 @@ from django.db import Error
 
 from fcaudit.core import follow_up, lifecycle
 from fcaudit.core.batch import Unanswered, Work
+from fcaudit.core.calls import Call
 from fcaudit.core.needs import Need
 from fcaudit.core.snapshot import Operation, Result
 from fcaudit.core.transitions import Transition
 from fcaudit.db import sql
 from fcaudit.dispatch import delivery, resolvers
 from fcaudit.dispatch.batching import Batcher
+from fcaudit.runners import loop
 from fcaudit.store import following, transactions
 
 log = logging.getLogger(__name__)
@@ -49,15 +51,31 @@ def perform_all_now(app_id: int, operations: Sequence[Operation[Any]]) -> list[A
     committed = transactions.run(app_id, list(map(Work, operations)))
     transitions = committed.transitions
     while waiting := _follow_up(app_id, transitions):
-        transitions = transactions.run(app_id, _advancing(waiting)).transitions
+        advanced = transactions.run(app_id, [Work(_advancing(call_id)) for call_id in waiting])
+        transitions = advanced.transitions
+        for call_id, result in zip(waiting, advanced.results, strict=True):
+            if isinstance(result, Unanswered):
+                advance_soon(app_id, call_id)
     return committed.results
+
+
+def advance_soon(app_id: int, call_id: UUID) -> None:
+    """Move a waiting call without waiting for that. Its facts may need a resolver."""
+    loop.start(_advance(app_id, call_id))
+
+
+async def _advance(app_id: int, call_id: UUID) -> None:
+    try:
+        await perform(app_id, _advancing(call_id))
+    except Exception:
+        log.warning("A waiting call was left to the sweeper.", exc_info=True, extra={"fields": {"call_id": call_id}})
 
 
 def _run_batch(app_id: int, works: list[Work[Any]]) -> list[Any]:
     try:
         committed = transactions.run(app_id, works)
-        for work in _advancing(_follow_up(app_id, committed.transitions)):
-            _batcher.submit(app_id, work)
+        for call_id in _follow_up(app_id, committed.transitions):
+            advance_soon(app_id, call_id)
         return committed.results
     finally:
         sql.release()
@@ -69,15 +87,16 @@ def _follow_up(app_id: int, transitions: Iterable[Transition]) -> list[UUID]:
     delivery.announce(app_id, due.to_run, due.news)
     try:
         dependants = following.dependants(due.awaited) if due.awaited else []
+        dependants += following.next_in_line(due.out_of_line) if due.out_of_line else []
     except Error:
         log.warning("Waiting calls were left to the sweeper.", exc_info=True)
         sql.recover()
         return []
-    return list(dict.fromkeys([*(call.id for call in due.to_advance), *dependants]))
+    return list(dict.fromkeys([*due.to_advance, *dependants]))
 
 
-def _advancing(call_ids: Iterable[UUID]) -> list[Work[Any]]:
-    return [Work(partial(lifecycle.advance, call_id, "gate")) for call_id in call_ids]
+def _advancing(call_id: UUID) -> Operation[Call]:
+    return partial(lifecycle.advance, call_id, "gate")
 
 
 _batcher = Batcher(_run_batch, ThreadPoolExecutor(settings.FCAUDIT_DATABASE_CONNECTIONS, thread_name_prefix="store"))

@@ -13,20 +13,29 @@ from fcaudit.core.turns import Turn
 @dataclass(frozen=True)
 class Progress:
     turn: Turn
-    calls: Sequence[Call]
+    # The model's calls in order, and the calls that fetch their facts.
+    all_calls: Sequence[Call]
     # The true arguments of the calls that this response, and no other, hands to the app.
     handed_out: Mapping[UUID, Json] = field(default_factory=dict)
+
+    @property
+    def calls(self) -> list[Call]:
+        # A fact may have been recalled from an earlier turn.
+        return [call for call in self.all_calls if not call.fact_for and call.turn_id == self.turn.id]
 
     @property
     def ended(self) -> bool:
         return all(call.ended for call in self.calls)
 
     def as_json(self) -> Json:
-        ended = self.ended
+        ended, calls = self.ended, self.calls
+        conclusion = "stop" if any(call.rulings.stops_run for call in calls) else self.turn.conclusion
+        lookups = [call for call in self.all_calls if call.fact_for and call.run_by_app and not call.ended]
         return {
             "id": str(self.turn.id),
-            "next": self.turn.conclusion if ended else "wait",
-            "calls": [summary(call) | self._instruction(call) for call in self.calls],
+            "next": conclusion if ended else "wait",
+            "calls": [summary(call) | self._instruction(call) for call in calls],
+            "lookups": [summary(call) | self._instruction(call) for call in lookups],
             "append": self._replies() if ended else None,
         }
 

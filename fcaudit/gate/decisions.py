@@ -11,8 +11,18 @@ from fcaudit.dispatch.operations import perform_now
 from fcaudit.errors import Conflict
 
 
-def decide(app_id: int, call_id: UUID, *, approve: bool, person: str, note: str = "", by: str) -> None:
-    call = perform_now(app_id, partial(settling.decide, call_id, by, approve=approve, person=person, note=note))
+def decide(
+    app_id: int, call_id: UUID, *, approve: bool, person: str, note: str = "", by: str, is_actor: bool = False
+) -> None:
+    decision = partial(settling.decide, call_id, by, approve=approve, person=person, note=note, is_actor=is_actor)
+    _in_time(perform_now(app_id, decision))
+
+
+def confirm(app_id: int, call_id: UUID, *, actor: str | None, yes: bool, note: str = "", by: str) -> None:
+    _in_time(perform_now(app_id, partial(settling.confirm, call_id, by, actor=actor, yes=yes, note=note)))
+
+
+def _in_time(call: Call) -> None:
     if call.reason == "approval_expired":
         raise Conflict("The time to decide this call has run out.", code="approval_expired")
 

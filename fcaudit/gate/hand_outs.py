@@ -53,7 +53,9 @@ class HandOuts:
     async def stand_in_line(self, calls: Sequence[Call], seconds: float) -> None:
         """Call it before waiting. A request that has only just arrived is the newest, and needs no place."""
         self._has_waited = True
-        to_come = any(call.run_by_app and isinstance(call.state, Waiting | Held | Ready) for call in calls)
+        unstarted = [call for call in calls if isinstance(call.state, Waiting | Held | Ready)]
+        # A call with facts may come to have one for the app to fetch.
+        to_come = any(call.run_by_app or call.in_line or call.rulings.fetched for call in unstarted)
         if to_come and self._place_in_line is None:
             with suppress(Error):
                 self._place_in_line = await threads.run(self._join_line, seconds)

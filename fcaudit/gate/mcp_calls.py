@@ -56,7 +56,7 @@ async def call(asker: Asker, message: Json, wait_s: float, hung_up: asyncio.Futu
     with wakeups.watching(submission.turn.id) as watch:
         admitted = await turns.record(submission)
         if admitted.calls is not None:
-            [made] = (await waiter.wait(admitted.turn, admitted.calls, watch)).calls
+            [made] = (await waiter.wait(admitted.turn, admitted.calls, watch, is_new=True)).calls
         else:
             try:
                 asks_again = admitted.turn.id != submission.turn.id and await threads.run(_take_over, open_call)
@@ -92,7 +92,7 @@ def _prepare(asker: Asker, message: Json) -> tuple[Submission, OpenCall]:
         # The list is stored with the turn, and only a wrong name needs all of it, for the suggestion.
         "allowed_tools": [name] if name in names else names,
     }
-    submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key)
+    submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key, app_runs_lookups=False)
     [proposed] = dialects.get("mcp").read(message).calls
     fingerprint = app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
     open_call = OpenCall(fingerprint, asker.name_of(message["id"]))

@@ -13,6 +13,7 @@ from fcaudit.errors import RequestError
 MOST_CALLS = 128
 LONGEST_WAIT_S = 60
 _MOST_NAMES = 10_000
+_MOST_MESSAGES = 2000
 _REQUIRED = ("actor", "dialect", "proposal")
 
 
@@ -30,11 +31,21 @@ class TurnBody:
     roles: list[str] | None = None
     model: str | None = None
     metadata: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+    said: list[str] | None = None
 
 
 @extend_schema_field({"type": "string", "enum": list(dialects.NAMES)})
 class DialectName(shapes.Text):
     """Any text passes here, because `dialects.get` has the better words for a name that it does not know."""
+
+
+@extend_schema_field({"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
+class Messages(shapes.List):
+    """One text stands for a list of one."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        return super().to_internal_value([data] if isinstance(data, str) else data)
 
 
 class TurnSerializer(shapes.StrictSerializer):
@@ -52,6 +63,14 @@ class TurnSerializer(shapes.StrictSerializer):
     roles = shapes.List(child=shapes.Text(), default=None, allow_null=True, max_length=_MOST_NAMES)
     model = shapes.Text(default=None, allow_null=True, max_length=255)
     metadata = serializers.DictField(default=None, allow_null=True)
+    context = serializers.DictField(default=None, allow_null=True, help_text="What the app vouches for, for rules.")  # type: ignore[assignment]
+    said = Messages(
+        child=shapes.Text(),
+        default=None,
+        allow_null=True,
+        max_length=_MOST_MESSAGES,
+        help_text="The user's new messages.",
+    )
 
     def validate_actor(self, actor: str | None) -> str | None:
         if actor == "*":

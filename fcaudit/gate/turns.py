@@ -44,7 +44,7 @@ async def submit(
     with wakeups.watching(submission.turn.id) as watch:
         admitted = await record(submission)
         if admitted.calls is not None:
-            return await waiter.wait(admitted.turn, admitted.calls, watch)
+            return await waiter.wait(admitted.turn, admitted.calls, watch, is_new=True)
     return await waiting.join(waiter, admitted.turn)
 
 
@@ -61,7 +61,9 @@ async def look(caller: Caller, turn_id: UUID, wait_s: float, hung_up: asyncio.Fu
     return await waiting.join(Waiter(caller.by, wait_s, hung_up), turn)
 
 
-def prepare(caller: Caller, document: Any, idempotency_key: str | None) -> tuple[Submission, float]:
+def prepare(
+    caller: Caller, document: Any, idempotency_key: str | None, app_runs_lookups: bool = True
+) -> tuple[Submission, float]:
     """All that can be done before the turn joins a batch. Also gives how long its sender wants to wait."""
     asked, app, now = request.read(document), catalog.of(caller.app), timezone.now()
     body, proposal, turn_id = asked.body, asked.proposal, new_id(now)
@@ -97,13 +99,18 @@ def prepare(caller: Caller, document: Any, idempotency_key: str | None) -> tuple
         truncated=proposal.truncated,
         # The mode is left out, so that a check reads the claims of the executed run.
         claim_run=app.digest("claims", body.conversation, body.run or [turn_id.hex], body.actor),
+        run_key=turn.run_key,
+        said=body.said or (),
+        context=body.context,
+        app_runs_lookups=app_runs_lookups,
     )
     refusal = backlog.refusal(app.id) if body.mode == "execute" and proposal.calls else None
     calls = () if refusal else proposal.calls
+    read = {new_id(now, position): candidates.read(circumstances, call) for position, call in enumerate(calls)}
     submission = Submission(
-        turn=turn,
+        turn=candidates.with_inputs(turn, circumstances, read.values()),
         circumstances=circumstances,
-        candidates={new_id(now, position): candidates.read(circumstances, call) for position, call in enumerate(calls)},
+        candidates=read,
         sequential=body.sequential,
         executed_run_key=_run_key(caller, body, "execute") if body.mode == "check" else None,
         refusal=refusal,

@@ -53,8 +53,9 @@ class Waiter:
         self._by, self._wait_s = by, wait_s
         self._hung_up = hung_up or asyncio.get_running_loop().create_future()
 
-    async def wait(self, turn: Turn, calls: Sequence[Call], watch: Watch) -> Progress:
-        """Until all the calls have ended, one is handed to the app, the client has gone or the time is up."""
+    async def wait(self, turn: Turn, calls: Sequence[Call], watch: Watch, *, is_new: bool = False) -> Progress:
+        """Until all the calls have ended, the app has something new to do, the client has gone or the time is up."""
+        asked_before = set() if is_new else _questions(calls)
         give_up = time.monotonic() + self._wait_s
         self._hung_up.add_done_callback(lambda _: watch.wake())
         hand_outs = HandOuts(turn, self._by, self._hung_up)
@@ -63,7 +64,8 @@ class Waiter:
                 changed, handed_out = await hand_outs.take(calls)
                 progress = Progress(turn, calls := _updated(calls, changed), handed_out)
                 left = give_up - time.monotonic()
-                if progress.ended or handed_out or left <= 0 or self._hung_up.done() or _may_close(calls, watch):
+                has_work = handed_out or _questions(calls) - asked_before
+                if progress.ended or has_work or left <= 0 or self._hung_up.done() or _may_close(calls, watch):
                     return progress
                 await hand_outs.stand_in_line(calls, left)
                 watch.calls = calls
@@ -71,6 +73,10 @@ class Waiter:
                 calls = await _refreshed(turn, calls, watch, give_up)
         finally:
             await hand_outs.leave()
+
+
+def _questions(calls: Sequence[Call]) -> set[UUID]:
+    return {call.id for call in calls if call.awaits == "user"}
 
 
 def _may_close(calls: Sequence[Call], watch: Watch) -> bool:
@@ -83,7 +89,7 @@ async def _refreshed(turn: Turn, calls: Sequence[Call], watch: Watch, give_up: f
     calls, watch.news = _updated(calls, watch.news), []
     left = give_up - time.monotonic()
     # Nobody announces a start, so the last look is what shows it.
-    if (watch.is_stale or left <= 0) and not all(call.ended for call in calls):
+    if (watch.is_stale or left <= 0 or _unseen_facts(calls)) and not all(call.ended for call in calls):
         watch.is_stale = False
         with suppress(Error, TimeoutError):
             async with asyncio.timeout(max(left, 0) + _LAST_LOOK_S):
@@ -94,17 +100,23 @@ async def _refreshed(turn: Turn, calls: Sequence[Call], watch: Watch, give_up: f
 
 def _updated(calls: Sequence[Call], changed: Iterable[Call]) -> Sequence[Call]:
     """News may arrive out of order."""
-    latest = list(calls)
+    latest = {call.id: call for call in calls}
     for call in changed:
-        if call.revision > latest[call.position].revision:
-            latest[call.position] = call
-    return latest
+        if call.id not in latest or call.revision > latest[call.id].revision:
+            latest[call.id] = call
+    return list(latest.values())
+
+
+def _unseen_facts(calls: Sequence[Call]) -> list[UUID]:
+    seen = {call.id for call in calls}
+    return [fact for call in calls if not call.ended for fact in call.rulings.facts.values() if fact not in seen]
 
 
 def _read_changes(_app_id: int, turns: list[Sequence[Call]]) -> list[list[Call]]:
     with threads.connection_returned():
-        found: dict[UUID, Call] = following.changed(call for calls in turns for call in calls)
-    return [[found[call.id] for call in calls if call.id in found] for calls in turns]
+        found = following.changed(call for calls in turns for call in calls)
+        current = [[found.get(call.id, call) for call in calls] for calls in turns]
+        return [[*calls, *following.by_id(_unseen_facts(calls))] for calls in current]
 
 
 _reader = Batcher(_read_changes, ThreadPoolExecutor(settings.FCAUDIT_DATABASE_CONNECTIONS, thread_name_prefix="reader"))

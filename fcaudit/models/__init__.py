@@ -3,6 +3,7 @@ from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
 from fcaudit.models.claims import Claim, LastSuccess, Spend
 from fcaudit.models.events import Event
+from fcaudit.models.facts import PlaceInLine, TrueResult
 from fcaudit.models.mcp import OpenMcpCall
 from fcaudit.models.ownership import Ownership, Resolver
 from fcaudit.models.problems import (
@@ -43,6 +44,7 @@ __all__ = [
     "NameGrouping",
     "OpenMcpCall",
     "Ownership",
+    "PlaceInLine",
     "Problem",
     "ProblemCount",
     "ProblemNote",
@@ -56,6 +58,7 @@ __all__ = [
     "Status",
     "Tool",
     "ToolVersion",
+    "TrueResult",
     "Turn",
     "UnknownName",
     "WaitingRequest",

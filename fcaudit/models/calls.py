@@ -40,6 +40,7 @@ class Call(models.Model):
     turn_id: UUID
     tool_version_id: Any
     duplicate_of_id: UUID | None
+    fact_for_id: UUID | None
 
     # What was proposed, and by whom.
     id = models.UUIDField(primary_key=True)
@@ -71,6 +72,11 @@ class Call(models.Model):
     problems = JsonText(default=list)
     would_block = models.CharField(max_length=32, null=True)
     needs_approval = models.BooleanField(default=False)
+
+    # What its business rules made of it. `store/columns.py` has the form.
+    rulings = JsonText(null=True)
+    # The call whose rules asked for this one.
+    fact_for = reference("Call", null=True, related_name="fact_calls")
 
     # How it went.
     status = models.CharField(max_length=16, choices=Status)
@@ -107,6 +113,9 @@ class Call(models.Model):
     keyless_run = models.CharField(max_length=40, null=True)
     # In such a run: its place, and digests of it and its resources, to tell which claims its success ends.
     footprint = JsonText(null=True)
+    # These two are null for false, so that they leave the digests of older rows as they are.
+    in_line = models.BooleanField(null=True)
+    has_context = models.BooleanField(null=True)
     claim_pending = models.BooleanField(default=False)
     # It was held or had to wait, so ownership is checked again before it starts.
     recheck = models.BooleanField(default=False)

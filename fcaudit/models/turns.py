@@ -22,6 +22,10 @@ class Turn(models.Model):
     roles = JsonText(null=True)
     allowed_tools = JsonText(null=True)
     metadata = JsonText(null=True)
+    # What the user said, and what the app vouches for. Where these show masks, the third has them as they came.
+    said = JsonText(null=True)
+    context = JsonText(null=True)
+    encrypted_inputs = models.TextField(null=True)
     finish_reason = models.TextField(null=True)
     # What `next` is once every call has ended.
     conclusion = models.CharField(max_length=16, default="")

@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from fcaudit.audit import proofs
 from fcaudit.audit.change import commit
+from fcaudit.core.ids import first_id_at
 from fcaudit.models import UNENDED, App, RetentionMark, Status, Turn
-from fcaudit.models.fields import first_id_at
 from fcaudit.privacy.emptying import Tally, erase_turns, flush_log
 
 _BY = "retention"

@@ -9,8 +9,8 @@ from django.core.validators import ProhibitNullCharactersValidator
 from django.db.models import QuerySet
 
 from fcaudit.checks.jsontext import printable
+from fcaudit.core.ids import first_id_at
 from fcaudit.models import Call, Status
-from fcaudit.models.fields import first_id_at
 
 
 class ValuesField(forms.Field):

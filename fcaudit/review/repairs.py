@@ -10,7 +10,7 @@ from fcaudit.models import Status
 from fcaudit.reasons import REASONS
 from fcaudit.review import store
 
-_APPROVAL_STAGE = 7
+_APPROVAL_STAGE = 8
 
 
 class Try(NamedTuple):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -27,6 +28,7 @@ from fcaudit.core.calls import (
     Waiting,
 )
 from fcaudit.core.claims import Key
+from fcaudit.core.rulings import NO_RULINGS, Confirmation, RuleResult, Rulings
 from fcaudit.core.turns import IdempotencyKey, Run, Turn
 from fcaudit.db import sql
 from fcaudit.models.fields import JsonText, to_json
@@ -117,7 +119,38 @@ def call_from(row: Mapping[str, Any]) -> Call:
             disputed_at=row["disputed_at"],
             freed_key=freed_key and Key(**freed_key),
         ),
+        rulings=rulings_from(row["rulings"]),
+        fact_for=row["fact_for_id"],
+        in_line=bool(row["in_line"]),
+        has_context=bool(row["has_context"]),
     )
+
+
+def rulings_from(stored: Mapping[str, Any] | None) -> Rulings:
+    if not stored:
+        return NO_RULINGS
+    return Rulings(**{name: _RULINGS[name][0](value) if name in _RULINGS else value for name, value in stored.items()})
+
+
+def _of_rulings(rulings: Rulings) -> Row | None:
+    """Only the fields that say something."""
+    if rulings is NO_RULINGS:
+        return None
+    values = {field.name: getattr(rulings, field.name) for field in fields(Rulings)}
+    said = {name: value for name, value in values.items() if value != getattr(NO_RULINGS, name)}
+    return {name: _RULINGS[name][1](value) if name in _RULINGS else value for name, value in said.items()} or None
+
+
+# How each field that is not plain JSON is read, and written.
+_RULINGS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "rules": (lambda stored: tuple(RuleResult(*one) for one in stored), list),
+    "facts": (
+        lambda stored: {name: UUID(call_id) for name, call_id in stored.items()},
+        lambda facts: {name: str(call_id) for name, call_id in facts.items()},
+    ),
+    "confirmation": (lambda stored: Confirmation(*stored), list),
+    "masked_arguments": (tuple, list),
+}
 
 
 def _state_from(row: Mapping[str, Any]) -> CallState:
@@ -185,6 +218,10 @@ def of_call(call: Call) -> Row:
         "keyless_run": footprint and footprint.run,
         "footprint": footprint
         and {"fingerprint": footprint.fingerprint, "resources": sorted(footprint.resources), "place": footprint.place},
+        "rulings": _of_rulings(call.rulings),
+        "fact_for_id": call.fact_for,
+        "in_line": call.in_line or None,
+        "has_context": call.has_context or None,
         "attempts": attempts.count,
         "started_at": attempts.first_at,
         "doubt_attempt": attempts.doubt and attempts.doubt.attempt,
@@ -208,6 +245,9 @@ def turn_from(row: Mapping[str, Any]) -> Turn:
         roles=row["roles"],
         allowed_tools=row["allowed_tools"],
         metadata=row["metadata"],
+        said=row["said"],
+        context=row["context"],
+        encrypted_inputs=row["encrypted_inputs"],
         finish_reason=row["finish_reason"],
         idempotency_key=row["idempotency_key"] and IdempotencyKey(row["idempotency_key"], row["body_digest"]),
         run_key=row["run_key"],
@@ -233,6 +273,9 @@ def of_turn(turn: Turn) -> Row:
         "roles": turn.roles,
         "allowed_tools": turn.allowed_tools,
         "metadata": turn.metadata,
+        "said": turn.said,
+        "context": turn.context,
+        "encrypted_inputs": turn.encrypted_inputs,
         "finish_reason": turn.finish_reason,
         "conclusion": turn.conclusion,
         "refusal": None,

@@ -26,6 +26,10 @@ def turn(turn_id: UUID) -> Turn | None:
 
 def calls_of(turn_id: UUID) -> list[Call]:
     ids = [sql.as_uuid(call_id) for (call_id,) in engines.read(statements.CALL_IDS_OF_TURN, [{"turn_id": turn_id}])]
+    return by_id(ids)
+
+
+def by_id(ids: Sequence[UUID]) -> list[Call]:
     found = _calls(statements.CALLS, [{"id": call_id} for call_id in ids])
     return [found[call_id] for call_id in ids]
 
@@ -70,3 +74,9 @@ def dependants(ended: Sequence[Call]) -> list[UUID]:
     """The calls that may be able to move now that these have ended."""
     repeats = engines.read(statements.OPEN_REPEATS, [{"id": call.id} for call in ended])
     return [*unblocked_in({call.turn_id for call in ended}), *(sql.as_uuid(call_id) for (call_id,) in repeats)]
+
+
+def next_in_line(out_of_line: Sequence[Call]) -> list[UUID]:
+    """The calls at the front of the lines that these have left."""
+    fronts = engines.read(statements.FRONTS_OF_ITS_LINES, [{"id": call.id} for call in out_of_line])
+    return [sql.as_uuid(call_id) for (call_id,) in fronts if call_id]

@@ -18,8 +18,9 @@ from fcaudit.core.claims import EXACT, Key
 from fcaudit.core.needs import CapUse, Need
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.turns import Run
+from fcaudit.db import sql
 from fcaudit.registry import catalog
-from fcaudit.store import columns, engines, statements
+from fcaudit.store import columns, conversations, engines, statements
 from fcaudit.store.engines import Statement
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
@@ -103,6 +104,22 @@ class Loader:
         found = {place for (place,) in engines.read(statements.EVER_RECORDED, given)}
         return [place in found for place in range(len(wanted))]
 
+    def lines(self, wanted: Sequence[needs.LineFor]) -> Iterable[Any]:
+        found = {
+            place: needs.Line(length or 0, front and sql.as_uuid(front))
+            for place, length, front in self._read(statements.LINE, wanted)
+        }
+        return [found[place] for place in range(len(wanted))]
+
+    def true_results(self, wanted: Sequence[needs.TrueResult]) -> Iterable[Any]:
+        return [one and one[0] for one in self._read_one_each(statements.TRUE_RESULT, wanted)]
+
+    def said(self, wanted: Sequence[needs.SaidSoFar]) -> Iterable[Any]:
+        return [conversations.said(self.app, need.conversation) for need in wanted]
+
+    def past_calls(self, wanted: Sequence[needs.CallsSoFar]) -> Iterable[Any]:
+        return [conversations.calls(self.app, need.conversation) for need in wanted]
+
     def _read(self, statement: Statement, wanted: Sequence[Need[Any]]) -> list[tuple[Any, ...]]:
         """The statement is given the needs' fields, and the app."""
         given = [
@@ -157,4 +174,8 @@ _METHODS: dict[type, Callable[[Loader, Any], Iterable[Any]]] = {
     needs.UseOfCap: Loader.caps,
     needs.RecordedStanding: Loader.standings,
     needs.EverRecorded: Loader.ever_recorded,
+    needs.LineFor: Loader.lines,
+    needs.TrueResult: Loader.true_results,
+    needs.SaidSoFar: Loader.said,
+    needs.CallsSoFar: Loader.past_calls,
 }

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from fcaudit.checks import jsontext
 from fcaudit.core import summaries
+from fcaudit.core.rulings import Rulings
 from fcaudit.models import Call, Event, ToolVersion, Turn
 from fcaudit.store import columns
 
@@ -27,19 +28,34 @@ def raw_arguments(call: Call) -> Any:
 
 
 def audit_rows(calls: Sequence[Call]) -> list[dict[str, Any]]:
-    """Everything recorded about these calls, in three queries."""
-    turns = Turn.objects.only("dialect", "roles", "metadata").in_bulk({call.turn_id for call in calls})
+    """Everything recorded about these calls, in four queries."""
+    turns = Turn.objects.only("dialect", "roles", "metadata", "said", "context").in_bulk(
+        {call.turn_id for call in calls}
+    )
     versions = ToolVersion.objects.filter(pk__in={call.tool_version_id for call in calls})
     numbers = dict(versions.values_list("pk", "number"))
     events: dict[UUID, list[dict[str, Any]]] = defaultdict(list)
     for event in Event.objects.filter(call__in=[call.id for call in calls]).order_by("revision"):
         state = {"status": event.status, "reason": event.reason, "data": event.data}
         events[event.call_id].append({"at": _iso(event.at), "kind": event.kind, "by": event.by, **state})
+    rulings = {call.id: columns.rulings_from(call.rulings) for call in calls}
+    fact_calls = Call.objects.filter(pk__in=[one for some in rulings.values() for one in some.facts.values()])
+    results = dict(fact_calls.values_list("pk", "result"))
     return [
         _audit_row(call, turns[call.turn_id])
+        | _about_rules(rulings[call.id], results)
         | {"tool_version": numbers.get(call.tool_version_id), "events": events[call.id][: call.revision + 1]}
         for call in calls
     ]
+
+
+def _about_rules(rulings: Rulings, results: dict[UUID, Any]) -> dict[str, Any]:
+    return {
+        "rules": [rule._asdict() for rule in rulings.rules],
+        "facts": {name: results[call_id] for name, call_id in rulings.facts.items()},
+        "fact_calls": {name: str(call_id) for name, call_id in rulings.facts.items()},
+        "confirmation": rulings.confirmation and rulings.confirmation._asdict(),
+    }
 
 
 def _audit_row(call: Call, turn: Turn) -> dict[str, Any]:
@@ -55,6 +71,8 @@ def _audit_row(call: Call, turn: Turn) -> dict[str, Any]:
         "dialect": turn.dialect,
         "roles": turn.roles,
         "metadata": turn.metadata,
+        "said": turn.said,
+        "context": turn.context,
         "provider_call_id": jsontext.plain(call.wire.get("id")),
         "raw_name": call.raw_name,
         "raw_arguments": raw_arguments(call),

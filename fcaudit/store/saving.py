@@ -21,7 +21,8 @@ _ORDER = (
     *(statements.ADD_EVENTS, statements.ADD_TURNS, statements.SAVE_CALLS, statements.REMEMBER_OPEN_CALLS),
     *(statements.EXPIRE_KEYS, statements.FREE_KEYS, statements.TAKE_KEYS, statements.TAKE_OVER_KEYS),
     *(statements.CHARGE_CAPS, statements.START_CAP_WINDOWS, statements.RELEASE_CAPS),
-    *(statements.NOTE_SUCCESSES, statements.GRANT),
+    *(statements.NOTE_SUCCESSES, statements.GRANT, statements.LEAVE_LINES, statements.JOIN_LINES),
+    *(statements.KEEP_TRUE_RESULTS, statements.FORGET_TRUE_RESULTS),
 )
 
 
@@ -81,8 +82,20 @@ def _effect(effect: transitions.Effect, call: Call, now: datetime) -> tuple[Stat
             return statements.RELEASE_CAPS, {"call_id": call.id, "at": now}
         case transitions.RestoreCaps():
             return statements.RELEASE_CAPS, {"call_id": call.id, "at": None}
-        case transitions.NoteSuccess(subject, place):
+        case transitions.NoteSuccess(subject, place) | transitions.Count(subject, place):
             return statements.NOTE_SUCCESSES, {"subject": subject, "latest": place}
+        case transitions.JoinLine(resource, ordinal):
+            return statements.JOIN_LINES, {"call_id": call.id, "resource": resource, "ordinal": ordinal}
+        case transitions.LeaveLines():
+            return statements.LEAVE_LINES, {"call_id": call.id, "at": now}
+        case transitions.KeepTrueResult(encrypted):
+            return statements.KEEP_TRUE_RESULTS, {
+                "call_id": call.id,
+                "fact_for_id": call.fact_for,
+                "encrypted": encrypted,
+            }
+        case transitions.ForgetTrueResults():
+            return statements.FORGET_TRUE_RESULTS, {"call_id": call.id}
         case transitions.Grant(resource_type, resource_id):
             record = {"resource_type": resource_type, "resource_id": resource_id, "owner": call.origin.actor}
             return statements.GRANT, {

@@ -4,10 +4,11 @@ CROSS JOIN tells SQLite to start from the given rows. It needs `WHERE TRUE` betw
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from django.db import models
 
-from fcaudit.audit.digests import PROPOSAL
+from fcaudit.audit.guard_rules import PROPOSAL
 from fcaudit.models import App, Call, Claim, Event, Ownership, Turn
 from fcaudit.store.engines import Statement
 
@@ -129,6 +130,68 @@ EVER_RECORDED = Statement(
         AND record.app_id = given.app_id AND record.resource_type = given.resource_type)""",
 )
 
+_FRONT_OF_LINE = """
+    SELECT front.call_id FROM fcaudit_placeinline front
+    WHERE front.resource = {} AND front.left_at IS NULL ORDER BY front.ordinal LIMIT 1"""
+LINE = Statement(
+    {"resource": "text"},
+    f"""SELECT given.place, (SELECT max(ordinal) FROM fcaudit_placeinline WHERE resource = given.resource),
+    ({_FRONT_OF_LINE.format("given.resource")}) FROM {{given}}""",
+)
+TRUE_RESULT = Statement(
+    {"call_id": "uuid"},
+    """SELECT given.place, kept.encrypted FROM {given}
+    CROSS JOIN fcaudit_trueresult kept WHERE kept.call_id = given.call_id""",
+)
+
+
+class History(NamedTuple):
+    """How much there is of a conversation, and its rows. Each is by the column that names the conversation."""
+
+    size: dict[str, Statement]
+    rows: dict[str, Statement]
+
+
+def _history(columns: str, length: str, joins: str, condition: str, order: str) -> History:
+    given = {
+        "app_id": "bigint",
+        "actor": "text",
+        "mode": "text",
+        "conversation": "text",
+        "run_key": "text",
+        "id": "uuid",
+    }
+    sources = {
+        # What came before the user was identified is theirs too.
+        by: f"""FROM {{given}} CROSS JOIN fcaudit_turn turn {joins} WHERE turn.{by} = given.{by}
+        AND turn.app_id = given.app_id AND (turn.actor IS NULL OR turn.actor = given.actor) AND {condition}"""
+        for by in ("conversation", "run_key", "id")
+    }
+    return History(
+        {by: Statement(given, f"SELECT count(*), sum({length}) {source}") for by, source in sources.items()},
+        {by: Statement(given, f"SELECT {columns} {source} ORDER BY {order}") for by, source in sources.items()},
+    )
+
+
+SAID = _history(
+    columns="turn.id, turn.run, turn.said, turn.encrypted_inputs",
+    length="length(coalesce(turn.encrypted_inputs, turn.said))",
+    joins="",
+    condition="turn.said IS NOT NULL",
+    order="turn.id",
+)
+# The events give the order in which the database took the calls, and saw them end.
+PAST_CALLS = _history(
+    columns="call.id, call.tool, call.arguments, call.status, call.result, call.is_write, call.fact_for_id, last.id",
+    length="coalesce(length(call.arguments), 0) + coalesce(length(call.result), 0)",
+    joins="CROSS JOIN fcaudit_call call CROSS JOIN fcaudit_event first CROSS JOIN fcaudit_event last",
+    condition="""call.turn_id = turn.id AND call.ended_at IS NOT NULL AND call.mode IN ('execute', given.mode)
+        AND coalesce(turn.actor, '') = coalesce(given.actor, '')
+        AND first.call_id = call.id AND first.revision = 0
+        AND last.call_id = call.id AND last.revision = call.revision""",
+    order="first.id",
+)
+
 # Committing transitions.
 
 ADD_EVENTS = _insert("fcaudit_event", _typed_columns(Event, "id", "erasure_mac", "seq", "chain"))
@@ -162,6 +225,17 @@ NOTE_SUCCESSES = Statement(
     ON CONFLICT (subject) DO UPDATE SET place = excluded.place WHERE noted.place < excluded.place""",
 )
 GRANT = _insert("fcaudit_ownership", _typed_columns(Ownership, "id", "revoked_at"))
+JOIN_LINES = _insert("fcaudit_placeinline", {"resource": "text", "ordinal": "bigint", "call_id": "uuid"})
+LEAVE_LINES = Statement(
+    {"call_id": "uuid", "at": "timestamptz"},
+    """UPDATE fcaudit_placeinline SET left_at = given.at FROM {given}
+    WHERE fcaudit_placeinline.call_id = given.call_id AND left_at IS NULL""",
+)
+KEEP_TRUE_RESULTS = _insert("fcaudit_trueresult", {"call_id": "uuid", "fact_for_id": "uuid", "encrypted": "text"})
+FORGET_TRUE_RESULTS = Statement(
+    {"call_id": "uuid"},
+    "DELETE FROM fcaudit_trueresult WHERE fact_for_id IN (SELECT call_id FROM {given})",
+)
 REMEMBER_OPEN_CALLS = _insert("fcaudit_openmcpcall", {"fingerprint": "text", "turn_id": "uuid", "request": "text"})
 
 # Following calls.
@@ -171,8 +245,9 @@ CALL_IDS_OF_TURN = Statement(
     """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
     WHERE call.turn_id = given.turn_id ORDER BY "position" """,
 )
-# Those that a waiting request has something to do about: they have ended, or are ready for the app to run.
+# Those that a waiting request may have to do something about: they have ended, have rules, or are the app's to run.
 _HAS_NEWS = """call.id = given.id AND call.revision <> given.revision AND (call.ended_at IS NOT NULL
+    OR call.rulings IS NOT NULL
     OR (call.handler_type = 'app' AND call.status = 'queued' AND call.due_at IS NOT NULL))"""
 WITH_NEWS = Statement(
     {"id": "uuid", "revision": "integer"},
@@ -187,6 +262,11 @@ ORDER_IN_TURN = Statement(
     {"turn_id": "uuid"},
     """SELECT given.place, call.id, call."position", call.status, call.due_at IS NULL, call.waits_for, call.sequential
     FROM {given} CROSS JOIN fcaudit_call call WHERE call.turn_id = given.turn_id""",
+)
+FRONTS_OF_ITS_LINES = Statement(
+    {"id": "uuid"},
+    f"""SELECT ({_FRONT_OF_LINE.format("had.resource")}) FROM {{given}}
+    CROSS JOIN fcaudit_placeinline had WHERE had.call_id = given.id""",
 )
 # The status is an expression, so that no planner starts from all the calls that have it.
 OPEN_REPEATS = Statement(

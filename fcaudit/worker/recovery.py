@@ -13,6 +13,7 @@ from django.db import Error
 from django.utils import timezone
 
 from fcaudit.core import lifecycle
+from fcaudit.core.batch import Unanswered
 from fcaudit.db import sql
 from fcaudit.dispatch import operations
 from fcaudit.dispatch.delivery import Job
@@ -61,6 +62,8 @@ def _sweep(app_id: int, call_ids: list[UUID], operation: Callable[..., Any]) -> 
         for call_id, result in zip(batch, results, strict=True):
             if isinstance(result, Error) and sql.is_outage(result):
                 raise result
-            if isinstance(result, Exception):
+            if isinstance(result, Unanswered):
+                operations.advance_soon(app_id, call_id)
+            elif isinstance(result, Exception):
                 # One broken call must not keep the others waiting for ever.
                 log.error("A call could not be swept.", exc_info=result, extra={"fields": {"call_id": call_id}})

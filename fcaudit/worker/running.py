@@ -81,7 +81,7 @@ def _attempt(started: Started) -> Attempt:
         actor=origin.actor,
         tool=tool.name,
         arguments=started.arguments,
-        body=body | {"conversation": origin.conversation, "context": None},
+        body=body | {"conversation": origin.conversation, "context": started.context},
         signing_secret=started.app.signing_secret,
         timeout_s=tool.timeout_s,
         not_after=started.state.until.timestamp() - _MARGIN_S,

@@ -72,6 +72,10 @@ class Redaction:
     def text(self, message: str, true_arguments: Any) -> str:
         return self._echoes(true_arguments).scrub(message) if self.argument_rules else message
 
+    def echoes_in(self, value: Any, true_arguments: Any) -> Any:
+        """Any JSON value, with the redacted arguments masked wherever they appear in it."""
+        return self._echoes(true_arguments).scrub(value) if self.argument_rules else value
+
     def problems(self, problems: Sequence[Problem], true_arguments: Any) -> Sequence[Problem]:
         if not self.argument_rules:
             return problems

@@ -1,4 +1,4 @@
-"""Stage 7: must a person approve it first?"""
+"""Stage 8: must a person approve it first?"""
 
 from fcaudit.core.candidates import Candidate, Placement
 from fcaudit.core.checks.base import Check, Moment
@@ -7,9 +7,9 @@ from fcaudit.core.verdicts import PASS, Hold, Verdict
 
 
 class NeedsNoApproval(Check):
-    stage = 7
-    moments = {Moment.ADMISSION, Moment.DEFERRED_CLAIM}
+    stage = 8
+    moments = {Moment.ADMISSION, Moment.DEFERRED_CLAIM, Moment.LAST_WORD}
 
     def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
-        approval = candidate.tool.approval if candidate.tool else None
+        approval = candidate.tool.approval if candidate.tool and not candidate.approved else None
         return Hold(approval.expires_s) if approval and approval.applies(candidate.arguments) else PASS

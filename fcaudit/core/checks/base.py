@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from fcaudit.core.candidates import Candidate, Placement
 from fcaudit.core.needs import Need
 from fcaudit.core.snapshot import Snapshot
-from fcaudit.core.verdicts import Verdict
+from fcaudit.core.verdicts import Ruled, Verdict
 
 
 class Moment(Enum):
@@ -16,6 +16,8 @@ class Moment(Enum):
     ADMISSION = auto()
     # When the earlier calls have ended, for a call whose claim was deferred.
     DEFERRED_CLAIM = auto()
+    # When a call that was held, or had to wait, has nothing left to wait for, and its facts are there.
+    LAST_WORD = auto()
     # Just before each attempt.
     START = auto()
 
@@ -32,5 +34,5 @@ class Check(ABC):
         return ()
 
     @abstractmethod
-    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
+    def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict | Ruled:
         """Problems hold the true values. They are redacted afterwards, in one place."""

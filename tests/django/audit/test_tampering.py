@@ -134,7 +134,11 @@ def test_damage_is_named(unguarded, damage, name):
 
 @pytest.mark.parametrize(
     ("model", "left_out"),
-    [("Call", ["disputed_at", "freed_key", "encrypted_arguments"]), ("Turn", []), ("ToolVersion", [])],
+    [
+        ("Call", ["disputed_at", "freed_key", "encrypted_arguments"]),
+        ("Turn", ["encrypted_inputs"]),
+        ("ToolVersion", []),
+    ],
 )
 def test_every_column_is_covered(unguarded, model, left_out):
     code = (

@@ -1,0 +1,90 @@
+"""Works out which reads a call's facts ask for and, where a read cannot be run, finds its last result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from fcaudit.checks.jsontext import canonical, dumps, printable
+from fcaudit.checks.redaction import MASK
+from fcaudit.checks.rules import ExpressionError, Fact
+from fcaudit.core import candidates
+from fcaudit.core.candidates import Candidate
+from fcaudit.core.grounds import Grounds
+from fcaudit.core.needs import PastCall
+from fcaudit.core.resources import apart, digests, named_by
+from fcaudit.core.verdicts import Block, RuleProblem, without_details
+from fcaudit.dialects import ProposedCall
+
+_LONGEST_HINT = 500
+
+
+@dataclass
+class Facts:
+    """Those gathered so far, by name."""
+
+    true: dict[str, Any] = field(default_factory=dict)
+    masked: dict[str, Any] = field(default_factory=dict)
+    calls: dict[str, UUID] = field(default_factory=dict)
+    failure: Block | None = None
+
+    def add(self, name: str, call_id: UUID, true: Any, masked: Any) -> None:
+        self.true[name], self.masked[name], self.calls[name] = true, masked, call_id
+
+
+def read_for(fact: Fact, parent: Candidate, grounds: Grounds, known: Facts) -> Candidate | Block:
+    """The read that gives this fact, as a call of the same actor."""
+    try:
+        arguments = {name: one.evaluate(grounds.scope(known.true)) for name, one in fact.arguments.items()}
+    except ExpressionError as error:
+        shown = error if parent.proposed.arguments == parent.arguments and known.true == known.masked else MASK
+        return without_details(Block("rule_error", [RuleProblem("rule_error", f"facts.{fact.name}", str(shown))]))
+    # What was made from a redacted value is redacted too, whatever the read tool itself says.
+    masked = [name for name, value in arguments.items() if _masked_value(fact, name, grounds, known) != value]
+    return candidates.read_fact(parent.circumstances, ProposedCall(fact.tool, arguments, {}), masked)
+
+
+def _masked_value(fact: Fact, name: str, grounds: Grounds, known: Facts) -> Any:
+    try:
+        return fact.arguments[name].evaluate(grounds.masked_scope(known.masked))
+    except ExpressionError:
+        return MASK
+
+
+def from_conversation(parent: Candidate, grounds: Grounds) -> Facts:
+    """All of a call's facts, with nothing run."""
+    assert parent.tool
+    known = Facts()
+    for fact in parent.tool.rulebook.facts:
+        read = read_for(fact, parent, grounds, known)
+        known.failure = read if isinstance(read, Block) else recall(fact, read, grounds.past_calls(), known)
+        if known.failure:
+            break
+    return known
+
+
+def recall(fact: Fact, read: Candidate, past: Sequence[PastCall], known: Facts) -> Block | None:
+    """Add the same read's last result to `known`, unless a write that is not independent of it has succeeded since."""
+    # Two calls with masks in their arguments cannot be told to be the same.
+    same = canonical(read.arguments)
+    earlier = [
+        one for one in past if (one.tool, one.status) == (fact.tool, "succeeded") and canonical(one.arguments) == same
+    ]
+    last = max(earlier, key=lambda one: one.end_order, default=None)
+    if last and not any(_outdates(one, last, read) for one in past):
+        known.add(fact.name, last.id, last.result, last.result)
+        return None
+    # The model cannot make a read that is internal, and must not hear of it.
+    hint = f"Call {fact.tool} with {dumps(read.proposed.arguments)} first, and then make this call again."
+    return Block(
+        "facts_unavailable", hint=printable(hint, _LONGEST_HINT) if read.tool and not read.tool.internal else ""
+    )
+
+
+def _outdates(write: PastCall, last: PastCall, read: Candidate) -> bool:
+    if not write.is_write or write.status not in ("succeeded", "unknown") or write.end_order < last.end_order:
+        return False
+    app = read.circumstances.app
+    registered = app.catalog.tools.get(write.tool)
+    named = named_by(registered.definition, write.arguments or {}) if registered else ()
+    return any(one.value == MASK for one in named) or not apart(digests(app.digest, named), read.resource_digests)

@@ -1,0 +1,90 @@
+"""What a tool's expressions can see, gathered from the call, its turn and its conversation."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fcaudit.checks.rules import ExpressionError, Scope
+from fcaudit.core.calls import Json
+from fcaudit.core.candidates import Candidate, Placement
+from fcaudit.core.needs import CallsSoFar, Conversation, Need, PastCall, Said, SaidSoFar
+from fcaudit.core.snapshot import Snapshot
+
+
+def needs(candidate: Candidate) -> Iterator[Need[Any]]:
+    """The conversation is read only for a tool whose expressions use it."""
+    assert candidate.tool
+    rulebook, turn = candidate.tool.rulebook, candidate.circumstances
+    if "said" in rulebook.uses:
+        yield SaidSoFar(conversation_of(candidate))
+    if "calls" in rulebook.uses or (rulebook.facts and (turn.origin.mode == "check" or not turn.app_runs_lookups)):
+        yield CallsSoFar(conversation_of(candidate))
+
+
+def conversation_of(candidate: Candidate) -> Conversation:
+    turn, origin = candidate.circumstances, candidate.circumstances.origin
+    return Conversation(origin.actor, origin.conversation, turn.run_key, turn.turn_id, origin.mode)
+
+
+class Grounds:
+    def __init__(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> None:
+        assert candidate.tool
+        self._candidate, self._snapshot, self._placement = candidate, snapshot, placement
+        turn, uses = candidate.circumstances, candidate.tool.rulebook.uses
+        self._shared: Json = {
+            "actor": turn.origin.actor,
+            "roles": list(turn.roles),
+            "now": snapshot.now,
+            "context": turn.context or {},
+            "said": self._said() if "said" in uses else [],
+            "calls": self._calls() if "calls" in uses else [],
+        }
+
+    def scope(self, facts: Mapping[str, Any]) -> Scope:
+        return Scope(args=self._candidate.arguments, facts=dict(facts), **self._shared)
+
+    def masked_scope(self, masked_facts: Mapping[str, Any]) -> Scope:
+        """For the words that are stored and shown."""
+        return Scope(args=self._candidate.proposed.arguments or {}, facts=dict(masked_facts), **self._shared)
+
+    def past_calls(self) -> Sequence[PastCall]:
+        return _whole(self._snapshot[CallsSoFar(conversation_of(self._candidate))])
+
+    def _calls(self) -> list[Json]:
+        stored = [(one.tool, one.arguments, one.status, one.result) for one in self.past_calls() if not one.is_fact]
+        ahead = [
+            (one.proposed.tool, one.proposed.arguments, one.status, one.result)
+            for one in self._placement.ahead
+            if one.ended
+        ]
+        return [
+            {"tool": tool, "arguments": arguments or {}, "status": status, "result": result}
+            for tool, arguments, status, result in (*stored, *ahead)
+        ]
+
+    def _said(self) -> list[str]:
+        turn = self._candidate.circumstances
+        turns = list(_whole(self._snapshot[SaidSoFar(conversation_of(self._candidate))]))
+        if all(one.turn_id != turn.turn_id for one in turns):
+            turns.append(Said(turn.turn_id, turn.origin.run, turn.said))
+        return merged(turns)
+
+
+def _whole(history: Sequence[Any] | None) -> Sequence[Any]:
+    # With part of it, a rule such as "there was no earlier refund" could pass wrongly.
+    if history is None:
+        raise ExpressionError("The conversation is too long to be read whole.")
+    return history
+
+
+def merged(turns: Iterable[Said]) -> list[str]:
+    """An app may send all of the user's messages again. The start of a list that repeats what is there adds nothing."""
+    said: list[str] = []
+    last_run = None
+    for turn in (turn for turn in turns if turn.messages):
+        messages = list(turn.messages)
+        # A new run has a new message, even if the user says the same again.
+        most = min(len(said), len(messages) - (turn.run != last_run))
+        overlap = next((n for n in range(most, 0, -1) if said[-n] == messages[0] and said[-n:] == messages[:n]), 0)
+        said += messages[overlap:]
+        last_run = turn.run
+    return said

@@ -1,0 +1,41 @@
+"""A broken rule spends no repair, but the same call blocked three times stops its run.
+
+Rules may be judged long after a turn is recorded, so this is counted beside the run and not in it.
+"""
+
+from dataclasses import replace
+
+from fcaudit.checks.jsontext import canonical
+from fcaudit.core import endings
+from fcaudit.core.apps import Digest
+from fcaudit.core.calls import Call, Ended
+from fcaudit.core.candidates import Candidate
+from fcaudit.core.needs import LastSuccess
+from fcaudit.core.snapshot import Snapshot
+from fcaudit.core.transitions import Count
+
+_MOST_BLOCKS = 3
+
+
+def stopped(digest: Digest, run_key: str) -> LastSuccess:
+    """Above 0 once a block has stopped the run."""
+    return LastSuccess(digest("stopped", run_key))
+
+
+def needs(candidate: Candidate) -> list[LastSuccess]:
+    turn = candidate.circumstances
+    if not turn.run_key or turn.for_fact or (candidate.tool and candidate.tool.fallback):
+        return []
+    return [LastSuccess(turn.app.digest("blocked", turn.run_key, candidate.name, canonical(candidate.arguments)))]
+
+
+def count_block(call: Call, candidate: Candidate, snapshot: Snapshot) -> tuple[Call, tuple[Count, ...]]:
+    """For a call that a rule has just blocked."""
+    turn = candidate.circumstances
+    counts = tuple(Count(blocks.subject, snapshot[blocks] + 1) for blocks in needs(candidate))
+    if not counts or counts[0].number < _MOST_BLOCKS:
+        return call, counts
+    assert turn.run_key
+    assert isinstance(call.state, Ended)
+    call = replace(call, state=endings.for_good(call.state), rulings=replace(call.rulings, stops_run=True))
+    return call, (*counts, Count(stopped(turn.app.digest, turn.run_key).subject, 1))

@@ -1,0 +1,54 @@
+"""Reads what was said and done earlier in a conversation, for the rules that look at it."""
+
+import json
+from typing import Any
+
+from fcaudit.core.apps import AppSetup
+from fcaudit.core.needs import Conversation, PastCall, Said
+from fcaudit.db import sql
+from fcaudit.store import engines, statements
+
+# Past either of these, the history is not read, and a rule that needs it gives an error.
+MOST_ROWS = 2000
+MOST_BYTES = 16 * 2**20
+
+
+def said(app: AppSetup, conversation: Conversation) -> list[Said] | None:
+    rows = _read(statements.SAID, app, conversation)
+    if rows is None:
+        return None
+    return [
+        Said(sql.as_uuid(turn_id), run, tuple(app.decrypt(encrypted)["said"] if encrypted else json.loads(shown)))
+        for turn_id, run, shown, encrypted in rows
+    ]
+
+
+def calls(app: AppSetup, conversation: Conversation) -> list[PastCall] | None:
+    rows = _read(statements.PAST_CALLS, app, conversation)
+    if rows is None:
+        return None
+    return [
+        PastCall(
+            id=sql.as_uuid(call_id),
+            tool=tool,
+            arguments=json.loads(arguments or "null"),
+            status=status,
+            result=json.loads(result or "null"),
+            is_write=is_write,
+            is_fact=fact_for is not None,
+            end_order=end_order,
+        )
+        for call_id, tool, arguments, status, result, is_write, fact_for, end_order in rows
+    ]
+
+
+def _read(history: statements.History, app: AppSetup, conversation: Conversation) -> list[tuple[Any, ...]] | None:
+    by = "conversation" if conversation.name else "run_key" if conversation.run_key else "id"
+    given = [
+        {"app_id": app.id, "actor": conversation.actor, "mode": conversation.mode}
+        | {"conversation": conversation.name, "run_key": conversation.run_key, "id": conversation.turn_id}
+    ]
+    [(count, length)] = engines.read(history.size[by], given)
+    if count > MOST_ROWS or (length or 0) > MOST_BYTES:
+        return None
+    return engines.read(history.rows[by], given) if count else []
