@@ -51,6 +51,7 @@ ROUTES = [
     Route("POST", "mcp/", "turns", body="mcp_list"),
     Route("POST", "api/v1/calls/<str:id>/outcome", "turns settle", "unknown", "outcome", bound=404),
     Route("POST", "api/v1/calls/<str:id>/decision", "settle", "held", "decision", bound=404),
+    Route("POST", "api/v1/calls/<str:id>/confirmation", "turns", "asking", "confirmation", bound=404),
     Route("POST", "api/v1/ownership", "ownership", body="records", bound=403),
     Route("POST", "api/v1/ownership/revoke", "ownership", body="records", bound=403),
     Route("PUT", "api/v1/resolvers/<str:type>", "ownership", "resolver", "resolver", bound=403),

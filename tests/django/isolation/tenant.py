@@ -29,6 +29,7 @@ class Tenant:
         self.api.tool(self.tool_name, **ticket, **named, handler=self.handler)
         self.api.tool("import", description=self.description, approval={"when": {}}, extra_fields="allow")
         self.api.tool("broken", handler=endpoint(lambda _: (500, {})).handler, extra_fields="allow")
+        self.api.tool("asks", confirm=self.description, extra_fields="allow")
         self.api.own(self.actor, "ticket", self.ticket)
         ok(self.api.put(f"resolvers/{self.resolver}", json={"handler": self.handler}))
 
@@ -40,6 +41,7 @@ class Tenant:
         assert verdicts(turn) == ["succeeded", "tool_error", "unknown_tool", "missing_field"]
         self.turn, self.call, self.unknown = turn["id"], turn["calls"][0]["id"], turn["calls"][1]["id"]
         self.held = self.api.call("import", noted, wait_s=0, **who)["id"]
+        self.asking = self.api.call("asks", noted, said=self.note, context=noted, **who)["id"]
         assert self.api.post("turns", json={"actor": self.actor, "proposal": self.note}).status_code == 400
 
     def with_admin_rows(self):
@@ -86,6 +88,7 @@ class Tenant:
             "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call},
             "mcp_list": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
             "outcome": {"status": "failed"},
+            "confirmation": {"actor": self.actor, "confirm": False},
             "decision": {"approve": False, "by": "someone"},
             "records": {"records": [{"resource_type": "ticket", "resource_id": self.ticket, "owner": self.actor}]},
             "resolver": {"handler": self.handler, "timeout_s": 1},
