@@ -20,7 +20,19 @@ from fcaudit.errors import Conflict
 from fcaudit.models import App, Tool, ToolVersion
 from fcaudit.registry import apps, catalog, tools
 
-_POLICIES = ("resources", "grants", "roles", "key", "caps", "approval", "redact")
+_POLICIES = (
+    "resources",
+    "grants",
+    "roles",
+    "key",
+    "caps",
+    "rules",
+    "facts",
+    "confirm",
+    "approval",
+    "redact",
+    "internal",
+)
 _TONES = {"+": "good", "-": "bad", "@": "quiet"}
 
 

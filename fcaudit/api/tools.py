@@ -68,7 +68,8 @@ class Tools(_ToolView):
         registered = [_shown(tool) for tool in tools.active(self.caller.app)]
         if "dialect" not in request.query_params:
             return Response(ToolListSerializer({"tools": registered, "warnings": []}).data)
-        offered = [{name: tool[name] for name in ("name", *_DECLARED)} for tool in registered if tool["enabled"]]
+        public = [tool for tool in registered if tool["enabled"] and not tool["internal"]]
+        offered = [{name: tool[name] for name in ("name", *_DECLARED)} for tool in public]
         try:
             exported = dialects.get(request.query_params["dialect"]).write_tools(offered)
         except dialects.DialectError as error:
@@ -144,7 +145,7 @@ class ToolFile(_ToolView):
 
 
 def _shown(tool: Tool) -> dict[str, Any]:
-    return {"name": tool.name, "version": tool.current.number, **tool.current.definition}
+    return {"name": tool.name, "version": tool.current.number, **tool.current.full_definition}
 
 
 def _named(definitions: list[dict[str, Any]]) -> merging.Documents:

@@ -12,7 +12,7 @@ from fcaudit.checks.jsontext import dumps, printable
 from fcaudit.checks.paths import Path
 from fcaudit.errors import Conflict, NotFound, RequestError
 from fcaudit.models import App, Claim, Status, Tool, ToolVersion
-from fcaudit.registry import apps, catalog
+from fcaudit.registry import apps, catalog, references
 from fcaudit.runners import hosts
 
 # What GET adds to a definition. They are ignored in a PUT, so that a tool can be read, edited and sent back.
@@ -30,6 +30,7 @@ class ToolError(RequestError):
 @dataclass(frozen=True)
 class Saved:
     tool: Tool
+    definition: ToolDefinition
     created: bool
     changed: bool
     # It is a write only because nothing said otherwise.
@@ -79,6 +80,7 @@ def put_all(
                 saved.append(_save(change, app, known.get(name) or Tool(app=app, name=name), document, keeps))
             except RequestError as error:
                 raise ToolError(index, error) from None
+        _refuse_broken_references(app, saved)
         if any(one.changed for one in saved):
             apps.mark_registry_changed(app)
         return saved
@@ -90,11 +92,15 @@ def retire(app: App, name: str, *, by: str) -> None:
     def work(change: Change) -> None:
         apps.locked(change, app)
         mark_retired(change, app, name)
+        if broken := references.broken_by_retiring(app, name):
+            other, error = broken
+            raise Conflict(f"Tool '{name}': retiring it would break '{other}': {error}", code="tool_in_use")
 
     commit(by, work)
 
 
 def mark_retired(change: Change, app: App, name: str) -> None:
+    """The caller checks afterwards that no tool still refers to it."""
     Tool.objects.filter(pk=find(app, name).pk).update(retired_at=change.now)
     apps.mark_registry_changed(app)
     change.record(app.pk, "tool_retired", f"tool {name}")
@@ -113,11 +119,22 @@ def _save(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool
         _add_version(change, tool, definition)
     warnings = [f"{tool.name}: {warning}" for warning in hosts.warnings(definition.handler)]
     removed = _removed(before, document, definition.document) if before else []
-    return Saved(tool, created, changed, document.get("effect") is None, warnings, removed)
+    return Saved(tool, definition, created, changed, document.get("effect") is None, warnings, removed)
+
+
+def _refuse_broken_references(app: App, saved: list[Saved]) -> None:
+    """Once all are saved, so that their order does not matter."""
+    if broken := references.broken_by_saving(app, {one.tool.name: one.definition for one in saved}):
+        name, error = broken
+        indexes = {one.tool.name: index for index, one in enumerate(saved)}
+        at_fault = name if name in indexes else error.other
+        cause = str(error) if name in indexes else f"it would break '{name}': {error}"
+        refusal = RequestError(f"Tool '{at_fault}': {cause}", code="invalid_definition")
+        raise ToolError(indexes[at_fault], refusal)
 
 
 def _removed(before: dict[str, Any], given: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    unset = [field for field in POLICY_FIELDS if given.get(field) in (None, [])]
+    unset = [field for field in POLICY_FIELDS if given.get(field) in (None, [], {})]
     removed = [field for field in unset if before.get(field, after[field]) != after[field]]
     if "handler" not in removed and before["handler"].get("headers") and not after["handler"].get("headers"):
         removed.append("handler.headers")

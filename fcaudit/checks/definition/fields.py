@@ -113,8 +113,7 @@ POLICY_FIELDS = tuple(name for name in ToolFields.model_fields if name not in ("
 
 
 def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
-    absent = (name for name in ToolFields.model_fields if name not in stored)
-    return stored | {name: ToolFields.model_fields[name].get_default() for name in absent}
+    return {name: field.get_default() for name, field in ToolFields.model_fields.items()} | stored
 
 
 Model = TypeVar("Model", bound=Fields)

@@ -10,6 +10,7 @@ from fcaudit.checks.rules import Expression, Fact, Rule, Rulebook, Template
 from fcaudit.checks.rules.errors import SourceError, did_you_mean
 from fcaudit.checks.rules.reads import Read
 from fcaudit.checks.schema import Schema, declared
+from fcaudit.checks.schema.node import Node
 
 Source = TypeVar("Source", Expression, Template)
 
@@ -77,8 +78,7 @@ def _fact(name: str, given: FactFields) -> Fact:
 
 
 def _in_order(facts: dict[str, Fact]) -> tuple[Fact, ...]:
-    # Sorted, since a database may keep an object's keys in an order of its own.
-    needs = TopologicalSorter({name: sorted(facts[name].after) for name in sorted(facts)})
+    needs = TopologicalSorter({name: sorted(fact.after) for name, fact in facts.items()})
     try:
         return tuple(facts[name] for name in needs.static_order())
     except CycleError as error:
@@ -101,17 +101,23 @@ def _unknown_name(read: Read, schema: Schema, facts: list[str]) -> SourceError |
 def _undeclared_argument(read: Read, schema: Schema) -> SourceError | None:
     nodes = [schema.root]
     for step, offset in zip(read.steps[1:], read.offsets[1:], strict=True):
+        if step is not None and not any("object" in node.types for node in nodes):
+            return SourceError(f"'{printable(step, 80)}' is read from an argument that is no object.", offset)
         inner = declared.enter(nodes, step)
         if inner is None and step is not None:
-            possible = declared.possible(nodes)
-            inner = [node.single["additionalProperties"] for node in possible if "additionalProperties" in node.single]
-            inner = [node for node in inner if not node.never and node.keywords]
-            known = declared.mentioned(possible)
-            is_free_form = not known and nodes != [schema.root] and any("object" in node.types for node in nodes)
-            if not inner and not is_free_form:
+            inner = _other_fields(nodes)
+            known = declared.mentioned(declared.possible(nodes))
+            # An argument that names none of its fields may hold any.
+            if not inner and (known or nodes == [schema.root]):
                 hint = did_you_mean(step, known)
                 return SourceError(f"parameters does not declare '{printable(step, 80)}'{hint}", offset)
         if not inner:
             return None
         nodes = inner
     return None
+
+
+def _other_fields(nodes: list[Node]) -> list[Node]:
+    """The subschemas of an object whose keys are data, such as prices by product."""
+    others = (node.single.get("additionalProperties") for node in declared.possible(nodes))
+    return [node for node in others if node and node.keywords and not node.never]

@@ -1,9 +1,12 @@
 """The most that an expression could cost, worked out before it runs.
 
 The runtime counts only iterations, and cannot be interrupted. One iteration can still copy or search a megabyte, and
-a few can double a string again and again. Sizes here are weights: about the bytes that a value takes.
+a few can double a string again and again. A weight is about the bytes that a value takes, and a unit of work is about
+a nanosecond.
 """
 
+import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +23,7 @@ _MOST_MEMORY = 64_000_000
 _LITTLE_MEMORY = 500_000
 # The longest text that `format` makes of one number.
 _FORMATTED = 1400
+_REPEAT = re.compile(r"\{(?:\d*,)?(\d{1,4}),?\}")
 _CONSTANT_TIME = frozenset(["_&&_", "_||_", "!_", "-_", "_-_", "_*_", "_/_", "_%_", "type"])
 _STOP_AT_THE_SHORTER = frozenset(["_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "startsWith", "endsWith"])
 _NO_LONGER = frozenset(["lowerAscii", "upperAscii", "trim", "substring", "reverse", "string", "bytes"])
@@ -34,6 +38,8 @@ class Size:
     count: int
     # Of the field with this name or, given None, of any member or key.
     member: Callable[[str | None], "Size"]
+    # The strings that it may be, if they are known.
+    strings: frozenset[str] | None = None
 
 
 def any_value(weight: int) -> Size:
@@ -54,13 +60,16 @@ def _container(count: int, weight: int, member: Size) -> Size:
 def _either(*sizes: Size) -> Size:
     sizes = sizes or (_SCALAR,)
     weight, text, count = map(max, zip(*((size.weight, size.text, size.count) for size in sizes), strict=True))
-    return Size(weight, text, count, cache(lambda name: _either(*(size.member(name) for size in sizes))))
+    known = all(size.strings is not None for size in sizes)
+    strings = frozenset(one for size in sizes for one in size.strings or ()) if known else None
+    return Size(weight, text, count, cache(lambda name: _either(*(size.member(name) for size in sizes))), strings)
 
 
 def measured(values: list[Any]) -> Size:
     """Of any one of these JSON values."""
     objects = [value for value in values if type(value) is dict]
     lists = [value for value in values if type(value) is list]
+    strings = frozenset(value for value in values if type(value) is str)
 
     @cache
     def member(name: str | None) -> Size:
@@ -68,8 +77,9 @@ def measured(values: list[Any]) -> Size:
             return measured([one[name] for one in objects if name in one])
         return measured([part for one in objects for pair in one.items() for part in pair] + _items(lists))
 
-    text = max((_weight(value) - VALUE for value in values if type(value) is str), default=0)
-    return Size(max(map(_weight, values), default=VALUE), text, max(map(len, objects + lists), default=0), member)
+    weight = max(map(_weight, values), default=VALUE)
+    text = max((len(one.encode()) for one in strings), default=0)
+    return Size(weight, text, max(map(len, objects + lists), default=0), member, strings)
 
 
 def _items(lists: list[list[Any]]) -> list[Any]:
@@ -104,7 +114,7 @@ class Cost:
         self._work += times * VALUE
         match node:
             case Constant(value):
-                return _text(len(value.encode())) if isinstance(value, str) else _SCALAR
+                return measured([value]) if isinstance(value, str) else _SCALAR
             case Name(name):
                 return names.get(name) or self._variables.get(name.removeprefix("."), _SCALAR)
             case Select(of, key, tested):
@@ -133,7 +143,8 @@ class Cost:
         if not loop.yields:
             return _SCALAR
         member = self._size(loop.yields, names, times)
-        self._memory += times * VALUE
+        # The runtime copies the list so far for each member that it adds, and frees none of the copies.
+        self._memory += times * (count + 1) * VALUE // 2
         filters = member is names[loop.variable]
         return _container(count, over.weight if filters else count * member.weight, member)
 
@@ -157,11 +168,19 @@ def _work(function: str, operands: list[Size]) -> int:
     if function == "@in":
         return first.text + min(last.weight, last.count * first.weight)
     if function == "matches":
-        # A short pattern can repeat a class a thousand times, and is compiled at each use.
-        return (first.text + 1000) * (last.text + VALUE)
+        if last.strings is None:
+            return _MOST_WORK // 2 + 5000 * first.text
+        return max((_matching(pattern, first.text) for pattern in last.strings), default=0)
     if function in ("contains", "indexOf", "lastIndexOf", "split", "replace") and len(operands) > 1:
-        return first.text * (1 + operands[1].text // VALUE)
+        return first.text * (5 + operands[1].text // VALUE)
     return sum(operand.weight for operand in operands)
+
+
+def _matching(pattern: str, length: int) -> int:
+    """A pattern is compiled at each use. A short one can have many states, and a Unicode class is a large table."""
+    repeats = [max(int(count), 1) for count in _REPEAT.findall(pattern)]
+    states = len(pattern) * min(math.prod(repeats[:100]), 1000) if "){" in pattern else len(pattern) + sum(repeats)
+    return states * (5 * length + (800_000 if "\\p" in pattern.lower() else 1000))
 
 
 def _made(function: str, operands: list[Size]) -> Size | None:

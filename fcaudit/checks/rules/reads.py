@@ -24,8 +24,12 @@ class Read:
     text: str | None
     # False if only its presence or its members' names matter.
     whole: bool = True
+    # How many lists `map` and `filter` have put around it.
+    collected: int = 0
 
     def then(self, key: str | int | None, offset: int) -> "Read":
+        if self.collected:
+            return replace(self, collected=self.collected - 1)
         text = None
         if self.text and key is not None:
             bare = isinstance(key, str) and _BARE.fullmatch(key)
@@ -92,11 +96,8 @@ class Reads:
         bound = {**bound, loop.variable: over.then(None, 0) if over else None}
         if loop.test:
             self._use(loop.test, bound)
-        if isinstance(loop.yields, Name) and loop.yields.name == loop.variable:
-            return replace(over, text=None) if over else None
-        if loop.yields:
-            self._use(loop.yields, bound)
-        return None
+        each = self._note(self._follow(loop.yields, bound), whole=False) if loop.yields else None
+        return replace(each, text=None, collected=each.collected + 1) if each else None
 
     @staticmethod
     def _is_record(node: Node, bound: _Bound) -> bool:
