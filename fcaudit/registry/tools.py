@@ -8,15 +8,13 @@ from django.db.models import QuerySet
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import NAME, POLICY_FIELDS, DefinitionError, ToolDefinition, parse_definition
+from fcaudit.checks.definition.loads import READ_ONLY
 from fcaudit.checks.jsontext import dumps, printable
 from fcaudit.checks.paths import Path
 from fcaudit.errors import Conflict, NotFound, RequestError
 from fcaudit.models import App, Claim, Status, Tool, ToolVersion
 from fcaudit.registry import apps, catalog, references
 from fcaudit.runners import hosts
-
-# What GET adds to a definition. They are ignored in a PUT, so that a tool can be read, edited and sent back.
-_READ_ONLY = ("version", "warnings")
 
 
 class ToolError(RequestError):
@@ -52,8 +50,8 @@ def find(app: App, name: str) -> Tool:
 
 
 def parse(name: str, document: Any) -> ToolDefinition:
-    if isinstance(document, dict) and any(field in document for field in _READ_ONLY):
-        document = {field: value for field, value in document.items() if field not in _READ_ONLY}
+    if isinstance(document, dict) and any(field in document for field in READ_ONLY):
+        document = {field: value for field, value in document.items() if field not in READ_ONLY}
     try:
         return parse_definition(name, document)
     except DefinitionError as error:

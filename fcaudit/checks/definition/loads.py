@@ -8,6 +8,8 @@ from fcaudit.checks.definition.fields import Fields
 
 # Stands for a handler's secret headers in a file. Loading it keeps those that the tool has.
 KEEP = "keep"
+# What GET adds to a definition. They are ignored in a PUT, so that a tool can be read, edited and sent back.
+READ_ONLY = ("version", "warnings")
 
 
 class LoadEntry(Fields):

@@ -82,6 +82,19 @@ def test_a_refusal_names_its_line_and_nothing_is_loaded_or_retired(app, refunds,
     assert versions(app) == before
 
 
+def test_a_tool_that_gives_a_fact_is_pruned_only_with_those_that_need_it(app, target, load, tmp_path):
+    rule = {"name": "open", "require": "facts.shop.open &&\n  true", "message": "{actor}: shut", "otherwise": "confirm"}
+    buy = {"name": "buy", "facts": {"shop": {"tool": "shop"}}, "rules": [rule], "confirm": "Buy?"}
+    load([buy, {"name": "shop", "effect": "read", "internal": True}])
+    output_of("dumptools", *target, tmp_path / "dump.yaml")
+    assert "2 unchanged" in output_of("loadtools", *target, tmp_path / "dump.yaml")
+    for entry in (buy, {"name": "buy"}):
+        with pytest.raises(CommandError, match=r"line 1: Tool 'buy': facts.shop.tool: there is no tool 'shop'"):
+            load([entry], "--prune")
+    assert versions(app) == {"buy": 1, "shop": 1}
+    assert "retired: buy, shop." in load([{"name": "ping"}], "--prune")
+
+
 AWKWARD = [
     "no",
     "1e3",
