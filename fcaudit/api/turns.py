@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import Error
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -42,6 +44,18 @@ class TakesTurns(AsyncKeyedView):
 
 
 class Turns(TakesTurns):
+    def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        """The turn is read in the thread that checks the key, which saves a second trip there."""
+        super().initial(request, *args, **kwargs)
+        if request.method == "POST":
+            self.document = None
+            try:
+                self.document = request.data
+                self.submission, self.wait_s = turns.prepare(self.caller, self.document, self.idempotency_key)
+            except RequestError as error:
+                refusals.record(self.caller, error, request.raw_body, self.document)
+                raise
+
     @extend_schema(
         summary="Check, record and run a model's proposed calls",
         request=TurnSerializer,
@@ -49,12 +63,10 @@ class Turns(TakesTurns):
         responses=_STATES,
     )
     async def post(self, request: KeyedRequest) -> HttpResponseBase:
-        document = None
         try:
-            document = await request.read_data()
-            progress = await turns.submit(self.caller, document, self.idempotency_key, self.hung_up)
+            progress = await turns.submit(self.submission, self.wait_s, self.hung_up)
         except RequestError as error:
-            await threads.run(refusals.record, self.caller, error, request.raw_body, document)
+            await threads.run(refusals.record, self.caller, error, request.raw_body, self.document)
             raise
         return await _describe(self, progress)
 

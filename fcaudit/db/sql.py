@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -44,8 +45,14 @@ def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]
     database.ensure_connection()
     # Django's own cursor binds on the client, so its statements are never prepared.
     with database.wrap_database_errors:
-        cursor = psycopg.Cursor(database.connection).execute(statement, parameters)
+        cursor = psycopg.RawCursor(database.connection).execute(_numbered(statement, len(parameters)), parameters)
         return [] if cursor.rownumber is None else cursor.fetchall()
+
+
+@lru_cache(maxsize=1024)
+def _numbered(statement: str, parameters: int) -> bytes:
+    """With $1 for the first %s, and so on. psycopg would work that out afresh each time for a long statement."""
+    return (statement % tuple(f"${number + 1}" for number in range(parameters))).encode()
 
 
 def for_sqlite(value: Any) -> Any:

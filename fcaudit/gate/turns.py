@@ -35,12 +35,9 @@ from fcaudit.store.transactions import CommitLost
 _CONFIRM_WITHIN_S = 5
 
 
-async def submit(
-    caller: Caller, document: Any, idempotency_key: str | None = None, hung_up: asyncio.Future[None] | None = None
-) -> Progress:
-    """Check, record and run a turn, given its body as `jsontext.loads` reads it. Raises RequestError to refuse it."""
-    submission, wait_s = await threads.run(prepare, caller, document, idempotency_key)
-    waiter = Waiter(caller.by, wait_s, hung_up)
+async def submit(submission: Submission, wait_s: float, hung_up: asyncio.Future[None] | None = None) -> Progress:
+    """Judge, record and run a turn that `prepare` has read. Raises RequestError to refuse it."""
+    waiter = Waiter(submission.turn.by, wait_s, hung_up)
     with wakeups.watching(submission.turn.id) as watch:
         admitted = await record(submission)
         if admitted.calls is not None:
@@ -50,7 +47,7 @@ async def submit(
 
 def submit_now(caller: Caller, document: Any) -> Progress:
     """For a command."""
-    return loop.wait_for(submit(caller, document))
+    return loop.wait_for(submit(*prepare(caller, document, None)))
 
 
 async def look(caller: Caller, turn_id: UUID, wait_s: float, hung_up: asyncio.Future[None] | None = None) -> Progress:
@@ -64,7 +61,10 @@ async def look(caller: Caller, turn_id: UUID, wait_s: float, hung_up: asyncio.Fu
 def prepare(
     caller: Caller, document: Any, idempotency_key: str | None, app_runs_lookups: bool = True
 ) -> tuple[Submission, float]:
-    """All that can be done before the turn joins a batch. Also gives how long its sender wants to wait."""
+    """All that can be done before the turn joins a batch, given its body as `jsontext.loads` reads it.
+
+    Also gives how long its sender wants to wait. Raises RequestError to refuse it.
+    """
     asked, app, now = request.read(document), catalog.of(caller.app), timezone.now()
     body, proposal, turn_id = asked.body, asked.proposal, new_id(now)
     caller.must_speak_for(body.actor)

@@ -32,6 +32,8 @@ def prepare_to_fork() -> None:
     sql.close_all()
     # A call makes many short-lived objects and few cycles, so the default of 700 collects far too often.
     gc.set_threshold(20_000)
+    # A thread that is busy with a large result must not keep each step of a quick call waiting for the usual 5 ms.
+    sys.setswitchinterval(0.001)
     # Each waiting request and each running call holds a socket, which passes the usual limit of 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
