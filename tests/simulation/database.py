@@ -4,13 +4,17 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+from itertools import chain, count
 from uuid import UUID
 
 from fcaudit.core import transitions
 from fcaudit.core.needs import Claim
 
 # As in `saving._ORDER`.
-_EFFECTS_IN_ORDER = (transitions.ExpireKey, transitions.FreeKey, transitions.TakeKey, transitions.Charge)
+_EFFECTS_IN_ORDER = (
+    *(transitions.ExpireKey, transitions.FreeKey, transitions.TakeKey, transitions.Charge),
+    *(transitions.LeaveLines, transitions.JoinLine, transitions.KeepTrueResult, transitions.ForgetTrueResults),
+)
 
 
 class Race(Exception):
@@ -30,14 +34,26 @@ class Spent:
     released: bool = False
 
 
+@dataclass
+class Place:
+    call_id: UUID
+    ordinal: int
+    left: bool = False
+
+
 class Database:
     def __init__(self, setup):
         self.setup = setup
         self.turns, self.calls = {}, {}
+        self.last_event, self._event_ids = {}, count()
         self.calls_of_turn = defaultdict(list)
         self.runs, self.turn_with_key, self.open_turns = {}, {}, {}
         self.claims, self.last_success = {}, {}
         self.spends = []
+        # By resource, in the order of their ordinals.
+        self.lines = defaultdict(list)
+        # By the id of the fact's call.
+        self.true_results = {}
         # By resource, then by owner: whether the record is still in force.
         self.owners = defaultdict(dict)
         # What the unique indexes hold, for rows that are never deleted.
@@ -64,7 +80,7 @@ class Database:
         for call in calls.values():
             if call.id not in self.calls:
                 self.calls_of_turn[call.turn_id].append(call.id)
-            self.calls[call.id] = call
+            self.calls[call.id], self.last_event[call.id] = call, next(self._event_ids)
         for effect, call in effects:
             self._apply(effect, call, snapshot.now)
 
@@ -73,6 +89,13 @@ class Database:
 
     def key_of(self, call_id):
         return next((claim.key for claim in self.claims.values() if claim.holder == call_id), None)
+
+    def front_of(self, resource):
+        return next((place.call_id for place in self.lines[resource] if not place.left), None)
+
+    def lines_of(self, call_id):
+        """Those that it has ever joined."""
+        return [resource for resource, line in self.lines.items() if any(one.call_id == call_id for one in line)]
 
     def _add_turns(self, snapshot):
         for turn in snapshot.turns:
@@ -108,10 +131,20 @@ class Database:
             case transitions.FreeCaps() | transitions.RestoreCaps():
                 for spent in self._spends_of(call):
                     spent.released = isinstance(effect, transitions.FreeCaps)
-            case transitions.NoteSuccess(subject, place):
+            case transitions.NoteSuccess(subject, place) | transitions.Count(subject, place):
                 self.last_success[subject] = max(place, self.last_success.get(subject, 0))
             case transitions.Grant(resource_type, resource_id):
                 self.owners[resource_type, resource_id][call.origin.actor] = True
+            case transitions.JoinLine(resource, ordinal):
+                self.lines[resource].append(Place(call.id, ordinal))
+            case transitions.LeaveLines():
+                for place in chain.from_iterable(self.lines.values()):
+                    place.left |= place.call_id == call.id
+            case transitions.KeepTrueResult(encrypted):
+                self.true_results[call.id] = encrypted
+            case transitions.ForgetTrueResults():
+                kept = self.true_results.items()
+                self.true_results = {fact: one for fact, one in kept if self.calls[fact].fact_for != call.id}
             case transitions.ExpireKey() | transitions.FreeKey() | transitions.TakeKey():
                 pass
             case _:
@@ -139,6 +172,8 @@ def _index_entries(snapshot, effects):
             case transitions.Charge(spend, ordinal):
                 yield "spend ordinal", spend.bucket, ordinal
                 yield "spend once", spend.bucket, call.id
+            case transitions.JoinLine(resource, ordinal):
+                yield "line ordinal", resource, ordinal
             case transitions.Grant():
                 yield "grant once", effect
 
@@ -149,7 +184,7 @@ def _guard(old, new):
         raise Refused("a call that has had an attempt cannot be stopped")
     if new.ended and new.encrypted_arguments:
         raise Refused("an ended call keeps no true arguments")
-    if old and (old.origin, old.proposed) != (new.origin, new.proposed):
+    if old and (old.origin, old.proposed, old.fact_for) != (new.origin, new.proposed, new.fact_for):
         raise Refused("the proposal of a call cannot change")
     if old and old.ended:
         may_settle = old.status == "unknown" or old.review.disputed_at
@@ -160,7 +195,7 @@ def _guard(old, new):
 
 def _fixed(call):
     return (
-        (call.state.at, call.state.model_reply, call.problems, call.observed, call.duplicate_of),
+        (call.state.at, call.state.model_reply, call.problems, call.observed, call.duplicate_of, call.rulings),
         (call.review.needs_approval, call.review.decided_by, call.attempts.count, call.attempts.first_at),
     )
 

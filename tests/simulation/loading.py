@@ -53,7 +53,36 @@ def _answer(database, snapshot, need):
             return "owned" if actor in owners or "*" in owners else "forbidden" if owners else "not_found"
         case needs.EverRecorded(resource_type, resource_id):
             return bool(database.owners[resource_type, resource_id])
+        case needs.LineFor(resource):
+            return needs.Line(len(database.lines[resource]), database.front_of(resource))
+        case needs.TrueResult(call_id):
+            return database.true_results.get(call_id)
+        case needs.CallsSoFar(conversation):
+            return _past_calls(database, conversation)
     raise NotImplementedError(f"The simulated database cannot answer {need}.")
+
+
+def _past_calls(database, conversation):
+    """No simulated turn names a conversation, so it is the run or the one turn."""
+    run_key, turn_id = conversation.run_key, conversation.turn_id
+    turns = [
+        turn.id for turn in database.turns.values() if (turn.run_key == run_key if run_key else turn.id == turn_id)
+    ]
+    return [
+        needs.PastCall(
+            id=call.id,
+            tool=call.proposed.tool,
+            arguments=call.proposed.arguments,
+            status=call.status,
+            result=call.result,
+            is_write=call.proposed.is_write,
+            is_fact=bool(call.fact_for),
+            end_order=database.last_event[call.id],
+        )
+        for turn in turns
+        for call in database.in_turn(turn)
+        if call.ended and call.origin.actor == conversation.actor
+    ]
 
 
 def _use_of_cap(database, bucket, since):

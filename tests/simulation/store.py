@@ -38,9 +38,10 @@ def submit(world, work):
     return reply
 
 
-def advance(world, calls, by):
-    for call in calls:
-        submit(world, Work(partial(lifecycle.advance, call.id, by)))
+def advance(world, call_ids, by):
+    """Each in a task of its own, as its facts may need a resolver."""
+    for call_id in dict.fromkeys(call_ids):
+        world.spawn(world.process, perform, world, partial(lifecycle.advance, call_id, by))
 
 
 def unblocked_in(database, turn_ids):
@@ -49,7 +50,7 @@ def unblocked_in(database, turn_ids):
         statuses = {call.position: call.status for call in calls}
         waiting = (call for call in calls if isinstance(call.state, Waiting | Held))
         yield from (
-            call for call in waiting if lifecycle.readiness(call.waits_for, call.sequential, statuses) != "wait"
+            call.id for call in waiting if lifecycle.readiness(call.waits_for, call.sequential, statuses) != "wait"
         )
 
 
@@ -113,8 +114,12 @@ def _follow_up(world, due):
     for call in due.to_run:
         world.send_job(call.id)
     advance(world, due.to_advance, "gate")
+    if due.out_of_line:
+        world.pause()
+        left = (resource for call in due.out_of_line for resource in world.database.lines_of(call.id))
+        advance(world, filter(None, map(world.database.front_of, left)), "gate")
     if due.awaited:
         world.pause()
         ended = {call.id for call in due.awaited}
-        repeats = [call for call in world.database.calls.values() if call.duplicate_of in ended and call.is_open]
+        repeats = [call.id for call in world.database.calls.values() if call.duplicate_of in ended and call.is_open]
         advance(world, [*unblocked_in(world.database, (call.turn_id for call in due.awaited)), *repeats], "gate")

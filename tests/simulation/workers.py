@@ -69,4 +69,5 @@ def _is_left_ready(call, now):
 
 def _left_waiting(database, unended):
     waiting = (call for call in unended if isinstance(call.state, (Waiting, Held) if call.sequential else Waiting))
-    return [*store.unblocked_in(database, (call.turn_id for call in waiting)), *repeats_of_settled_calls(database)]
+    repeats = (call.id for call in repeats_of_settled_calls(database))
+    return [*store.unblocked_in(database, (call.turn_id for call in waiting)), *repeats]

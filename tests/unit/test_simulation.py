@@ -7,7 +7,7 @@ from tests.simulation.runs import Failure, simulate
 
 STEPS = 30_000
 # They need a longer run, and `make simulate` fails without them.
-RARE = {"race on grant once", "client hung up", "event taken_back"}
+RARE = {"race on grant once", "client hung up", "event taken_back", "event denied", "ended blocked: approval_expired"}
 
 
 def test_the_guarantees_hold_in_every_situation():
