@@ -42,7 +42,7 @@ async def submit(submission: Submission, wait_s: float, hung_up: asyncio.Future[
         admitted = await record(submission)
         if admitted.calls is not None:
             return await waiter.wait(admitted.turn, admitted.calls, watch, is_new=True)
-    return await waiting.join(waiter, admitted.turn)
+    return await waiting.join(waiter, admitted.turn, is_new=True)
 
 
 def submit_now(caller: Caller, document: Any) -> Progress:

@@ -36,14 +36,14 @@ def begin_closing() -> None:
     wakeups.wake()
 
 
-async def join(waiter: "Waiter", turn: Turn) -> Progress:
-    """Wait for a turn that was recorded earlier."""
+async def join(waiter: "Waiter", turn: Turn, *, is_new: bool = False) -> Progress:
+    """Wait for a turn that was recorded earlier. If it `is_new` to the sender, so is a question that it already has."""
     with wakeups.watching(turn.id) as watch:
         try:
             calls = await threads.run(following.calls_of, turn.id)
         except Error as error:
             raise Unconfirmed from error
-        return await waiter.wait(turn, calls, watch)
+        return await waiter.wait(turn, calls, watch, is_new=is_new)
 
 
 class Waiter:
