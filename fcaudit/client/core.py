@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
+from uuid import UUID
 
 from fcaudit import dialects
 from fcaudit.client.connection import Connection
 from fcaudit.client.encoding import encode, unpacked
 from fcaudit.client.following import Follower
 from fcaudit.client.functions import HandOut, Prepare, as_it_is
-from fcaudit.client.values import GateError, Json, Policy, Synced, Turn, new_id
+from fcaudit.client.values import GateError, Json, OnQuestion, Policy, Synced, Turn, new_id
 
 log = logging.getLogger("fcaudit.client")
 
@@ -25,6 +26,7 @@ class Core:
         self.definitions: dict[str, Json] = {}
         self.functions: dict[str, Prepare] = {}
         self.in_sync = True
+        self._server_has_rules: bool | None = None
 
     def declare(self, declarations: Iterable[Json], policies: Mapping[str, Policy] | None) -> None:
         declared, policies = {tool["name"]: tool for tool in declarations}, policies or {}
@@ -35,6 +37,9 @@ class Core:
                 raise TypeError(f"{name}: {strays[0]!r} is not one of {', '.join(Policy.__annotations__)}.")
         self.definitions |= {name: {**tool, **policies.get(name, {})} for name, tool in declared.items()}
         self.in_sync = False
+
+    def is_internal(self, name: str) -> bool:
+        return bool(self.definitions[name].get("internal"))
 
     def adopt(self, declarations: Any, functions: Functions, policies: Mapping[str, Policy] | None) -> None:
         declarations = unpacked(declarations)
@@ -64,6 +69,7 @@ class Core:
             tool
             for tool in (await self.connection.request("GET", "tools"))["tools"]
             if tool["enabled"]
+            and not tool.get("internal")
             and (allowed_tools is None or tool["name"] in allowed_tools)
             and (not tool["roles"] or set(tool["roles"]).intersection(roles or ()))
         ]
@@ -80,6 +86,7 @@ class Core:
         key: str | None = None,
         timeout: float | None = None,
         prepare: Prepare | None = None,
+        on_question: OnQuestion | None = None,
     ) -> Turn:
         """`fields` are those of the turn's body. `prepare` stands in for the registered functions."""
         proposal = unpacked(response)
@@ -88,22 +95,42 @@ class Core:
         except dialects.DialectError as error:
             hint = f"It is a {type(response).__name__}; a stream must be read to its end first."
             raise GateError(f"{error} {hint}", "invalid_proposal") from None
-        follower = self._follower(fields["actor"], timeout, prepare)
+        follower = self._follower(fields["actor"], timeout, prepare, on_question)
+        # A server without rules refuses these two, even as null.
+        fields = {name: value for name, value in fields.items() if value is not None or name not in ("context", "said")}
         body = encode({**fields, "dialect": dialect, "proposal": proposal, "wait_s": follower.wait_s})
-        return await follower.follow(await self.connection.request("POST", "turns", body, key=key or new_id()))
+        state = await self.connection.request("POST", "turns", body, key=key or new_id())
+        self._server_has_rules = "lookups" in state
+        return await follower.follow(state)
 
-    async def resume(self, turn: Turn, timeout: float | None) -> Turn:
-        follower = self._follower(turn.actor, timeout)
+    async def resume(
+        self, turn: Turn, timeout: float | None, prepare: Prepare | None = None, on_question: OnQuestion | None = None
+    ) -> Turn:
+        follower = self._follower(turn.actor, timeout, prepare, on_question)
         return await follower.follow(await self.connection.request("GET", f"turns/{turn.id}"))
+
+    async def server_has_rules(self) -> bool:
+        """Each turn's answer tells. Before the first, a route does: an older server would record a trial as refused."""
+        if self._server_has_rules is None:
+            try:
+                await self.connection.request("GET", f"calls/{UUID(int=0)}/confirmation")
+            except GateError as error:
+                if error.status not in (404, 405):
+                    raise
+                self._server_has_rules = error.status == 405
+        return bool(self._server_has_rules)
 
     async def finish(self) -> None:
         """Gives calls that outlived their turn a moment to end and be reported."""
         await self.io.wait(list(self.io.unfinished), _CLOSING_S)
 
-    def _follower(self, actor: Any, timeout: float | None, prepare: Prepare | None = None) -> Follower:
-        return Follower(self.connection, prepare or self._prepare, None if actor is None else str(actor), timeout)
+    def _follower(
+        self, actor: Any, timeout: float | None, prepare: Prepare | None, on_question: OnQuestion | None
+    ) -> Follower:
+        actor = None if actor is None else str(actor)
+        return Follower(self.connection, prepare or self.prepare, actor, timeout, on_question)
 
-    def _prepare(self, call: HandOut) -> Callable[[], Any]:
+    def prepare(self, call: HandOut) -> Callable[[], Any]:
         if call.tool not in self.functions:
             raise LookupError(f"This client has no function for the tool {call.tool!r}.")
         return self.functions[call.tool](call)

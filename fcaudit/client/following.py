@@ -1,14 +1,16 @@
-"""Following a turn to its end, and running the calls that it hands out."""
+"""Following a turn to its end, running the calls that it hands out, and putting its questions to the user."""
 
 import logging
 import math
 import time
 from concurrent.futures import FIRST_COMPLETED
+from functools import partial
 
+from fcaudit.client import questions
 from fcaudit.client.connection import Connection
 from fcaudit.client.encoding import encode, encode_result
 from fcaudit.client.functions import CallContext, HandOut, Prepare
-from fcaudit.client.values import GateError, Json, Turn
+from fcaudit.client.values import GateError, Json, OnQuestion, Turn
 from fcaudit.client.waiting import Task
 from fcaudit.handling import Refusal
 
@@ -22,8 +24,17 @@ _LONGEST_MESSAGE = 100_000
 
 
 class Follower:
-    def __init__(self, connection: Connection, prepare: Prepare, actor: str | None, timeout: float | None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        prepare: Prepare,
+        actor: str | None,
+        timeout: float | None,
+        on_question: OnQuestion | None = None,
+    ) -> None:
         self.connection, self.io, self.prepare, self.actor = connection, connection.io, prepare, actor
+        self.on_question = on_question
+        self.changed_at = time.monotonic()
         self.give_up = math.inf if timeout is None else time.monotonic() + timeout
         self.tasks: dict[str, Task] = {}
         # The calls whose function is over, and only their report is left.
@@ -51,8 +62,10 @@ class Follower:
         mine: list[HandOut] = []
         while state["next"] == "wait":
             # Only the flag gives leave to run. A call that is `running` without it is someone else's, or lost.
-            mine += [self._hand_out(*entry) for entry in enumerate(state["calls"]) if entry[1].get("execute") is True]
-            mine = [call for call in mine if state["calls"][call.position]["status"] == "running"]
+            calls = [*state["calls"], *state.get("lookups", ())]
+            running = {call["id"] for call in calls if call["status"] == "running"}
+            mine += [self._hand_out(call, state) for call in calls if call.get("execute") is True]
+            mine = [call for call in mine if call.context.id in running]
             if mine and not self.io.side_by_side:
                 # One at a time, with a look in between: the next one's time may have run out meanwhile.
                 await self._perform(mine.pop(0))
@@ -62,7 +75,17 @@ class Follower:
             mine = []
             if not self.wait_s:
                 break
-            state = await self._next_state(state)
+            # Functions end first, so that none is cut short by a callback that raises, or by a caller that leaves.
+            if _has_question(state) and running.isdisjoint(self.tasks):
+                if not self.on_question:
+                    break
+                question = Turn.read(state, self.actor).questions[0]
+                await questions.pass_on(
+                    self.connection, question, await self.io.call(partial(self.on_question, question))
+                )
+                state = await self._look(state, 0)
+            else:
+                state = await self._next_state(state)
         return state
 
     async def _next_state(self, state: Json) -> Json:
@@ -70,18 +93,30 @@ class Follower:
             await self.io.wait(busy, min(self.wait_s, 2 * _LOOK_EVERY_S), FIRST_COMPLETED)
             return await self._look(state, 0)
         asked_at = time.monotonic()
-        fresh = await self._look(state, self.wait_s)
+        fresh = await self._look(state, self._patience_s(state))
         if fresh == state and time.monotonic() - asked_at < _LOOK_EVERY_S:
             # A server with no thread to spare answers without waiting.
             await self.io.sleep(min(self.wait_s, _LOOK_EVERY_S))
         return fresh
 
-    async def _look(self, state: Json, wait_s: float) -> Json:
-        return await self.connection.request("GET", f"turns/{state['id']}?wait_s={wait_s}")
+    def _patience_s(self, state: Json) -> float:
+        """A question that arises between two requests does not end the second. It is likeliest just after a change."""
+        if _has_question(state):
+            return 0
+        if "lookups" in state and any(call["status"] == "queued" for call in state["calls"]):
+            return min(self.wait_s, round(_LOOK_EVERY_S + time.monotonic() - self.changed_at, 3))
+        return self.wait_s
 
-    def _hand_out(self, position: int, call: Json) -> HandOut:
-        context = CallContext(call["id"], self.actor)
-        return HandOut(context, position, call["tool"], call["arguments"], bool(call["would_block"]))
+    async def _look(self, state: Json, wait_s: float) -> Json:
+        fresh = await self.connection.request("GET", f"turns/{state['id']}?wait_s={wait_s}")
+        if fresh != state:
+            self.changed_at = time.monotonic()
+        return fresh
+
+    def _hand_out(self, call: Json, state: Json) -> HandOut:
+        context, fact_for = CallContext(call["id"], self.actor), call.get("fact_for")
+        position = [one["id"] for one in state["calls"]].index(fact_for or call["id"])
+        return HandOut(context, position, call["tool"], call["arguments"], bool(call["would_block"]), bool(fact_for))
 
     async def _perform(self, call: HandOut) -> None:
         status_on_error = "failed"
@@ -106,6 +141,10 @@ class Follower:
             await self.connection.request("POST", f"calls/{call.context.id}/outcome", outcome, retry_s=retry_s)
         except (GateError, RuntimeError) as error:  # httpx raises the second once it is closed.
             log.error("The outcome of call %s to %s was not accepted: %s", call.context.id, call.tool, error)
+
+
+def _has_question(state: Json) -> bool:
+    return any(call.get("awaits") == "user" for call in state["calls"])
 
 
 def _unsuccessful(status: str, message: str) -> bytes:

@@ -28,11 +28,13 @@ class HandOut:
     """Leave to run one call, once."""
 
     context: CallContext
+    # In the turn. A lookup has that of the call whose fact it fetches.
     position: int
     tool: str
     arguments: Json
     # The tool is only observed, and a check would have stopped this call.
     would_block: bool
+    is_lookup: bool = False
 
 
 # Does all that can be done without effect, and gives what is left. If it raises, the call certainly did not run.

@@ -5,12 +5,12 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import httpx
 
-from fcaudit.client import loop
+from fcaudit.client import loop, questions
 from fcaudit.client.connection import Connection
 from fcaudit.client.core import Core, Functions
 from fcaudit.client.functions import TypedFunction
 from fcaudit.client.loop import Ask, Fallback
-from fcaudit.client.values import Answer, Policy, Synced, Turn, TurnOptions
+from fcaudit.client.values import Answer, OnQuestion, Policy, Question, Synced, Turn, TurnOptions
 from fcaudit.client.waiting import AsyncIo, BlockingIo, run_now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -88,14 +88,25 @@ class Gate(_Declaring):
         actor: str | None,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+        on_question: OnQuestion | None = None,
         **options: Unpack[ExecuteOptions],
     ) -> Turn:
-        """Check, record and run a response's calls. Waits until all have ended, or for `timeout` seconds."""
-        return run_now(self.core.execute(response, {**options, "actor": actor}, key=idempotency_key, timeout=timeout))
+        """Check, record and run a response's calls. Waits until all have ended, or for `timeout` seconds.
 
-    def resume(self, turn: Turn, *, timeout: float | None = None) -> Turn:
+        Without `on_question`, a question for the user also ends the wait: see `Turn.questions`.
+        """
+        fields = {**options, "actor": actor}
+        return run_now(
+            self.core.execute(response, fields, key=idempotency_key, timeout=timeout, on_question=on_question)
+        )
+
+    def resume(self, turn: Turn, *, timeout: float | None = None, on_question: OnQuestion | None = None) -> Turn:
         """Carry on with a turn whose `next` is `wait`."""
-        return run_now(self.core.resume(turn, timeout))
+        return run_now(self.core.resume(turn, timeout, on_question=on_question))
+
+    def confirm(self, question: Question, yes: bool, *, note: str = "") -> bool:
+        """Give the user's answer, then resume the turn. False if the question had been answered, or had expired."""
+        return run_now(questions.confirm(self.core.connection, question, yes, note))
 
     def loop(
         self,
@@ -105,10 +116,15 @@ class Gate(_Declaring):
         dialect: str,
         actor: str | None,
         fallback: Fallback,
+        on_question: OnQuestion | None = None,
+        resume: Answer | None = None,
         **options: Unpack[TurnOptions],
     ) -> Answer:
-        """Ask the model and run its calls, adding both to `messages`, until it answers or a limit stops it."""
-        return run_now(loop.answer(self.core, ask, messages, dialect, actor, fallback, options))
+        """Ask the model and run its calls, adding both to `messages`, until it answers or a limit stops it.
+
+        Without `on_question`, a question stops it too. Confirm `Answer.questions`, and pass that answer as `resume`.
+        """
+        return run_now(loop.answer(self.core, ask, messages, dialect, actor, fallback, options, on_question, resume))
 
     def close(self) -> None:
         run_now(self.core.finish())
@@ -151,12 +167,17 @@ class AsyncGate(_Declaring):
         actor: str | None,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+        on_question: OnQuestion | None = None,
         **options: Unpack[ExecuteOptions],
     ) -> Turn:
-        return await self.core.execute(response, {**options, "actor": actor}, key=idempotency_key, timeout=timeout)
+        fields = {**options, "actor": actor}
+        return await self.core.execute(response, fields, key=idempotency_key, timeout=timeout, on_question=on_question)
 
-    async def resume(self, turn: Turn, *, timeout: float | None = None) -> Turn:
-        return await self.core.resume(turn, timeout)
+    async def resume(self, turn: Turn, *, timeout: float | None = None, on_question: OnQuestion | None = None) -> Turn:
+        return await self.core.resume(turn, timeout, on_question=on_question)
+
+    async def confirm(self, question: Question, yes: bool, *, note: str = "") -> bool:
+        return await questions.confirm(self.core.connection, question, yes, note)
 
     async def loop(
         self,
@@ -166,9 +187,11 @@ class AsyncGate(_Declaring):
         dialect: str,
         actor: str | None,
         fallback: Fallback,
+        on_question: OnQuestion | None = None,
+        resume: Answer | None = None,
         **options: Unpack[TurnOptions],
     ) -> Answer:
-        return await loop.answer(self.core, ask, messages, dialect, actor, fallback, options)
+        return await loop.answer(self.core, ask, messages, dialect, actor, fallback, options, on_question, resume)
 
     async def close(self) -> None:
         await self.core.finish()

@@ -1,8 +1,9 @@
 """The gate as middleware for LangChain's `create_agent`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
 from concurrent import futures
+from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -11,6 +12,7 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest, hook_c
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 
 from fcaudit.client.encoding import encode
 from fcaudit.client.gates import AsyncGate, Gate
@@ -42,7 +44,8 @@ class _Entrance(StandIn):
 class GateMiddleware(AgentMiddleware[Any, Any]):
     """Declares `tools` on `gate`, and gives them to the agent. Any other tool that it has must be named in `ungated`.
 
-    The agent's `configurable` must hold `actor`, and may hold `roles`.
+    The agent's `configurable` must hold `actor`, and may hold `roles` and `fcaudit_context`. With `send_said`, rules
+    take the state's human messages for the user's own words.
     """
 
     def __init__(
@@ -53,11 +56,13 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         fallback: str,
         policy: Mapping[str, Policy] | None = None,
         ungated: Collection[str] = (),
+        send_said: bool = False,
     ) -> None:
-        self._toolbox, self._fallback, self._gathering = Toolbox(gate, tools, policy), fallback, Gathering()
+        self._toolbox = Toolbox(gate, tools, policy, send_said)
+        self._fallback, self._gathering = fallback, Gathering()
         self.tools = self._toolbox.stand_ins
         self._ungated = frozenset(ungated)
-        if both := sorted(self._ungated.intersection(tool.name for tool in self.tools)):
+        if both := sorted(self._ungated.intersection(self._toolbox.names)):
             raise ValueError(f"The tool {both[0]!r} is given to the gate, and also named in `ungated`.")
 
     @hook_config(can_jump_to=["end"])
@@ -105,21 +110,23 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     def _enter(self, messages: list[Any], asked: Asked) -> Any:
         group, place, leads = self._join(messages, asked)
-        if leads:
-            with self._gathering.leading(group):
-                futures.wait([group.full], _GATHER_S)
-                group.replies.set_result(run_now(self._answer_group(messages, asked.config, group)))
-        return _output(group.replies.result()[place])
+        with _asking_once(group, place):
+            if leads:
+                with self._gathering.leading(group):
+                    futures.wait([group.full], _GATHER_S)
+                    group.replies.set_result(run_now(self._answer_group(messages, asked.config, group)))
+            return _output(group.replies.result()[place])
 
     async def _enter_async(self, messages: list[Any], asked: Asked) -> Any:
         group, place, leads = self._join(messages, asked)
-        if leads:
-            with self._gathering.leading(group):
-                await asyncio.wait([asyncio.wrap_future(group.full)], timeout=_GATHER_S)
-                group.replies.set_result(
-                    await self._off_the_loop(partial(self._answer_group, messages, asked.config, group))
-                )
-        return _output((await asyncio.wrap_future(group.replies))[place])
+        with _asking_once(group, place):
+            if leads:
+                with self._gathering.leading(group):
+                    await asyncio.wait([asyncio.wrap_future(group.full)], timeout=_GATHER_S)
+                    group.replies.set_result(
+                        await self._off_the_loop(partial(self._answer_group, messages, asked.config, group))
+                    )
+            return _output((await asyncio.wrap_future(group.replies))[place])
 
     def _join(self, messages: list[Any], asked: Asked) -> tuple[Group, int, bool]:
         message = last_proposal(messages)
@@ -156,6 +163,17 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def _off_the_loop(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         """A sync gate blocks, so in an async agent it gets a thread."""
         return await (work() if self._toolbox.is_async else asyncio.to_thread(lambda: run_now(work())))
+
+
+@contextmanager
+def _asking_once(group: Group, place: int) -> Iterator[None]:
+    """The group's first call carries the questions. The others stop without any, so that all resume together."""
+    try:
+        yield
+    except GraphInterrupt:
+        if place == min(group.asked):
+            raise
+        raise GraphInterrupt from None
 
 
 def _unanswered(messages: list[Any], calls: list[Any]) -> list[Json]:

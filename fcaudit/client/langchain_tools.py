@@ -4,7 +4,8 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextvars import Context, copy_context
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,12 +14,14 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
+from fcaudit.client import questions
 from fcaudit.client.encoding import encode
-from fcaudit.client.functions import HandOut
+from fcaudit.client.functions import HandOut, Prepare
 from fcaudit.client.gates import AsyncGate, Gate
 from fcaudit.client.langchain_calls import as_completion
+from fcaudit.client.said import said_in
 from fcaudit.client.values import GateError, Json, Policy, Turn
 
 log = logging.getLogger("fcaudit.client")
@@ -44,6 +47,8 @@ class Asked:
 
     call: Json
     config: RunnableConfig
+    # By this LangGraph knows which of its tasks interrupts.
+    task: Context = field(default_factory=copy_context)
 
 
 @dataclass
@@ -57,31 +62,46 @@ class Reply:
 class Toolbox:
     """Declares `tools` on `gate`, and is the only holder of their functions."""
 
-    def __init__(self, gate: Gate | AsyncGate, tools: Tools, policy: Mapping[str, Policy] | None) -> None:
+    def __init__(
+        self, gate: Gate | AsyncGate, tools: Tools, policy: Mapping[str, Policy] | None, send_said: bool = False
+    ) -> None:
+        self._send_said = send_said
         self._core, self.is_async = gate.core, isinstance(gate, AsyncGate)
         self._runner = ToolNode(tools, handle_tool_errors=False)
+        self.names = frozenset(self._runner.tools_by_name)
         originals = self._runner.tools_by_name.values()
         declarations = [convert_to_openai_tool(tool)["function"] for tool in originals]
         self._core.declare(declarations, policy)
-        self.stand_ins: list[BaseTool] = list(map(_stand_in, originals, declarations))
+        stand_ins = map(_stand_in, originals, declarations)
+        self.stand_ins: list[BaseTool] = [tool for tool in stand_ins if not self._core.is_internal(tool.name)]
 
     async def answer(
         self, messages: list[Any], config: RunnableConfig, asked: Sequence[Asked], *, cut_off: bool = False
     ) -> tuple[Turn, list[Reply]]:
-        """Make one turn of calls from the model's last message."""
+        """Make one turn of calls from the model's last message. A question for the user interrupts the graph."""
         message, outputs = last_proposal(messages), dict[int, Reply]()
 
         def prepare(call: HandOut) -> Callable[[], Any]:
+            if call.is_lookup and call.tool not in self.names:
+                return self._core.prepare(call)
             one = asked[call.position]
-            given = {"type": "tool_call", "id": one.call["id"] or "", "name": call.tool, "args": call.arguments}
-            invoke = self._invoke_async if self.is_async else self._invoke
-            return partial(invoke, given, one.config, partial(outputs.__setitem__, call.position))
+            call_id = call.context.id if call.is_lookup else one.call["id"] or ""
+            given = {"type": "tool_call", "id": call_id, "name": call.tool, "args": call.arguments}
+            # The graph hears nothing of a lookup.
+            keep = (lambda _: None) if call.is_lookup else partial(outputs.__setitem__, call.position)
+            return partial(self._invoke_async if self.is_async else self._invoke, given, one.config, keep)
 
         proposal = as_completion(message, [one.call for one in asked], cut_off=cut_off)
-        fields = turn_fields(messages, config) | {"allowed_tools": list(self._runner.tools_by_name)}
-        # A node that is retried or replayed from a checkpoint joins the turn that it made before.
-        key = message.id and hashlib.sha256(encode([message.id, len(messages), proposal, fields])).hexdigest()
+        fields = turn_fields(messages, config) | {"allowed_tools": [tool.name for tool in self.stand_ins]}
+        # A node that is retried, resumed or replayed from a checkpoint joins the turn that it made before.
+        origin = message.id or config["configurable"].get("checkpoint_ns")
+        key = origin and hashlib.sha256(encode([origin, len(messages), proposal, fields])).hexdigest()
+        # These are not in the key, so that resuming with another context is refused, and starts no second turn.
+        fields["context"] = config["configurable"].get("fcaudit_context")
+        fields["said"] = _said(messages) if self._send_said else None
         turn = await self._core.execute(proposal, fields, key=key, prepare=prepare)
+        while turn.questions:
+            turn = await self._ask(turn, asked[0].task, prepare)
 
         replies = []
         for position, (one, ended, told) in enumerate(zip(asked, turn.calls, turn.append, strict=True)):
@@ -91,6 +111,17 @@ class Toolbox:
             reply.message.status = "error" if "error" in json.loads(told["content"]) else "success"
             replies.append(reply)
         return turn, replies
+
+    async def _ask(self, turn: Turn, task: Context, prepare: Prepare) -> Turn:
+        """LangGraph replays old answers by position, so each names its call. Else a yes could serve for the next."""
+        answers = task.run(interrupt, {"questions": [asdict(question) for question in turn.questions]})
+        if not isinstance(answers, Mapping):
+            log.warning("An answer must name its call: Command(resume={call_id: True}). The gate asks again.")
+            return turn
+        for question in turn.questions:
+            if question.call_id in answers:
+                await questions.pass_on(self._core.connection, question, answers[question.call_id])
+        return await self._core.resume(turn, None, prepare)
 
     def _invoke(self, call: Json, config: RunnableConfig, keep: Callable[[Reply], None]) -> Any:
         return _result(call, self._runner.invoke([call], config), keep)
@@ -111,6 +142,12 @@ def turn_fields(messages: list[Any], config: RunnableConfig) -> Json:
     conversation = str(given["thread_id"]) if run and "thread_id" in given else None
     names = {"run": run, "conversation": conversation}
     return {"dialect": "openai-chat", "actor": given["actor"], "roles": given.get("roles"), **names}
+
+
+def _said(messages: list[Any]) -> list[str]:
+    # LangChain marks the human messages that it writes itself, such as a summary, which may quote a tool's result.
+    own = [one for one in messages if isinstance(one, HumanMessage) and "lc_source" not in one.additional_kwargs]
+    return said_in([{"role": "user", "content": one.content} for one in own], "openai-chat")
 
 
 def _stand_in(tool: BaseTool, declaration: Json) -> StandIn:

@@ -16,15 +16,22 @@ from fcaudit.client.waiting import run_now
 
 
 class GatedTools:
-    """Declares `tools` on `gate`. The graph's `configurable` must hold `actor`, and may hold `roles`.
+    """Declares `tools` on `gate`. The graph's `configurable` must hold `actor`, and may hold `roles` and
+    `fcaudit_context`. With `send_said`, rules take the state's human messages for the user's own words.
 
     `.tools` are for binding to a model. They refuse to run anywhere but in `.node`.
     """
 
     def __init__(
-        self, gate: Gate | AsyncGate, tools: Tools, *, fallback: str, policy: Mapping[str, Policy] | None = None
+        self,
+        gate: Gate | AsyncGate,
+        tools: Tools,
+        *,
+        fallback: str,
+        policy: Mapping[str, Policy] | None = None,
+        send_said: bool = False,
     ) -> None:
-        self._toolbox, self._fallback = Toolbox(gate, tools, policy), fallback
+        self._toolbox, self._fallback = Toolbox(gate, tools, policy, send_said), fallback
         self.tools = self._toolbox.stand_ins
         self.node: RunnableLambda[Any, Any] = RunnableLambda(
             self._run if self._toolbox.is_async else self._run_now, name="tools"

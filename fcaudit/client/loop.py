@@ -6,7 +6,8 @@ from typing import Any
 
 from fcaudit.client.core import Core
 from fcaudit.client.encoding import unpacked
-from fcaudit.client.values import Answer, Turn, TurnOptions, new_id
+from fcaudit.client.said import said_in
+from fcaudit.client.values import Answer, OnQuestion, Turn, TurnOptions, new_id
 
 # Takes the messages and the tool declarations, and gives the model's whole response.
 Ask = Callable[[list[Any], list[Any]], Any]
@@ -28,25 +29,46 @@ _OWN_MESSAGES: dict[str, Callable[[Any], list[Any]]] = {
 
 
 async def answer(
-    core: Core, ask: Ask, messages: list[Any], dialect: str, actor: str | None, fallback: Fallback, options: TurnOptions
+    core: Core,
+    ask: Ask,
+    messages: list[Any],
+    dialect: str,
+    actor: str | None,
+    fallback: Fallback,
+    options: TurnOptions,
+    on_question: OnQuestion | None = None,
+    paused: Answer | None = None,
 ) -> Answer:
     if dialect not in _OWN_MESSAGES:
         raise ValueError(f"The loop speaks {', '.join(_OWN_MESSAGES)}, not {dialect!r}.")
+    if paused:
+        if not paused.questions or paused.turns[-1].actor != (None if actor is None else str(actor)):
+            raise ValueError("`resume` takes an answer that stopped with questions for this actor.")
+        options = options | {"conversation": paused.conversation, "run": paused.run}
     conversation, run = options.get("conversation") or new_id(), options.get("run") or new_id()
     fields = {**options, "actor": actor, "dialect": dialect, "conversation": conversation, "run": run}
     if not core.in_sync:
         await core.sync()
     tools = await core.declarations(dialect, options.get("allowed_tools"), options.get("roles"))
-    turns: list[Turn] = []
+    if "said" not in options and (said := said_in(messages, dialect)) and await core.server_has_rules():
+        fields["said"] = said
+    turns = paused.turns[:-1] if paused else []
     broken_in_a_row = 0
     while True:
-        response = await core.io.call(partial(ask, messages, tools))
+        response = paused.response if paused else await core.io.call(partial(ask, messages, tools))
         whole = unpacked(response)
         try:
             own = _OWN_MESSAGES[dialect](whole)
         except (LookupError, TypeError, AttributeError):
             raise TypeError(f"`ask` must give the model's whole response, in the {dialect} dialect.") from None
-        turns.append(turn := await core.execute(whole, fields))
+        if paused:
+            turn, paused = await core.resume(paused.turns[-1], None, on_question=on_question), None
+        else:
+            turn = await core.execute(whole, fields, on_question=on_question)
+        turns.append(turn)
+        fields.pop("said", None)
+        if turn.questions:
+            return Answer("\n".join(one.text for one in turn.questions), True, response, turns, conversation, run)
         if turn.calls or turn.next == "final":
             messages.extend([*own, *turn.append])
         if turn.next == "final":

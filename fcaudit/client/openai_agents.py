@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -16,13 +16,14 @@ from agents.tool_context import ToolContext
 
 from fcaudit.client.core import Core
 from fcaudit.client.encoding import encode
+from fcaudit.client.functions import HandOut
 from fcaudit.client.gates import AsyncGate
-from fcaudit.client.values import Json, Policy, Turn, TurnOptions, new_id
+from fcaudit.client.values import Json, OnQuestion, Policy, Turn, TurnOptions, new_id
 
 # The SDK starts each call of a response on its own, after its guardrails. Those that start together make one turn.
 _GATHER_S = 0.02
 
-Invoke = Callable[[Json], Awaitable[Any]]
+Gathered = list[tuple[Json, ToolContext[Any]]]
 
 
 class RunStopped(AgentsException):
@@ -33,34 +34,55 @@ class RunStopped(AgentsException):
         self.turn = turn
 
 
+class NobodyToAsk(AgentsException):
+    """A call needs the user's yes, and the run has no `on_question`. The call has not run."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(f"The user must confirm {turn.questions[0].tool!r}. Pass on_question= to `gated.run`.")
+        self.turn = turn
+
+
 class _Run:
-    def __init__(self, core: Core, fields: Json) -> None:
-        self.core, self.fields = core, fields
+    def __init__(
+        self, core: Core, fields: Json, on_question: OnQuestion | None, originals: Mapping[str, FunctionTool]
+    ) -> None:
+        self.core, self.fields, self._on_question, self._originals = core, fields, on_question, originals
         self.stopped_by: Turn | None = None
-        self._gathered: list[tuple[Json, Invoke]] = []
+        self._gathered: Gathered = []
         self._turn: asyncio.Task[Turn]
 
-    async def answer(self, call: Json, invoke: Invoke) -> str:
+    async def answer(self, call: Json, context: ToolContext[Any]) -> str:
         if not self._gathered:
             self._turn = asyncio.create_task(self._gather())
             self._turn.add_done_callback(partial(self._drop, self._gathered))
         position = len(self._gathered)
-        self._gathered.append((call, invoke))
+        self._gathered.append((call, context))
         return _told(await self._turn, position)
 
-    def _drop(self, gathered: list[tuple[Json, Invoke]], _: object) -> None:
+    def _drop(self, gathered: Gathered, _: object) -> None:
         """A turn that was cancelled while it gathered must not lend its calls to the next."""
         gathered.clear()
 
     async def _gather(self) -> Turn:
         await asyncio.sleep(_GATHER_S)
         gathered, self._gathered = self._gathered, []
-        return await self.submit(
-            [call for call, _ in gathered], lambda call: partial(gathered[call.position][1], call.arguments)
-        )
+        return await self.submit([call for call, _ in gathered], partial(self._prepare, gathered))
+
+    def _prepare(self, gathered: Gathered, call: HandOut) -> Callable[[], Any]:
+        proposed, context = gathered[call.position]
+        if not call.is_lookup:
+            return partial(_invoke, self._originals[proposed["name"]], context, call.arguments)
+        if call.tool not in self._originals:
+            return self.core.prepare(call)
+        context = copy.copy(context)
+        context.tool_name, context.tool_call_id = call.tool, call.context.id
+        context.tool_arguments, context.tool_call = encode(call.arguments).decode(), None
+        return partial(_invoke, self._originals[call.tool], context, call.arguments)
 
     async def submit(self, calls: list[Json], prepare: Any = None, **fields: Any) -> Turn:
-        turn = await self.core.execute(calls, self.fields | fields, prepare=prepare)
+        turn = await self.core.execute(calls, self.fields | fields, prepare=prepare, on_question=self._on_question)
+        if turn.questions:
+            raise NobodyToAsk(turn)
         if turn.next == "stop":
             self.stopped_by = turn
         return turn
@@ -77,16 +99,26 @@ class GatedTools:
         self._core = gate.core
         self._current: ContextVar[_Run] = ContextVar("fcaudit_run")
         self._core.declare(map(_declaration, tools), policy)
-        self.tools: list[Any] = [self._gated(tool) for tool in tools]
+        # By default the SDK turns an exception into a result, which would be recorded as a success.
+        self._originals = {tool.name: set_function_tool_failure_error_function(copy.copy(tool), None) for tool in tools}
+        self.tools: list[Any] = [self._gated(tool) for tool in tools if not self._core.is_internal(tool.name)]
 
     @contextmanager
     def run(
-        self, config: RunConfig | None = None, *, actor: str | None, **options: Unpack[TurnOptions]
+        self,
+        config: RunConfig | None = None,
+        *,
+        actor: str | None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[TurnOptions],
     ) -> Iterator[RunConfig]:
         """One user message. Pass what this gives as `run_config`, so that limits and unknown names are handled."""
         config = config or RunConfig()
         fields = {"allowed_tools": [tool.name for tool in self.tools], "run": new_id(), **options}
-        run = _Run(self._core, fields | {"actor": actor, "dialect": "plain"})
+        if isinstance(said := options.get("said"), str):
+            # Every turn of the run sends it, and the server passes over a list that it already has.
+            fields["said"] = [said]
+        run = _Run(self._core, fields | {"actor": actor, "dialect": "plain"}, on_question, self._originals)
         token = self._current.set(run)
         try:
             yield replace(
@@ -99,23 +131,21 @@ class GatedTools:
             self._current.reset(token)
 
     def _gated(self, tool: FunctionTool) -> FunctionTool:
-        # By default the SDK turns an exception into a result, which would be recorded as a success.
-        inner = set_function_tool_failure_error_function(copy.copy(tool), None)
-
-        async def invoke(context: ToolContext[Any], arguments: Json) -> Any:
-            async with asyncio.timeout(tool.timeout_seconds):
-                return await inner.on_invoke_tool(context, encode(arguments).decode())
-
         async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> str:
             if (run := self._current.get(None)) is None:
                 raise UserError("Run this agent inside `with gated.run(actor=…) as config`.")
             call = {"id": context.tool_call_id, "name": tool.name, "arguments": arguments}
-            return await run.answer(call, partial(invoke, context))
+            return await run.answer(call, context)
 
         outer = copy.copy(tool)
         # The SDK's own timeout would count the wait for an approval, and then tell the model to try again.
         outer.on_invoke_tool, outer.timeout_seconds = on_invoke_tool, None
         return outer
+
+
+async def _invoke(tool: FunctionTool, context: ToolContext[Any], arguments: Json) -> Any:
+    async with asyncio.timeout(tool.timeout_seconds):
+        return await tool.on_invoke_tool(context, encode(arguments).decode())
 
 
 def _declaration(tool: FunctionTool) -> Json:

@@ -1,6 +1,6 @@
 """What the client takes and gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypedDict
 from uuid import uuid4
@@ -45,6 +45,10 @@ class Policy(TypedDict, total=False):
     caps: Sequence[Json] | None
     approval: Json | None
     redact: Sequence[str] | None
+    rules: Sequence[Json] | None
+    facts: Mapping[str, Json] | None
+    confirm: str | None
+    internal: bool
 
 
 class TurnOptions(TypedDict, total=False):
@@ -55,6 +59,22 @@ class TurnOptions(TypedDict, total=False):
     roles: Sequence[str] | None
     model: str | None
     metadata: Json | None
+    context: Json | None
+    said: str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the gate asks `actor` before a call may run. Show `text` as it is, and never let the model answer."""
+
+    call_id: str
+    tool: str
+    text: str
+    actor: str | None
+
+
+# Sync or async. Only True is a yes. Text is a no, which the model reads.
+OnQuestion = Callable[[Question], Any]
 
 
 @dataclass(frozen=True)
@@ -72,6 +92,9 @@ class Call:
     suggestion: str | None
     would_block: str | None
     duplicate_of: str | None
+    # A server without rules sends neither.
+    awaits: Literal["user", "reviewer"] | None = None
+    question: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,12 +107,20 @@ class Turn:
 
     @classmethod
     def read(cls, state: Json, actor: str | None) -> Self:
-        calls = [Call(*(call[one.name] for one in fields(Call))) for call in state["calls"]]
+        calls = [Call(*(call.get(one.name) for one in fields(Call))) for call in state["calls"]]
         return cls(state["id"], actor, state["next"], calls, state["append"])
+
+    @property
+    def questions(self) -> list[Question]:
+        """Those that the user has yet to answer."""
+        asking = [call for call in self.calls if call.awaits == "user"]
+        return [Question(call.id, call.tool, call.question or "", self.actor) for call in asking]
 
     @property
     def append(self) -> list[Any]:
         """The messages to add after the model's own."""
+        if self.questions:
+            raise GateError("The user must answer `turn.questions` first. Confirm each, then resume.", "waiting")
         if self._append is None:
             raise GateError("Some calls have not ended, so there is nothing to append yet. Resume the turn.", "waiting")
         return self._append
@@ -105,7 +136,7 @@ class Synced:
 
 @dataclass(frozen=True)
 class Answer:
-    """How a loop ended. `text` is the model's, or the fallback's if `stopped`."""
+    """How a loop ended. `text` is the model's, or if `stopped`, the fallback's or that of the `questions`."""
 
     text: str
     stopped: bool
@@ -113,3 +144,8 @@ class Answer:
     turns: list[Turn]
     conversation: str
     run: str
+
+    @property
+    def questions(self) -> list[Question]:
+        """What the loop stopped to ask, if it had no `on_question`."""
+        return self.turns[-1].questions if self.turns else []
