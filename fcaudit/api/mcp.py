@@ -4,23 +4,28 @@ import base64
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
 from django import forms
 from django.conf import settings
+from django.db import Error
 from django.http import HttpResponse
+from django.http.response import HttpResponseBase
 from rest_framework.request import Request
 
 from fcaudit import dialects
+from fcaudit.api import mcp_elicitation as elicitation
 from fcaudit.api.base import KeyedRequest, answer
 from fcaudit.api.turns import TakesTurns
-from fcaudit.checks.jsontext import plain, printable
+from fcaudit.checks.jsontext import JsonError, loads, plain, printable
 from fcaudit.db import threads
 from fcaudit.dialects.envelope import field
 from fcaudit.errors import Forbidden, RequestError, Unavailable
-from fcaudit.gate import mcp_calls, refusals
+from fcaudit.gate import mcp_calls, mcp_questions, refusals
+from fcaudit.gate.mcp_questions import Ticket
 from fcaudit.gate.request import LONGEST_WAIT_S, MOST_CALLS
 from fcaudit.registry import tools
 
@@ -82,9 +87,11 @@ class Mcp(TakesTurns):
             raise Forbidden("The Origin is neither this machine nor FCAUDIT_PUBLIC_URL.", code="bad_origin")
         super().initial(request, *args, **kwargs)
 
-    async def post(self, request: KeyedRequest) -> HttpResponse:
+    async def post(self, request: KeyedRequest) -> HttpResponseBase:
         self.arrived = time.monotonic()
         self.revision = request.META.get("HTTP_MCP_PROTOCOL_VERSION", _WITH_BATCHES)
+        # The open question of the call that was answered last.
+        self.question: mcp_calls.Question | None = None
         document = None
         try:
             document = await request.read_data()
@@ -93,7 +100,14 @@ class Mcp(TakesTurns):
             raise
         except RequestError as error:
             return answer(await self._refused(document, error), error.status)
-        return answer(reply) if reply else HttpResponse(status=202, headers={"Content-Length": "0"})
+        if not reply:
+            return HttpResponse(status=202, headers={"Content-Length": "0"})
+        if self.question and isinstance(document, dict) and self._can_ask_on_a_stream():
+            return elicitation.stream(self.question, partial(self._after_asking, document, self.question), self.hung_up)
+        elicits = field(document, "method") == "initialize" and elicitation.is_declared(
+            field(document.get("params"), "capabilities")
+        )
+        return answer(reply, headers={"Mcp-Session-Id": elicitation.new_session()} if elicits else None)
 
     async def _refused(self, message: Any, error: RequestError) -> Json:
         # What could not be read may have been a call.
@@ -126,12 +140,14 @@ class Mcp(TakesTurns):
             cancelled = _as_id(field(message.get("params"), "requestId"))
             if method == "notifications/cancelled" and cancelled is not None:
                 await threads.run(mcp_calls.cancel, self._asker(), cancelled)
+            if is_response and mcp_questions.is_ticket(message.get("id")):
+                await self._pass_on(self._ticket(message["id"]), elicitation.read_answer(message.get("result")))
             return None
         if not isinstance(method, str) or _request_id(message) is None:
             raise _RpcError(_INVALID_REQUEST, "A request needs a `method`, and a string or an integer as its `id`.")
         result = await self._result(method, message)
         complete = {"resultType": "complete"} if self.revision == _WITHOUT_HANDSHAKE else {}
-        return {"jsonrpc": "2.0", "id": _request_id(message), "result": result | complete}
+        return {"jsonrpc": "2.0", "id": _request_id(message), "result": complete | result}
 
     def _check_revision(self, message: Json) -> None:
         if self.revision == _WITHOUT_HANDSHAKE:
@@ -159,11 +175,52 @@ class Mcp(TakesTurns):
                 declarations = await threads.run(self._declarations)
                 return {"tools": declarations} | (_NOT_CACHED if self.revision == _WITHOUT_HANDSHAKE else {})
             case "tools/call":
-                return await mcp_calls.call(self._asker(), message, self._wait_s(), self.hung_up)
+                return await self._call(message)
         status = 404 if self.revision == _WITHOUT_HANDSHAKE else 200
         raise _RpcError(
             _NO_SUCH_METHOD, f"There is no method '{printable(method, 80)}'. This server has only tools.", status
         )
+
+    async def _call(self, message: Json) -> Json:
+        asker, params, wait_s = self._asker(), message.get("params"), self._wait_s()
+        has_round_trips = self.revision == _WITHOUT_HANDSHAKE
+        if has_round_trips and (state := field(params, "requestState")) is not None:
+            await mcp_calls.take_up(asker, message, ticket := self._ticket(state))
+            answered = await self._pass_on(ticket, elicitation.answer_in(params))
+            reply = await mcp_calls.follow(asker, message, ticket, wait_s if answered else 0, self.hung_up)
+        else:
+            reply = await mcp_calls.call(asker, message, wait_s, self.hung_up)
+        self.question = reply.question
+        if reply.question and has_round_trips and elicitation.is_declared_in(params):
+            return elicitation.input_required(reply.question)
+        return reply.result
+
+    def _can_ask_on_a_stream(self) -> bool:
+        """Under WSGI a response is sent only when it is whole."""
+        meta = self.request.META
+        return (
+            self.revision in _WITH_HANDSHAKE
+            and elicitation.is_session(meta.get("HTTP_MCP_SESSION_ID", ""))
+            and "text/event-stream" in meta.get("HTTP_ACCEPT", "")
+            and "wsgi.input" not in meta
+        )
+
+    async def _after_asking(self, message: Json, question: mcp_calls.Question) -> Json:
+        try:
+            ticket = self._ticket(question.ticket)
+            reply = await mcp_calls.follow(self._asker(), message, ticket, self._wait_s(), self.hung_up)
+        except (Error, RequestError):
+            return _failure(message, Unavailable("The call is recorded. Make the same call again for its outcome."))
+        return {"jsonrpc": "2.0", "id": _request_id(message), "result": reply.result}
+
+    def _ticket(self, signed: Any) -> Ticket:
+        return Ticket.read(signed, self.caller, self._asker().actor)
+
+    async def _pass_on(self, ticket: Ticket, given: elicitation.Answer | None) -> bool:
+        if given:
+            actor = self._asker().actor
+            await threads.run(partial(mcp_questions.answer, self.caller, actor, ticket, yes=given.yes, note=given.note))
+        return given is not None
 
     def _declarations(self) -> list[Json]:
         names, active = set(mcp_calls.offered(self.caller.app)), tools.active(self.caller.app)
@@ -187,7 +244,16 @@ class Mcp(TakesTurns):
             conversation=self._header("Fcaudit-Conversation"),
             run=self._header("Fcaudit-Run"),
             idempotency_key=self._header("Idempotency-Key"),
+            context=self._context(),
         )
+
+    def _context(self) -> Json | None:
+        if (text := self._header("Fcaudit-Context")) is None:
+            return None
+        with suppress(JsonError):
+            if isinstance(context := loads(text), dict):
+                return context
+        raise RequestError("Fcaudit-Context: it should be a JSON object.")
 
     def _wait_s(self) -> float:
         """The calls of a batch share one wait."""

@@ -2,6 +2,7 @@
 
 MCP has no "not yet" and no retry key. A client that hears no outcome can only call again, which must not run twice.
 So a write is remembered from the commit that records it, until its outcome goes to a client that is still listening.
+So is a read that waits for the user's yes.
 """
 
 import asyncio
@@ -22,8 +23,9 @@ from fcaudit.core.snapshot import OpenCall
 from fcaudit.db import sql, threads
 from fcaudit.dialects.envelope import field
 from fcaudit.dispatch import wakeups
-from fcaudit.errors import Unconfirmed
+from fcaudit.errors import Forbidden, Unconfirmed
 from fcaudit.gate import turns, waiting
+from fcaudit.gate.mcp_questions import Ticket
 from fcaudit.gate.waiting import Waiter
 from fcaudit.models import App, OpenMcpCall
 from fcaudit.registry import catalog
@@ -37,10 +39,25 @@ class Asker:
     conversation: str | None
     run: str | None
     idempotency_key: str | None
+    context: Any = None
 
     def name_of(self, request_id: Any) -> str:
         """Clients that share a key and an actor may share ids too. Cancelling then only keeps a call remembered."""
         return self.caller.app.digest("mcp request", self.caller.by, self.actor, request_id)
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    # A signed `Ticket`.
+    ticket: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    # The request's `result`. With a question, it is for a client that cannot ask its user.
+    result: Json
+    question: Question | None
 
 
 def offered(app: App) -> list[str]:
@@ -49,8 +66,8 @@ def offered(app: App) -> list[str]:
     return [name for name in tools.permitted((), None) if not tools.tools[name].run_by_app]
 
 
-async def call(asker: Asker, message: Json, wait_s: float, hung_up: asyncio.Future[None]) -> Json:
-    """The `result` of the request. Raises RequestError to refuse it."""
+async def call(asker: Asker, message: Json, wait_s: float, hung_up: asyncio.Future[None]) -> Reply:
+    """Raises RequestError to refuse the request."""
     submission, open_call = await threads.run(_prepare, asker, message)
     waiter, asks_again = Waiter(asker.caller.by, wait_s, hung_up), False
     with wakeups.watching(submission.turn.id) as watch:
@@ -62,16 +79,42 @@ async def call(asker: Asker, message: Json, wait_s: float, hung_up: asyncio.Futu
                 asks_again = admitted.turn.id != submission.turn.id and await threads.run(_take_over, open_call)
             except Error as error:
                 raise Unconfirmed from error
-            [made] = (await waiting.join(waiter, admitted.turn)).calls
+            [made] = (await waiting.join(waiter, admitted.turn, is_new=True)).calls
+    return await _deliver(asker, open_call, made, hung_up, asks_again)
+
+
+async def take_up(asker: Asker, message: Json, ticket: Ticket) -> None:
+    """A new request carries on with the call that the ticket is for."""
+    open_call = _open_call(asker, message)
+    if open_call.fingerprint != ticket.fingerprint:
+        raise Forbidden("The question was about another call.", code="wrong_question")
+    await threads.run(_take_over, open_call)
+
+
+async def follow(asker: Asker, message: Json, ticket: Ticket, wait_s: float, hung_up: asyncio.Future[None]) -> Reply:
+    """Wait for a call whose question has been put."""
+    [made] = (await turns.look(asker.caller, ticket.turn_id, wait_s, hung_up)).calls
+    return await _deliver(asker, _open_call(asker, message), made, hung_up, asks_again=False)
+
+
+async def _deliver(
+    asker: Asker, open_call: OpenCall, made: Call, hung_up: asyncio.Future[None], asks_again: bool
+) -> Reply:
     with suppress(Error):
         if asks_again:
             await threads.run(_note_asked_again, asker, made)
-        if made.proposed.is_write and not made.is_open and not hung_up.done():
+        if made.awaits == "user" and not made.proposed.is_write:
+            await threads.run(_remember, open_call, made.turn_id, open_call.request)
+        if (made.proposed.is_write or made.rulings.question or asks_again) and not made.is_open and not hung_up.done():
             forgotten = await threads.run(_forget, open_call, made.turn_id)
             if forgotten and hung_up.done():
-                await threads.run(_remember_again, open_call, made.turn_id)
+                await threads.run(_remember, open_call, made.turn_id, None)
     [result] = dialects.get("mcp").write([({}, _reply(made, asks_again))])
-    return result | {"_meta": {"fcaudit/call_id": str(made.id), "fcaudit/status": made.status}}
+    result |= {"_meta": {"fcaudit/call_id": str(made.id), "fcaudit/status": made.status}}
+    if made.awaits != "user":
+        return Reply(result, None)
+    ticket = Ticket(made.turn_id, made.id, open_call.fingerprint).signed(asker.caller, asker.actor)
+    return Reply(result, Question(made.rulings.question or "", ticket))
 
 
 def cancel(asker: Asker, request_id: Any) -> None:
@@ -91,12 +134,17 @@ def _prepare(asker: Asker, message: Json) -> tuple[Submission, OpenCall]:
         "run": asker.run or (asker.conversation and (asker.idempotency_key or str(uuid4()))),
         # The list is stored with the turn, and only a wrong name needs all of it, for the suggestion.
         "allowed_tools": [name] if name in names else names,
+        "context": asker.context,
     }
     submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key, app_runs_lookups=False)
-    [proposed] = dialects.get("mcp").read(message).calls
-    fingerprint = app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
-    open_call = OpenCall(fingerprint, asker.name_of(message["id"]))
+    open_call = _open_call(asker, message)
     return replace(submission, open_call=open_call), open_call
+
+
+def _open_call(asker: Asker, message: Json) -> OpenCall:
+    [proposed] = dialects.get("mcp").read(message).calls
+    fingerprint = asker.caller.app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
+    return OpenCall(fingerprint, asker.name_of(message["id"]))
 
 
 def _take_over(open_call: OpenCall) -> bool:
@@ -112,9 +160,9 @@ def _forget(open_call: OpenCall, turn_id: UUID) -> bool:
         )
 
 
-def _remember_again(open_call: OpenCall, turn_id: UUID) -> None:
+def _remember(open_call: OpenCall, turn_id: UUID, request: str | None) -> None:
     with sql.atomic():
-        OpenMcpCall.objects.get_or_create(pk=open_call.fingerprint, defaults={"turn_id": turn_id})
+        OpenMcpCall.objects.get_or_create(pk=open_call.fingerprint, defaults={"turn_id": turn_id, "request": request})
 
 
 def _note_asked_again(asker: Asker, made: Call) -> None:
@@ -131,7 +179,10 @@ def _reply(made: Call, asks_again: bool) -> Json:
         assert reply is not None
         return reply
     state = "is waiting for a person's approval" if made.status == "held" else "has not finished yet"
+    asks = made.awaits == "user"
+    if asks:
+        state = "is waiting for the user to confirm it, which you cannot do for them"
     message = f"This call {state}. It has not failed, and may still be carried out. Tell the user so."
-    if made.proposed.is_write:
+    if made.proposed.is_write or asks:
         message += " Do not try it another way. Exactly the same call, made later, only gives this one's outcome."
     return {"error": {"code": "pending", "message": message, "problems": [], "retryable": not made.proposed.is_write}}
