@@ -66,7 +66,7 @@ class Anthropic(Dialect):
         return Proposal(tuple(calls), model=label(proposal.get("model")))
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
-        return [{"role": "user", "content": [_result(wire, told) for wire, told in results]}]
+        return [{"role": "user", "content": [_result(address, model_reply) for address, model_reply in results]}]
 
     def declaration_fit(self, entry: Json) -> Fit:
         if not schema_only_in(entry, "input_schema"):
@@ -99,12 +99,12 @@ def _call(block: Json) -> ProposedCall:
     )
 
 
-def _result(wire: Json, told: Json) -> Json:
-    block: Json = {"type": "tool_result", "tool_use_id": id_text(wire), "content": as_text(told)}
-    if is_error(told):
+def _result(address: Json, model_reply: Json) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": id_text(address), "content": as_text(model_reply)}
+    if is_error(model_reply):
         block["is_error"] = True
-    if "toolset" in wire:
-        block["toolset_name"] = wire["toolset"]
+    if "toolset" in address:
+        block["toolset_name"] = address["toolset"]
     return block
 
 

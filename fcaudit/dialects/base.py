@@ -77,7 +77,7 @@ class Dialect(ABC):
 
     def write(self, results: Sequence[Result]) -> list[Json]:
         # Ids and names come from the model, so they may hold what no encoder accepts.
-        return self.answer([(plain(wire), told) for wire, told in results]) if results else []
+        return self.answer([(plain(address), model_reply) for address, model_reply in results]) if results else []
 
     def read_tools(self, declarations: Any) -> Imported:
         imported = Imported([], [])

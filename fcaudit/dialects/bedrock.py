@@ -55,9 +55,9 @@ class Bedrock(Dialect):
     def answer(self, results: Sequence[Result]) -> list[Json]:
         blocks = [
             # Bedrock refuses an empty id.
-            {"toolUseId": id_text(wire) or f"call_{position}", "content": [{"json": told}]}
-            | ({"status": "error"} if is_error(told) else {})
-            for position, (wire, told) in enumerate(results)
+            {"toolUseId": id_text(address) or f"call_{position}", "content": [{"json": model_reply}]}
+            | ({"status": "error"} if is_error(model_reply) else {})
+            for position, (address, model_reply) in enumerate(results)
         ]
         return [{"role": "user", "content": [{"toolResult": block} for block in blocks]}]
 

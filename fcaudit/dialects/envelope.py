@@ -105,8 +105,8 @@ def proposed(name: Any, arguments: Any, call_id: Any, *, is_function: bool = Tru
         name, is_function = label(name) or "", False
     if not isinstance(call_id, str | None):
         call_id = plain(call_id) if isinstance(call_id, int | float) else label(call_id)
-    wire = {"id": call_id, "name": name[:ECHOED_NAME_LIMIT]} | {key: value for key, value in more.items() if value}
-    return ProposedCall(name, arguments, wire, is_function)
+    address = {"id": call_id, "name": name[:ECHOED_NAME_LIMIT]} | {key: value for key, value in more.items() if value}
+    return ProposedCall(name, arguments, address, is_function)
 
 
 def unanswered(calls: Iterable[tuple[Hashable, ProposedCall]], answers: Iterable[Hashable]) -> list[ProposedCall]:
@@ -121,18 +121,18 @@ def unanswered(calls: Iterable[tuple[Hashable, ProposedCall]], answers: Iterable
     return waiting
 
 
-def id_text(wire: Json) -> str:
+def id_text(address: Json) -> str:
     """The call's id for a field that must be a string."""
-    return "" if wire.get("id") is None else str(wire["id"])
+    return "" if address.get("id") is None else str(address["id"])
 
 
-def name_text(wire: Json) -> str:
+def name_text(address: Json) -> str:
     """The call's name for a field that may not be empty."""
-    return wire.get("name") or "unnamed"
+    return address.get("name") or "unnamed"
 
 
-def is_error(told: Json) -> bool:
-    return "error" in told
+def is_error(model_reply: Json) -> bool:
+    return "error" in model_reply
 
 
 def as_text(value: Any) -> str:

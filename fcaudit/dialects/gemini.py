@@ -64,7 +64,12 @@ class Gemini(Dialect):
         return finished(_calls(candidate.get("content")), reason, ("STOP",), model)
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
-        return [{"role": "user", "parts": [{"functionResponse": _response(wire, told)} for wire, told in results]}]
+        return [
+            {
+                "role": "user",
+                "parts": [{"functionResponse": _response(address, model_reply)} for address, model_reply in results],
+            }
+        ]
 
     def declaration_fit(self, entry: Json) -> Fit:
         if has(entry, *_FUNCTIONS):
@@ -120,9 +125,12 @@ def _call(value: Any) -> ProposedCall:
     return proposed(call.get("name"), call.get("args"), call.get("id"))
 
 
-def _response(wire: Json, told: Json) -> Json:
-    call_id = id_text(wire)
-    return ({"id": call_id} if call_id else {}) | {"name": name_text(wire), "response": _without_references(told)}
+def _response(address: Json, model_reply: Json) -> Json:
+    call_id = id_text(address)
+    return ({"id": call_id} if call_id else {}) | {
+        "name": name_text(address),
+        "response": _without_references(model_reply),
+    }
 
 
 def _without_references(value: Any) -> Any:

@@ -60,9 +60,9 @@ class GeminiInteractions(Dialect):
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
-            {"type": "function_result", "call_id": id_text(wire), "name": name_text(wire), "result": told}
-            | ({"is_error": True} if is_error(told) else {})
-            for wire, told in results
+            {"type": "function_result", "call_id": id_text(address), "name": name_text(address), "result": model_reply}
+            | ({"is_error": True} if is_error(model_reply) else {})
+            for address, model_reply in results
         ]
 
     def declaration_fit(self, entry: Json) -> Fit:

@@ -38,8 +38,10 @@ class Mcp(Dialect):
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
-            _result(told) if wire.get("id") is None else {"jsonrpc": "2.0", "id": wire["id"], "result": _result(told)}
-            for wire, told in results
+            _result(model_reply)
+            if address.get("id") is None
+            else {"jsonrpc": "2.0", "id": address["id"], "result": _result(model_reply)}
+            for address, model_reply in results
         ]
 
     def declaration_fit(self, entry: Json) -> Fit:
@@ -59,13 +61,13 @@ def _proposal(params: Json, request_id: str | int | None) -> Proposal:
     return Proposal((proposed(params.get("name"), params.get("arguments"), request_id),))
 
 
-def _result(told: Json) -> Json:
+def _result(model_reply: Json) -> Json:
     # Revision 2026-07-28 requires `resultType`, and earlier ones ignore it.
     return {
         "resultType": "complete",
-        "content": [{"type": "text", "text": as_text(told)}],
-        "structuredContent": told,
-        "isError": is_error(told),
+        "content": [{"type": "text", "text": as_text(model_reply)}],
+        "structuredContent": model_reply,
+        "isError": is_error(model_reply),
     }
 
 

@@ -50,9 +50,9 @@ class Ollama(Dialect):
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
-            {"role": "tool", "tool_name": name_text(wire), "content": as_text(told)}
-            | ({"tool_call_id": id_text(wire)} if id_text(wire) else {})
-            for wire, told in results
+            {"role": "tool", "tool_name": name_text(address), "content": as_text(model_reply)}
+            | ({"tool_call_id": id_text(address)} if id_text(address) else {})
+            for address, model_reply in results
         ]
 
     def declaration_fit(self, entry: Json) -> Fit:

@@ -61,7 +61,7 @@ class OpenAIChat(Dialect):
         return finished(_calls(choice.get("message")), choice.get("finish_reason"), NORMAL_ENDS, proposal.get("model"))
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
-        return [_recipient(wire) | {"content": as_text(told)} for wire, told in results]
+        return [_recipient(address) | {"content": as_text(model_reply)} for address, model_reply in results]
 
     def declaration_fit(self, entry: Json) -> Fit:
         if field(entry, "function", "custom") is not None:
@@ -101,10 +101,10 @@ def _call(call: Json) -> ProposedCall:
     return proposed(field(body, "name"), field(body, "input", "arguments"), call.get("id"), is_function=False)
 
 
-def _recipient(wire: Json) -> Json:
-    if wire.get("kind") == "function_call":
-        return {"role": "function", "name": name_text(wire)}
-    return {"role": "tool", "tool_call_id": id_text(wire)}
+def _recipient(address: Json) -> Json:
+    if address.get("kind") == "function_call":
+        return {"role": "function", "name": name_text(address)}
+    return {"role": "tool", "tool_call_id": id_text(address)}
 
 
 DIALECT = OpenAIChat()

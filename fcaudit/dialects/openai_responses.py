@@ -77,7 +77,7 @@ class OpenAIResponses(Dialect):
         return finished(calls, reason, ("completed",), proposal.get("model"))
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
-        return [_reply(wire, as_text(told)) for wire, told in results]
+        return [_reply(address, as_text(model_reply)) for address, model_reply in results]
 
     def declaration_fit(self, entry: Json) -> Fit:
         kind = text(entry, "type")
@@ -161,29 +161,31 @@ def _caller(caller: Any) -> Json | None:
     return {"type": "direct"} if text(caller, "type") == "direct" else None
 
 
-def _reply(wire: Json, told: str) -> Json:
-    kind, call_id = wire.get("kind", "function_call"), id_text(wire)
+def _reply(address: Json, model_reply: str) -> Json:
+    kind, call_id = address.get("kind", "function_call"), id_text(address)
     reply: Json = {"type": REPLIES[kind]}
-    echo = {key: wire[key] for key in ("namespace", "caller") if key in wire}
+    echo = {key: address[key] for key in ("namespace", "caller") if key in address}
     match kind:
         case "mcp_approval_request":
-            return reply | {"approval_request_id": call_id, "approve": False, "reason": told}
+            return reply | {"approval_request_id": call_id, "approve": False, "reason": model_reply}
         case "local_shell_call":
-            return reply | {"id": call_id, "output": told}
+            return reply | {"id": call_id, "output": model_reply}
         case "shell_call":
-            body: Json = {"output": [{"stdout": "", "stderr": told, "outcome": {"type": "exit", "exit_code": 1}}]}
+            body: Json = {
+                "output": [{"stdout": "", "stderr": model_reply, "outcome": {"type": "exit", "exit_code": 1}}]
+            }
         case "apply_patch_call":
-            body = {"status": "failed", "output": told}
+            body = {"status": "failed", "output": model_reply}
         case "computer_call":  # This reply and the next have no place for text.
             body = {"status": "incomplete", "output": {"type": "computer_screenshot"}}
         case "tool_search_call":
             body = {"execution": "client", "tools": []}
         case "video_metadata_call":
-            body = {"execution": "client", "output": told}
+            body = {"execution": "client", "output": model_reply}
         case "video_read_call":
-            body = {"execution": "client", "status": "completed", "output": told}
+            body = {"execution": "client", "status": "completed", "output": model_reply}
         case _:
-            body = {"output": told}
+            body = {"output": model_reply}
     return reply | {"call_id": call_id} | body | echo
 
 

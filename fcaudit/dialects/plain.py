@@ -29,7 +29,9 @@ class Plain(Dialect):
         return Proposal(tuple(_call(call, index) for index, call in enumerate(objects(proposal, "proposal"))))
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
-        return [{"id": wire.get("id"), "name": wire.get("name", "")} | told for wire, told in results]
+        return [
+            {"id": address.get("id"), "name": address.get("name", "")} | model_reply for address, model_reply in results
+        ]
 
     def declaration_fit(self, entry: Json) -> Fit:
         return Fit.LIKELY if has(entry, "name") and entry.keys() <= FIELDS else Fit.NO

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
-Result = tuple[Json, Json]  # A call's `wire`, and what the model is told.
+Result = tuple[Json, Json]  # A call's reply address, and what the model is told.
 
 
 class DialectError(ValueError):
@@ -19,7 +19,7 @@ class DialectError(ValueError):
 class ProposedCall:
     name: str
     arguments: Any  # The very value in the proposal, unchecked. None when absent.
-    wire: Json  # All that `write` needs to answer this call.
+    wire: Json  # Its reply address: all that `write` needs to answer this call.
     is_function: bool = True
 
 

@@ -8,7 +8,7 @@ from fcaudit.models import Call
 from fcaudit.store import transactions
 
 
-def doubt_unended_writes(by: str) -> int:
+def mark_unended_writes_unknown(by: str) -> int:
     """Each becomes `unknown`, and keeps its key until a person settles it. Gives how many there were."""
     writes = list(Call.objects.filter(ended_at=None, is_write=True, duplicate_of=None).values_list("app", "id"))
     for app_id, call_id in writes:
