@@ -54,9 +54,11 @@ def functions(done):
     return [get_order, cancel, greet]
 
 
-@pytest.fixture(params=["graph", "agent", "agent, awaited"])
-def start(request, gate, functions):
+@pytest.fixture(params=["graph", "agent", "agent, awaited", "agent, awaited, AsyncGate"])
+def start(request, shop, gate, functions):
     """`start(calls)` gives the `invoke` of a graph whose model proposes them."""
+    runner, async_gate = asyncio.Runner(), AsyncGate(shop.url, shop.key)
+    gate = async_gate if "AsyncGate" in request.param else gate
 
     def start(calls, policy=POLICY, **options):
         proposed = [{"id": f"c{index}", "name": name, "args": given} for index, (name, given) in enumerate(calls)]
@@ -71,10 +73,12 @@ def start(request, gate, functions):
         else:
             gated = GateMiddleware(gate, functions, policy=policy, fallback="", **options)
             graph = create_agent(model, middleware=[gated], checkpointer=InMemorySaver())
-        gate.sync()
-        return (lambda *given: asyncio.run(graph.ainvoke(*given))) if "awaited" in request.param else graph.invoke
+        runner.run(gate.sync()) if gate is async_gate else gate.sync()
+        return (lambda *given: runner.run(graph.ainvoke(*given))) if "awaited" in request.param else graph.invoke
 
-    return start
+    with runner:
+        yield start
+        runner.run(async_gate.close())
 
 
 def questions(state):
