@@ -44,8 +44,10 @@ def decide(
 
 
 def confirm(call_id: UUID, by: str, snapshot: Snapshot, *, actor: str | None, yes: bool, note: str) -> Steps[Call]:
-    """The actor's answer to this call's question. It can be given once."""
+    """The actor's answer to this call's question. It can be given once, to the call or to a repeat of it."""
     change = yield from Change.of(snapshot, call_id, by)
+    if change.call.duplicate_of:
+        change = yield from Change.of(snapshot, change.call.duplicate_of, by)
     call = change.call
     if actor != call.origin.actor:
         raise Forbidden("Only the actor for whom the call was proposed can confirm it.", code="wrong_actor")

@@ -102,5 +102,7 @@ def _start_listening() -> None:
 
 
 def _poll_for_news() -> None:
-    if unended := [call for watch in _watching(None) for call in watch.calls if not call.ended]:
-        wake({call.turn_id for call in following.with_news(unended)})
+    unended = [(watch, call) for watch in _watching(None) for call in watch.calls if not call.ended]
+    with_news = {call.id for call in following.with_news([call for _, call in unended])} if unended else set()
+    for watch in {watch for watch, call in unended if call.id in with_news}:
+        watch.notify()

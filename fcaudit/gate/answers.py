@@ -13,14 +13,13 @@ from fcaudit.core.turns import Turn
 @dataclass(frozen=True)
 class Progress:
     turn: Turn
-    # The model's calls in order, and the calls that fetch their facts.
+    # The model's calls in order, and those that they depend on: their facts, and the calls that they repeat.
     all_calls: Sequence[Call]
     # The true arguments of the calls that this response, and no other, hands to the app.
     handed_out: Mapping[UUID, Json] = field(default_factory=dict)
 
     @property
     def calls(self) -> list[Call]:
-        # A fact may have been recalled from an earlier turn.
         return [call for call in self.all_calls if not call.fact_for and call.turn_id == self.turn.id]
 
     @property
@@ -34,7 +33,7 @@ class Progress:
         return {
             "id": str(self.turn.id),
             "next": conclusion if ended else "wait",
-            "calls": [summary(call) | self._instruction(call) for call in calls],
+            "calls": [summary(call) | self._instruction(call) | self._question_of_first(call) for call in calls],
             "lookups": [summary(call) | self._instruction(call) for call in lookups],
             "append": self._replies() if ended else None,
         }
@@ -47,6 +46,13 @@ class Progress:
             if isinstance(call.state, Ended) and call.state.model_reply
         ]
         return dialects.get(self.turn.dialect).write(replies)
+
+    def _question_of_first(self, call: Call) -> Json:
+        """The user may never have seen it, and a repeat would wait until it expired."""
+        for first in self.all_calls if call.duplicate_of else ():
+            if first.id == call.duplicate_of and first.turn_id != self.turn.id and first.awaits == "user":
+                return {"awaits": "user", "question": first.rulings.question}
+        return {}
 
     def _instruction(self, call: Call) -> Json:
         if call.id not in self.handed_out:

@@ -32,13 +32,12 @@ class HandOuts:
         self._has_waited = False
         self._place_in_line: int | None = None
 
-    @staticmethod
-    def any_ready(calls: Sequence[Call]) -> bool:
-        return any(map(_is_ready, calls))
+    def any_ready(self, calls: Sequence[Call]) -> bool:
+        return any(map(self._is_ready, calls))
 
     async def take(self, calls: Sequence[Call]) -> tuple[list[Call], dict[UUID, Json]]:
         """The calls that changed, and the true arguments of those that this request may now hand out."""
-        ready = list(filter(_is_ready, calls))
+        ready = list(filter(self._is_ready, calls))
         if not ready or not await self._is_newest() or self._hung_up.done():
             return [], {}
         starts = (self._perform(partial(lifecycle.start, call.id, self._by, by_app=True)) for call in ready)
@@ -64,6 +63,9 @@ class HandOuts:
         if self._place_in_line is not None:
             with suppress(Error):
                 await threads.run(self._leave_line)
+
+    def _is_ready(self, call: Call) -> bool:
+        return call.turn_id == self._turn.id and call.run_by_app and isinstance(call.state, Ready)
 
     async def _perform(self, operation: Operation[Result]) -> Result | None:
         with suppress(Error, Unavailable):
@@ -92,7 +94,3 @@ class HandOuts:
 def forget_lost_requests() -> None:
     """The scheduled job, for requests whose process died."""
     WaitingRequest.objects.filter(until__lt=timezone.now()).delete()
-
-
-def _is_ready(call: Call) -> bool:
-    return call.run_by_app and isinstance(call.state, Ready)

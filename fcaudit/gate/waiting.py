@@ -55,8 +55,10 @@ class Waiter:
 
     async def wait(self, turn: Turn, calls: Sequence[Call], watch: Watch, *, is_new: bool = False) -> Progress:
         """Until all the calls have ended, the app has something new to do, the client has gone or the time is up."""
-        asked_before = set() if is_new else _questions(calls)
         give_up = time.monotonic() + self._wait_s
+        if _unseen(turn, calls):
+            calls = await _refreshed(turn, calls, watch, give_up)
+        asked_before = set() if is_new else _questions(calls)
         self._hung_up.add_done_callback(lambda _: watch.wake())
         hand_outs = HandOuts(turn, self._by, self._hung_up)
         try:
@@ -89,11 +91,11 @@ async def _refreshed(turn: Turn, calls: Sequence[Call], watch: Watch, give_up: f
     calls, watch.news = _updated(calls, watch.news), []
     left = give_up - time.monotonic()
     # Nobody announces a start, so the last look is what shows it.
-    if (watch.is_stale or left <= 0 or _unseen_facts(calls)) and not all(call.ended for call in calls):
+    if (watch.is_stale or left <= 0 or _unseen(turn, calls)) and not all(call.ended for call in calls):
         watch.is_stale = False
         with suppress(Error, TimeoutError):
             async with asyncio.timeout(max(left, 0) + _LAST_LOOK_S):
-                return _updated(calls, await asyncio.wrap_future(_reader.submit(turn.origin.app_id, calls)))
+                return _updated(calls, await asyncio.wrap_future(_reader.submit(turn.origin.app_id, (turn, calls))))
         watch.is_stale = True
     return calls
 
@@ -107,16 +109,18 @@ def _updated(calls: Sequence[Call], changed: Iterable[Call]) -> Sequence[Call]:
     return list(latest.values())
 
 
-def _unseen_facts(calls: Sequence[Call]) -> list[UUID]:
-    seen = {call.id for call in calls}
-    return [fact for call in calls if not call.ended for fact in call.rulings.facts.values() if fact not in seen]
+def _unseen(turn: Turn, calls: Sequence[Call]) -> list[UUID]:
+    """The other calls that the answer depends on: facts, and the first call of a repeat, which may have a question."""
+    own = [call for call in calls if call.turn_id == turn.id and not call.ended]
+    related = {other for call in own for other in (*call.rulings.facts.values(), call.duplicate_of) if other}
+    return list(related - {call.id for call in calls}) if related else []
 
 
-def _read_changes(_app_id: int, turns: list[Sequence[Call]]) -> list[list[Call]]:
+def _read_changes(_app_id: int, turns: list[tuple[Turn, Sequence[Call]]]) -> list[list[Call]]:
     with threads.connection_returned():
-        found = following.changed(call for calls in turns for call in calls)
-        current = [[found.get(call.id, call) for call in calls] for calls in turns]
-        return [[*calls, *following.by_id(_unseen_facts(calls))] for calls in current]
+        found = following.changed(call for _, calls in turns for call in calls)
+        current = [(turn, [found.get(call.id, call) for call in calls]) for turn, calls in turns]
+        return [[*calls, *following.by_id(_unseen(turn, calls))] for turn, calls in current]
 
 
 _reader = Batcher(_read_changes, ThreadPoolExecutor(settings.FCAUDIT_DATABASE_CONNECTIONS, thread_name_prefix="reader"))

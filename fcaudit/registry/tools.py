@@ -132,7 +132,9 @@ def _refuse_broken_references(app: App, saved: list[Saved]) -> None:
 
 
 def _removed(before: dict[str, Any], given: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    unset = [field for field in POLICY_FIELDS if given.get(field) in (None, [], {})]
+    unset = [
+        field for field in POLICY_FIELDS if given.get(field) in (None, []) or (field == "facts" and not given[field])
+    ]
     removed = [field for field in unset if before.get(field, after[field]) != after[field]]
     if "handler" not in removed and before["handler"].get("headers") and not after["handler"].get("headers"):
         removed.append("handler.headers")

@@ -76,3 +76,11 @@ def test_a_check_gives_the_question_and_asks_nobody(shop):
     shop.refunder(confirm=QUESTION)
     call = shop.refund(40, mode="check")
     assert (call["status"], call["needs_approval"], call["question"]) == ("allowed", True, "Refund 40 of A?")
+
+
+def test_a_repeat_asks_the_same_question_and_one_yes_runs_the_write_once(app, shop):
+    shop.refunder(confirm=QUESTION, key=["$.order_id"])
+    first, repeat = shop.refund(40), shop.refund(40, wait_s=60)
+    assert (repeat["status"], repeat["awaits"], repeat["question"]) == ("queued", "user", first["question"])
+    assert [shop.confirm(call).status_code for call in (repeat, first)] == [200, 409]
+    assert (verdicts(app.finish(repeat["turn"])), len(shop.refunds.received)) == (["duplicate"], 1)
