@@ -4,17 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from fcaudit.core import settling
-from tests.simulation import handlers, store, tools, web
+from tests.simulation import handlers, store, tools, users, web
 from tests.simulation.referee import require
 from tests.simulation.web import Body
 
 _TRIES = 6
-_LOOKS = 10
+_LOOKS = 16
 
 
 def client(world):
     while world.has_faults:
-        story = world.pick(STORIES)
+        story = world.pick(STORIES_WITH_RULES if world.has_rules else STORIES)
         story(world, Body(actor=world.random.choice(tools.ACTORS), calls=[], run=f"run {world.new_id().int}"))
 
 
@@ -56,6 +56,18 @@ def lock_unlock_lock(world, body):
         world.note("locked again")
 
 
+def shop(world, body):
+    """One call at a time, so that the lines are mostly of several conversations."""
+    send(world, replace(body, calls=[_any_call(world)]))
+
+
+def insist(world, body):
+    """A call that no balance can cover, until that stops the run."""
+    calls = [("spend", {"wallet": "W1", "amount": 1000})]
+    if any(call.rulings.stops_run for call in _send_in_order(world, body, [calls] * 4)):
+        world.note("run stopped by a rule")
+
+
 def call_over_mcp(world, body):
     """An MCP client has no Idempotency-Key, and may well ask twice at once."""
     name, arguments = _any_call(world)
@@ -66,6 +78,7 @@ def call_over_mcp(world, body):
 
 
 STORIES = {improvise: 10, fidget: 2, repeat_sequence: 2, lock_unlock_lock: 2, call_over_mcp: 2}
+STORIES_WITH_RULES = {shop: 8, improvise: 2, insist: 1, call_over_mcp: 1}
 
 
 def send(world, body, waits=True):
@@ -78,13 +91,18 @@ def send(world, body, waits=True):
     if turn is None:
         return None
     require(turn.id in world.database.turns, "An acknowledged turn is recorded")
+    asked = set()
     for _ in range(_LOOKS if waits else 0):
         world.pause(0.5)
         calls, handed_out = web.request(world, web.get_turn, turn) or ([], [])
         for started in handed_out:
             world.spawn(world.outside, handlers.handle, world, started, partial(_report, world, started.call.id))
+        for call in calls:
+            if call.awaits == "user" and call.id not in asked:
+                asked.add(call.id)
+                world.spawn(world.outside, users.be_asked, world, call)
         if calls and all(call.ended for call in calls):
-            return calls
+            return [call for call in calls if not call.fact_for]
     return None
 
 

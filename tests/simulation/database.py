@@ -161,6 +161,8 @@ def _rank(effect):
 def _index_entries(snapshot, effects):
     for transition in snapshot.transitions:
         yield "event per revision", transition.after.id, transition.after.revision
+        if transition.before is None:
+            yield "call position", transition.after.turn_id, transition.after.position
     for turn in snapshot.turns:
         yield "turn id", turn.id
         if turn.run_key:

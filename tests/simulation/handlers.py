@@ -3,6 +3,8 @@
 from datetime import timedelta
 
 from fcaudit.core import outcomes
+from tests.simulation import tools
+from tests.simulation.referee import require
 
 # As in `worker/running.py`.
 _MARGIN = timedelta(seconds=2)
@@ -16,6 +18,9 @@ def handle(world, started, answer):
     if world.fault("request slow"):
         world.pause(world.random.uniform(0, tool.timeout_s + 5))
     behaviour = world.pick(_BEHAVIOURS) if world.has_faults else "works"
+    if call.fact_for and world.chance(0.7):
+        # Or few writes would get past their facts.
+        behaviour = "works"
     if world.true_now() > started.state.until - _MARGIN:
         world.note("request past not_after", call.id.int)
         behaviour = "is busy"
@@ -24,11 +29,16 @@ def handle(world, started, answer):
         world.ledger.append(call.id)
         world.note("effect", f"call {call.id.int} {tool.name}")
         world.referee.saw_effect(call.id)
+        if "wallet" in started.arguments:
+            require(world.wallets.debit(call, started.arguments), "A guarded balance is not overdrawn", call)
+    # Handlers may give the same id for what they create.
+    result = {"id": f"O{int(world.time) // 4}"}
+    if tool.name in tools.READS_FOR_FACTS:
+        result = world.wallets.read(tool.name, started.arguments)
     world.pause(world.random.uniform(1, 8) if world.fault("answer slow") else 0.05)
     match behaviour:
         case "works":
-            # Handlers may give the same id for what they create.
-            answer(outcomes.succeeded({"id": f"O{int(world.time) // 4}"}))
+            answer(outcomes.succeeded(result))
         case "refuses":
             answer(outcomes.refused("No."))
         case "is busy":

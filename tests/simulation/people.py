@@ -5,6 +5,7 @@ from functools import partial
 from fcaudit.core import lifecycle, outcomes, settling
 from tests.simulation import store, tools, web
 from tests.simulation.referee import GUESSER
+from tests.simulation.wallets import FULL
 
 
 def staff(world):
@@ -14,7 +15,7 @@ def staff(world):
 
 
 def decide(world):
-    if call := _any(world, lambda call: call.status == "held"):
+    if call := _any(world, lambda call: call.awaits == "reviewer" or (call.awaits and world.chance(0.2))):
         _do(world, settling.decide, call.id, "approver", approve=world.chance(0.7), person="approver", note="")
 
 
@@ -36,10 +37,23 @@ def release_key(world):
 
 
 def revoke_for_a_while(world):
-    owners = world.database.owners["ticket", world.random.choice(tools.VALUES["ticket"])]
-    owners["*"] = False
-    world.pause(1)
-    owners["*"] = True
+    resource_type = "wallet" if world.has_rules else "ticket"
+    revoke(world, resource_type, world.random.choice(tools.VALUES[resource_type]), 0.3 if world.has_rules else 1)
+
+
+def revoke(world, resource_type, resource_id, seconds):
+    resource, revoked = (resource_type, resource_id), world.referee.revoked_since
+    world.database.owners[resource]["*"] = False
+    revoked.setdefault(resource, world.steps)
+    world.pause(seconds)
+    world.database.owners[resource]["*"] = True
+    revoked.pop(resource, None)
+
+
+def pay_in(world):
+    wallet = world.random.choice(tools.VALUES["wallet"])
+    if world.wallets.left[wallet] < max(tools.VALUES["amount"]):
+        world.wallets.left[wallet] = FULL
 
 
 def disable_for_a_while(world):
@@ -55,6 +69,7 @@ DEEDS = {
     release_key: 2,
     revoke_for_a_while: 1,
     disable_for_a_while: 1,
+    pay_in: 3,
 }
 
 

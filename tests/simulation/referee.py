@@ -1,9 +1,11 @@
 """Checks the guarantees of docs/guarantees.md against the tools' ledger, at each step that could break one.
 
-It goes by what clients proposed, what was committed and what the tools did. It reads no claim and no spend.
+It goes by what clients proposed, what was committed and what the tools did. It reads no claim and no spend,
+and the lines only at the end.
 """
 
 from collections import Counter
+from functools import partial
 
 from fcaudit.core.calls import Running, Waiting
 from tests.simulation import tools
@@ -30,9 +32,19 @@ class Referee:
         self._proposed, self._writes = {}, {}
         self._starts, self._requests = Counter(), Counter()
         self._guessed, self._idempotency_keys = set(), set()
+        self._yeses, self._answers = set(), {}
+        # For each resource that nobody owns just now: since which step.
+        self.revoked_since = {}
 
     def saw_proposal(self, calls):
         self._proposed |= calls
+
+    def saw_yes(self, call_id, actor, question):
+        self._yeses.add((call_id, actor, question))
+
+    def saw_answer_taken(self, call, yes):
+        require(call.id not in self._answers, "A question is answered once", call)
+        self._answers[call.id] = yes
 
     def saw_request(self, call):
         tool = tools.DEFINITIONS[call.proposed.tool]
@@ -40,9 +52,7 @@ class Referee:
         require(self._starts[call.id], "1. Nothing runs before it is recorded", call)
         most = 1 + tool.retries if tool.idempotent or not tool.is_write else 1
         require(self._requests[call.id] <= min(most, self._starts[call.id]), "2. A write starts at most once", call)
-        recorded = self._calls[call.id]
-        is_approved = tool.observe or not recorded.review.needs_approval or recorded.review.decided_by
-        require(is_approved, "A held call runs only once approved", recorded)
+        self._check_consent(call)
 
     def saw_effect(self, call_id):
         call = self._calls[call_id]
@@ -52,23 +62,54 @@ class Referee:
         if any(other.call.id in self._ledger for other in self._writes[call_id].excused):
             self._world.note("second effect excused", call_id.int)
 
-    def saw_commit(self, snapshot):
+    def saw_commit(self, snapshot, began):
+        """`began` is the step at which the snapshot was still empty."""
         for key in (turn.idempotency_key for turn in snapshot.turns if turn.idempotency_key):
             require(key not in self._idempotency_keys, "An Idempotency-Key records one turn")
             self._idempotency_keys.add(key)
         for transition in snapshot.transitions:
             call = transition.after
+            if call.fact_for:
+                self._proposed[call.id] = call.proposed.tool, call.proposed.arguments
             self._describe(transition)
             if isinstance(call.state, Running) and transition.before.state != call.state:
                 self._starts[call.id] += 1
+                self._check_ownership(call, began)
+            # No simulated rule can fail to evaluate, unless it is given a mask for a number.
+            require(call.reason != "rule_error", "Rules see true values", call)
             if transition.by == GUESSER:
                 self._guessed.add(call.id)
             if call.proposed.is_write and call.origin.mode == "execute":
                 self._follow(transition, snapshot.now)
+                self._world.wallets.follow(transition)
                 self._check_status(call)
 
     def saw_end(self, unfinished):
         require(not unfinished, "5. Every call ends", *unfinished)
+        database = self._world.database
+        ghosts = filter(None, map(database.front_of, database.lines))
+        require(not (ghosts := [self._calls[one] for one in ghosts]), "An ended call is in no line", *ghosts)
+        require(
+            not database.true_results, "No true result is left behind", *map(self._calls.get, database.true_results)
+        )
+
+    def _check_consent(self, call):
+        name, arguments = self._proposed[call.id]
+        if question := tools.question(name, arguments, partial(self._world.wallets.seen_by, call)):
+            said_yes = (call.id, call.origin.actor, question) in self._yeses and self._answers.get(call.id, True)
+            require(said_yes, "A call runs only after its actor's yes to its question", call)
+            self._world.note("ran after a yes", question)
+        if tools.needs_review(name, arguments):
+            require(self._calls[call.id].review.decided_by, "A held call runs only once approved", call)
+            self._world.note(f"ran once approved: {name}", call.id.int)
+
+    def _check_ownership(self, call, began):
+        """A revocation that comes between the last read and the commit is too late."""
+        name, arguments = self._proposed[call.id]
+        tool = tools.DEFINITIONS[name]
+        for rule in () if tool.observe else tool.resources:
+            since = self.revoked_since.get((rule.type, arguments[rule.path.steps[0]]), began)
+            require(since >= began, "A revoked call never starts", call)
 
     def _follow(self, transition, now):
         call = transition.after
@@ -107,5 +148,9 @@ class Referee:
         note(f"event {transition.kind}", f"{about}, by {transition.by}")
         if call.ended and not (transition.before and transition.before.ended):
             note(f"ended {call.status}" + (f": {call.reason}" if call.reason else ""), call.id.int)
+            if call.reason == "not_found" and call.rulings.confirmation:
+                note("revoked after its question", call.id.int)
+            if call.fact_for and call.status == "succeeded":
+                note(f"fact from {name}", call.result)
             if call.observed:
                 note("observed", call.observed.reason)

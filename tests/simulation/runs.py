@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from tests.simulation import tools
 from tests.simulation.world import FAULTS, World
 
 # A run that never reached these could not have failed the checks that they put to the test.
@@ -19,6 +20,12 @@ SITUATIONS = (
     *(f"key reused: {one}" for one in ("given up by a person", "expired", "ended by a later write")),
     *("second effect excused", "key taken back", "sequence repeated", "locked again", "request past not_after"),
     *("commit of a batch", "batch split", "turn joined"),
+    *("race on line ordinal", "event lined_up", "event confirmed", "event declined", "question ignored"),
+    *(f"ended blocked: {one}" for one in ("rule_failed", "facts_unavailable", "facts_changed")),
+    *(f"fact from {one}" for one in tools.READS_FOR_FACTS),
+    *(f"answer refused: {one}" for one in ("wrong_actor", "not_held")),
+    *(f"overdraft excused: {one}" for one in ("an unknown write", "a later write without facts")),
+    *("ran after a yes", "ran once approved: withdraw", "revoked after its question", "run stopped by a rule"),
 )
 
 

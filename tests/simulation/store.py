@@ -92,7 +92,7 @@ def _run(world, works):
 
 
 def _try(world, works, *, trusting):
-    snapshot = Snapshot(world.database.setup, world.now())
+    snapshot, began = Snapshot(world.database.setup, world.now()), world.steps
     for work in works if trusting else ():
         snapshot.known.update(work.assumed)
     results = batch.run(snapshot, works, partial(loading.load, world, snapshot))
@@ -103,7 +103,7 @@ def _try(world, works, *, trusting):
         world.database.commit(snapshot)
         if len(works) > 1:
             world.note("commit of a batch", len(works))
-        world.referee.saw_commit(snapshot)
+        world.referee.saw_commit(snapshot, began)
         world.pause()
         if world.fault("commit's answer lost"):
             raise CommitLost

@@ -1,4 +1,4 @@
-"""The simulated app. A new tool is one entry in `TOOLS`: clients then call it, and the referee judges it."""
+"""The simulated app. A new tool is one entry in a table: clients then call it, and the referee judges it."""
 
 import json
 from hashlib import blake2b
@@ -9,7 +9,11 @@ from fcaudit.core.apps import AppSetup, Catalog, RegisteredTool, Resolver
 ACTORS = ("ann", "bob")
 # Few values, so that calls collide.
 VALUES = {"ticket": ("T1", "T2", "T3"), "door": ("D1", "D2"), "account": ("A1", "A2"), "amount": (10, 20, 30)}
-RECORDED_TYPES = ("ticket", "door")
+VALUES |= dict.fromkeys(("wallet", "partner"), ("W1", "W2"))
+RECORDED_TYPES = ("ticket", "door", "wallet")
+# A rule sends a withdrawal of more than this to a reviewer, and has the user confirm a gift of more.
+LARGE = 10
+_TYPES = {"partner": "wallet"}
 # Nothing is ever sent there.
 _HANDLER = {"type": "http", "url": "https://tools.invalid/"}
 
@@ -20,14 +24,28 @@ def _tool(*arguments, **policy):
     return {
         "description": "Simulated.",
         "parameters": {"type": "object", "properties": properties, "required": list(arguments)},
-        "resources": [{"path": f"$.{name}", "type": name} for name in arguments if name != "amount"],
+        "resources": [{"path": f"$.{name}", "type": _TYPES.get(name, name)} for name in arguments if name != "amount"],
         "effect": "write",
         "handler": _HANDLER,
         "timeout_s": 1,
     } | policy
 
 
-TOOLS = {
+def _fact(tool, **arguments):
+    return {"tool": tool, "arguments": arguments}
+
+
+def _rule(name, require, otherwise="block", message="No."):
+    return {"name": name, "require": require, "otherwise": otherwise, "message": message}
+
+
+_BALANCE = {"balance": _fact("balance", wallet="args.wallet")}
+_ENOUGH = _rule("enough", "args.amount <= facts.balance.left")
+_SMALL = f"args.amount <= {LARGE}"
+# It holds no call by itself. It is how a tool says when its rules' holds expire.
+_SHORT_HOLDS = {"when": {"properties": {"amount": {"minimum": 1000}}}, "expires_s": 4}
+
+WITHOUT_RULES = {
     "look_up": _tool("ticket", effect="read", retries=1),
     "refund": _tool("ticket", "amount", key=["$.ticket"]),
     "remind": _tool("ticket", key=["$.ticket"], key_ttl_s=2),
@@ -42,6 +60,46 @@ TOOLS = {
     "print": _tool("ticket", key=["$.ticket"], key_ttl_s=4, handler={"type": "app"}, timeout_s=4),
     "open": _tool("amount", grants=[{"path": "$.id", "type": "order"}]),
 }
+READS_FOR_FACTS = {
+    "balance": _tool("wallet", effect="read", retries=1),
+    "balance_in_app": _tool("wallet", effect="read", handler={"type": "app"}, timeout_s=2),
+    "account_of": _tool("wallet", effect="read", internal=True),
+    "statement": _tool("account", effect="read", internal=True, redact=["$.result.left"]),
+}
+WITH_RULES = {
+    "spend": _tool("wallet", "amount", facts=_BALANCE, rules=[_ENOUGH], caps=[{"max": 4, "window_s": 3}]),
+    "withdraw": _tool(
+        "wallet",
+        "amount",
+        facts=_BALANCE,
+        rules=[_ENOUGH, _rule("large", _SMALL, "review")],
+        confirm="Take {args.amount} of {facts.balance.left}?",
+        approval=_SHORT_HOLDS,
+    ),
+    "split": _tool(
+        "wallet",
+        "partner",
+        "amount",
+        facts=_BALANCE | {"partners": _fact("balance", wallet="args.partner")},
+        rules=[_ENOUGH, _rule("enough_too", "args.amount <= facts.partners.left")],
+    ),
+    "wire": _tool(
+        "wallet",
+        "amount",
+        facts={
+            "holder": _fact("account_of", wallet="args.wallet"),
+            "balance": _fact("statement", account="facts.holder.account"),
+        },
+        rules=[_ENOUGH],
+    ),
+    "buy": _tool("wallet", "amount", facts={"balance": _fact("balance_in_app", wallet="args.wallet")}, rules=[_ENOUGH]),
+    # These two name the same resources, but have no facts.
+    "give": _tool(
+        "wallet", "amount", rules=[_rule("large", _SMALL, "confirm", "Give {args.amount}?")], approval=_SHORT_HOLDS
+    ),
+    "charge": _tool("wallet", "amount"),
+}
+TOOLS = WITHOUT_RULES | READS_FOR_FACTS | WITH_RULES
 DEFINITIONS = {name: parse_definition(name, document) for name, document in TOOLS.items()}
 VERSIONS = {
     version_id: RegisteredTool(name, version_id, definition.document)
@@ -70,6 +128,17 @@ def setup(disabled=None):
         encrypt=json.dumps,
         decrypt=json.loads,
     )
+
+
+def question(name, arguments, balance):
+    """What the actor must have said yes to, if anything. `balance` is called for what the gate last read."""
+    if name == "withdraw":
+        return f"Take {arguments['amount']} of {balance()}?"
+    return f"Give {arguments['amount']}?" if name == "give" and arguments["amount"] > LARGE else None
+
+
+def needs_review(name, arguments):
+    return name == "close" or (name == "withdraw" and arguments["amount"] > LARGE)
 
 
 def any_call(random, name):

@@ -41,7 +41,7 @@ def request(world, view, *arguments):
 
 
 def post_turn(world, body):
-    submission = _prepare(world, body)
+    submission = prepare(world, body)
     while isinstance(admitted := store.perform(world, partial(admission.admit, submission)), store.CommitLost):
         submission = replace(submission, perhaps_recorded=True)
     if admitted.calls is None:
@@ -64,7 +64,7 @@ def get_turn(world, turn):
     return calls, handed_out
 
 
-def _prepare(world, body):
+def prepare(world, body):
     app, turn_id, key = world.database.setup, world.new_id(), body.idempotency_key
     origin = Origin(app_id=app.id, created_at=world.now(), actor=body.actor, run=body.run, mode=body.mode)
     turn = Turn(
@@ -76,7 +76,14 @@ def _prepare(world, body):
         run_key=body.run and digest("run", body.mode, body.run),
     )
     claim_run = digest("claims", body.run or turn_id, body.actor)
-    circumstances = candidates.Circumstances(app=app, origin=origin, turn_id=turn_id, claim_run=claim_run)
+    circumstances = candidates.Circumstances(
+        app=app,
+        origin=origin,
+        turn_id=turn_id,
+        claim_run=claim_run,
+        run_key=turn.run_key,
+        app_runs_lookups=not body.over_mcp,
+    )
     read = {world.new_id(): candidates.read(circumstances, ProposedCall(*call, {})) for call in body.calls}
     world.referee.saw_proposal(dict(zip(read, body.calls, strict=True)))
     return admission.Submission(

@@ -4,9 +4,11 @@ from tests.simulation import clients, people, tools, workers
 from tests.simulation.database import Database
 from tests.simulation.referee import Referee
 from tests.simulation.scheduler import Process, Scheduler
+from tests.simulation.wallets import Wallets
 
 _TRAFFIC_S = 20
-_CALM_S = 180
+# A fact that the app never fetches holds its line until it expires, and there may be many in a row.
+_CALM_S = 600
 ACTORS = (*[clients.client] * 6, people.staff)
 # How likely each is, wherever it can happen. The first two can follow any step.
 FAULTS = {
@@ -30,7 +32,9 @@ class World(Scheduler):
         super().__init__(seed, trace)
         self.has_faults = True
         # Worlds differ in kind, as a mix of everything would rarely press hard on any one thing.
-        self.popular_tools = self.random.sample(list(tools.TOOLS), self.random.randint(1, 6))
+        self.has_rules = seed % 2 == 0
+        on_offer = [*tools.WITH_RULES, "balance"] if self.has_rules else list(tools.WITHOUT_RULES)
+        self.popular_tools = self.random.sample(on_offer, self.random.randint(2 if self.has_rules else 1, 6))
         self.batching_s = self.random.choice([0, 0.05, 0.2])
         self._roughness = self.random.choice([0.3, 1, 2])
 
@@ -40,6 +44,7 @@ class World(Scheduler):
                 self.database.owners[resource_type, resource_id]["*"] = True
         # The id of the call behind each effect that a tool has really had.
         self.ledger = []
+        self.wallets = Wallets(self.database.calls, self.note)
         self.referee = Referee(self)
         # Clients, people and tools. They never crash, and their clock is true.
         self.outside = Process("outside")

@@ -2,12 +2,19 @@
 
 import pytest
 
-from fcaudit.core import changes, endings, keyless, lifecycle, snapshot
+from fcaudit.core import changes, endings, keyless, lifecycle, lines, settling, snapshot
+from fcaudit.core.checks import rules
+from fcaudit.core.needs import CallById
+from fcaudit.core.verdicts import PASS, Block
 from tests.simulation.runs import Failure, simulate
 
 STEPS = 30_000
 # They need a longer run, and `make simulate` fails without them.
-RARE = {"race on grant once", "client hung up", "event taken_back", "event denied", "ended blocked: approval_expired"}
+RARE = {
+    *("race on grant once", "client hung up", "event taken_back", "ran once approved: withdraw"),
+    *("overdraft excused: an unknown write", "overdraft excused: a later write without facts"),
+    *("revoked after its question", "run stopped by a rule"),
+}
 
 
 def test_the_guarantees_hold_in_every_situation():
@@ -65,6 +72,30 @@ def never_give_up_a_running_call(monkeypatch):
     monkeypatch.setattr(lifecycle, "is_overdue", lambda call, now: call.status != "running" and real(call, now))
 
 
+def stand_in_no_line(monkeypatch):
+    monkeypatch.setattr(lines, "of", lambda candidate: [])
+
+
+def take_a_yes_for_any_question(monkeypatch):
+    real = rules._Judge._hold
+
+    def hold(self, enforced, rulings):
+        verdict, rulings = real(self, enforced, rulings)
+        return PASS if isinstance(verdict, Block) else verdict, rulings
+
+    monkeypatch.setattr(rules._Judge, "_hold", hold)
+
+
+def take_a_yes_from_anyone(monkeypatch):
+    real = settling.confirm
+
+    def confirm(call_id, by, snapshot, **answer):
+        yield [CallById(call_id)]
+        return (yield from real(call_id, by, snapshot, **answer | {"actor": snapshot.call(call_id).origin.actor}))
+
+    monkeypatch.setattr(settling, "confirm", confirm)
+
+
 @pytest.mark.parametrize(
     ("plant", "promise"),
     [
@@ -80,3 +111,18 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
     plant(monkeypatch)
     with pytest.raises(Failure, match=rf"(?s)Seed (\d+), .*{promise}.*--replay \1"):
         simulate(STEPS)
+
+
+@pytest.mark.parametrize(
+    ("plant", "promise", "first_seed"),
+    [
+        (stand_in_no_line, "A guarded balance is not overdrawn", 14),
+        (take_a_yes_for_any_question, "only after its actor's yes to its question", 8),
+        (take_a_yes_from_anyone, "only after its actor's yes to its question", 4),
+    ],
+)
+def test_a_planted_bug_in_the_rules_is_caught(monkeypatch, plant, promise, first_seed):
+    """The seed only saves time. If a change to the core alters its world, a later one finds the bug."""
+    plant(monkeypatch)
+    with pytest.raises(Failure, match=promise):
+        simulate(10 * STEPS, first_seed)

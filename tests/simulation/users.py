@@ -1,0 +1,53 @@
+"""What users do when the gate asks them something. A new habit is one function, and one line in `HABITS`."""
+
+from functools import partial
+
+from fcaudit.core import settling
+from fcaudit.core.calls import Call
+from tests.simulation import people, store, tools, web
+
+
+def be_asked(world, call):
+    world.pause(world.random.uniform(0, 1))
+    world.pick(HABITS)(world, call)
+
+
+def say_yes(world, call):
+    _answer(world, call, call.origin.actor, yes=True)
+
+
+def say_no(world, call):
+    _answer(world, call, call.origin.actor, yes=False)
+
+
+def say_nothing(world, call):
+    world.note("question ignored", call.id.int)
+
+
+def answer_twice(world, call):
+    for _ in range(2):
+        world.spawn(world.outside, world.random.choice([say_yes, say_no]), world, call)
+
+
+def answer_as_someone_else(world, call):
+    [other] = set(tools.ACTORS) - {call.origin.actor}
+    _answer(world, call, other, yes=True)
+
+
+def say_yes_once_revoked(world, call):
+    [rule] = tools.DEFINITIONS[call.proposed.tool].resources
+    world.spawn(world.outside, people.revoke, world, rule.type, call.proposed.arguments[rule.type], 2)
+    say_yes(world, call)
+
+
+HABITS = {say_yes: 8, say_no: 2, say_nothing: 1, answer_twice: 3, answer_as_someone_else: 2, say_yes_once_revoked: 1}
+
+
+def _answer(world, call, actor, *, yes):
+    if yes:
+        world.referee.saw_yes(call.id, actor, call.rulings.question)
+    answer = web.request(world, store.perform, partial(settling.confirm, call.id, "app", actor=actor, yes=yes, note=""))
+    if isinstance(answer, Call):
+        world.referee.saw_answer_taken(answer, yes)
+    elif answer:
+        world.note(f"answer refused: {answer.code}", call.id.int)
