@@ -29,12 +29,13 @@ def judge(change: Change) -> Steps[Call]:
     turn = snapshot[TurnById(call.turn_id)] if rulebook else None
     candidate = candidates.recorded(snapshot[CurrentSetup()], call, change.tool, turn)
     due = checks.AT[Moment.LAST_WORD]
-    yield [*checks.needs(due, candidate, snapshot), *lines.of(candidate)]
+    its_lines = lines.waited_in(candidate, call) if call.in_line else lines.of(candidate)
+    yield [*checks.needs(due, candidate, snapshot), *its_lines]
 
     if rulebook.facts:
         if not call.in_line and (joins := lines.joining(candidate, snapshot)):
             return change.to(replace(call, in_line=True), "lined_up", None, *joins)
-        if any(snapshot[line].front != call.id for line in lines.of(candidate)):
+        if any(snapshot[line].front != call.id for line in its_lines):
             return call
         fetching = [CallById(call_id) for call_id in call.rulings.facts.values()]
         yield fetching

@@ -4,6 +4,7 @@ A write takes its place in all its lines in one commit, so two writes have the s
 It leaves them when it ends or is held.
 """
 
+from fcaudit.core.calls import Call
 from fcaudit.core.candidates import Candidate
 from fcaudit.core.needs import LineFor
 from fcaudit.core.snapshot import Snapshot
@@ -17,6 +18,11 @@ def of(candidate: Candidate) -> list[LineFor]:
         return []
     lined = [one for one in candidate.resources if tool.rulebook.facts or one.type in app.catalog.types_with_facts]
     return [LineFor(resource) for resource in sorted({app.digest("line", one.type, one.id) for one in lined})]
+
+
+def waited_in(candidate: Candidate, call: Call) -> list[LineFor]:
+    """Read anew for this call. An older reading may show it at the front, in a place that it has since left."""
+    return [LineFor(line.resource, (call.id, call.revision)) for line in of(candidate)]
 
 
 def joining(candidate: Candidate, snapshot: Snapshot) -> list[JoinLine]:

@@ -124,6 +124,8 @@ class Line(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class LineFor(Need[Line]):
     resource: str
+    # A call's id and revision. It has the line read after that call, though the batch may have read it before.
+    seen_by: tuple[UUID, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,10 +20,11 @@ from fcaudit.core.needs import (
     Need,
     OpenTurn,
     RunSoFar,
+    TrueResult,
     TurnWithKey,
     UseOfCap,
 )
-from fcaudit.core.transitions import Charge, Count, Grant, JoinLine, TakeKey, Transition
+from fcaudit.core.transitions import Charge, Count, Grant, JoinLine, KeepTrueResult, TakeKey, Transition
 from fcaudit.core.turns import Turn
 
 Result = TypeVar("Result")
@@ -98,6 +99,8 @@ class Snapshot:
                     self.known[LastSuccess(subject)] = number
                 case JoinLine(resource, ordinal):
                     self.known[LineFor(resource)] = Line(ordinal, self[LineFor(resource)].front or call.id)
+                case KeepTrueResult(encrypted):
+                    self.known[TrueResult(call.id)] = encrypted
                 case Grant(resource_type, resource_id):
                     self.known[EverRecorded(resource_type, resource_id)] = True
         return call
