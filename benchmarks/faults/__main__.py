@@ -36,6 +36,7 @@ def main() -> int:
     print(f"{options.writes:,} writes, seed {options.seed}, {time.monotonic() - began:.0f} s")
     print(f"{report.faults.total()} faults: {dict(report.faults)}")
     print(f"{report.statuses.total():,} calls: {dict(report.statuses.most_common())}")
+    print(f"Blocked for: {dict(report.blocked.most_common())}")
     print(f"{report.effects:,} effects, and {report.turned_away:,} requests that the bank turned away")
     print(f"{report.retries:,} client retries, {report.shed:,} of them with a new key after 429 or 503")
     print(f"{report.settled.total():,} calls settled by the reviewer: {dict(report.settled)}")

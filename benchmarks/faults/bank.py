@@ -1,10 +1,12 @@
 """The tool. It carries out every request that it does not turn down, so it would pay twice if asked twice."""
 
+import json
 import random
 import threading
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fcaudit.client import BadSignature, verify_signature
 
@@ -13,6 +15,9 @@ TIMEOUT_S = 1
 CLOCK_ALLOWANCE_S = 1
 # Long enough for a reviewer to settle the call, and for a client to repeat it.
 _HELD_UP_S = TIMEOUT_S + CLOCK_ALLOWANCE_S + 2
+
+# Each order can cover two refunds, and not three.
+BALANCE, REFUND = 100, 40
 
 # How it answers, whether that had an effect, and how often in a hundred.
 _BEHAVIOURS = {
@@ -32,14 +37,25 @@ _STATUS = {"refuse": 422, "busy": 429, "break": 500}
 class Effect:
     call_id: str
     order: str
-    # "pay", or the step of a keyless batch.
+    # "pay", or the step of a write without a key.
     step: str
+    # What it took from the order's balance.
+    amount: int
+
+
+class Read(NamedTuple):
+    """When a balance was read: after how many other reads, and how many effects."""
+
+    reads: float
+    effects: float
 
 
 class Bank:
     def __init__(self, seed: int, secret: str) -> None:
         self.seed, self.secret = seed, secret
         self.effects: list[Effect] = []
+        # By the id of the call that read.
+        self.reads: dict[str, Read] = {}
         # Turned off at the end of a run, so that repeats make no new work for the reviewer.
         self.misbehaves = True
         self.on_the_way = 0
@@ -50,6 +66,12 @@ class Bank:
     def carried_out(self, call_id: str) -> bool:
         with self._lock:
             return any(effect.call_id == call_id for effect in self.effects)
+
+    def balance(self, received):
+        with self._lock:
+            self.reads[json.loads(received.raw)["call_id"]] = Read(len(self.reads), len(self.effects))
+            taken = sum(effect.amount for effect in self.effects if effect.order == received.arguments["order"])
+        return 200, {"left": BALANCE - taken}
 
     def reply(self, received):
         write = received.arguments["order"], received.arguments.get("step", "pay")
@@ -70,6 +92,6 @@ class Bank:
                 self.turned_away += 1
                 return 401, {"message": str(error)}
             if has_effect:
-                self.effects.append(Effect(body["call_id"], *write))
+                self.effects.append(Effect(body["call_id"], *write, received.arguments.get("amount", 0)))
         time.sleep(TIMEOUT_S + 0.5 if how == "overrun" else chance.uniform(0, 0.03))
         return None if how == "hang up" else (_STATUS.get(how, 200), {"message": how})

@@ -3,9 +3,13 @@
 import random
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from uuid import uuid4
 
 import httpx
+
+from benchmarks.faults.bank import REFUND
 
 _GIVE_UP_AFTER_S = 120
 # How long a web process that gave no answer in time is left out, as a load balancer would leave it.
@@ -15,6 +19,11 @@ _AVOID_FOR_S = 4
 _REPEATS = ([["A", "B"], ["A", "B"]], [["A", "B", "A", "B"]])
 # These only look like repeats: all three steps must run.
 _RELOCKS = ([["lock", "unlock", "lock"]], [["lock"], ["unlock"], ["lock"]])
+_RACERS = 3
+
+
+def is_raced_for(number: int) -> bool:
+    return number % 20 == 3
 
 
 class Clients:
@@ -26,14 +35,27 @@ class Clients:
         self.shed: set[str] = set()
         # For each lock, unlock, lock: what the model read about the three calls.
         self.relocks: list[list[dict]] = []
+        # The orders that their user has agreed to close, when asked just that.
+        self.agreed: set[str] = set()
         self.retries = 0
         self._batches: dict[str, list[str]] = {}
         self._avoid_until: dict[str, float] = defaultdict(float)
 
     def write(self, number: int) -> None:
-        """Four orders in five are a payment, which has a key. The fifth is a keyless batch."""
+        """Of 20 orders, 13 are payments, 4 are keyless batches, 2 need a yes, and one is a race for refunds."""
         order, chance = f"O-{number}", random.Random(f"{self.seed} {number}")
-        if number % 5:
+        if is_raced_for(number):
+            with ThreadPoolExecutor(_RACERS) as threads:
+                list(threads.map(self._refund, [order] * _RACERS, range(_RACERS)))
+        elif number % 10 == 7:
+            self._send(
+                [("close", {"order": order, "step": "close"})],
+                order,
+                chance,
+                to_the_end=True,
+                says_yes=number % 30 != 7,
+            )
+        elif number % 5:
             self._pay(order, chance)
         elif (turns := chance.choice(_REPEATS + _RELOCKS)) in _REPEATS:
             self._batches[order] = turns[0]
@@ -60,15 +82,38 @@ class Clients:
             if status not in ("failed", "refused") and chance.random() > (0.2 if status == "succeeded" else 0.7):
                 return
 
+    def _refund(self, order: str, racer: int) -> None:
+        """Each racer is a conversation of its own, so only the rule stands between them."""
+        name = f"{order} {racer}"
+        arguments = {"order": order, "step": f"refund {racer}", "amount": REFUND}
+        self._send([("refund", arguments)], name, random.Random(f"{self.seed} {name}"))
+
+    def _answer(self, api, call: dict, order: str, yes: bool, chance: random.Random) -> None:
+        """Someone else may say yes first. A lost answer is given again, as the turn still shows the question."""
+        path = f"calls/{call['id']}/confirmation"
+        with suppress(httpx.TransportError):
+            if chance.random() < 0.5:
+                api.post(path, json={"actor": "someone else", "confirm": True})
+            if yes and call["question"] == f"Close {order}?":
+                self.agreed.add(order)
+            api.post(path, json={"actor": "u-7", "confirm": yes})
+
     def _post_steps(self, order: str, steps: list[str], chance: random.Random, to_the_end: bool = False) -> dict:
         return self._send([("post", {"order": order, "step": step}) for step in steps], order, chance, to_the_end)
 
-    def _send(self, calls: list, run: str, chance: random.Random, to_the_end: bool = False) -> dict:
-        """Post one turn, to any web process, until it is accepted or has ended."""
+    def _send(
+        self, calls: list, run: str, chance: random.Random, to_the_end: bool = False, says_yes: bool = False
+    ) -> dict:
+        """Post one turn, to any web process, until it is accepted or has ended. A run is a conversation."""
         give_up = time.monotonic() + _GIVE_UP_AFTER_S
         key, may_exist = uuid4().hex, False
         while time.monotonic() < give_up:
-            fields = {"headers": {"Idempotency-Key": key}, "run": run, "wait_s": chance.choice([0, 1, 1, 1])}
+            fields = {
+                "headers": {"Idempotency-Key": key},
+                "run": run,
+                "conversation": run,
+                "wait_s": chance.choice([0, 1, 1, 1]),
+            }
             answering = [api for api in self.apis if self._avoid_until[api.url] < time.monotonic()]
             api = chance.choice(answering or self.apis)
             try:
@@ -83,6 +128,8 @@ class Clients:
                     self.acknowledged[key].update((turn["id"], call["id"]) for call in turn["calls"])
                     if turn["next"] != "wait" or not to_the_end:
                         return turn
+                    if turn["calls"][0]["awaits"] == "user":
+                        self._answer(api, turn["calls"][0], run, says_yes, chance)
                     continue
                 if response.status_code in (429, 503) and not may_exist:
                     # Take the gate at its word that nothing was recorded, as a client with no key has to.

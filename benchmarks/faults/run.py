@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from benchmarks.faults.bank import TIMEOUT_S, Bank
-from benchmarks.faults.clients import Clients
+from benchmarks.faults.clients import Clients, is_raced_for
 from benchmarks.faults.reviewer import Reviewer
 from benchmarks.faults.saboteur import Saboteur
 from benchmarks.faults.verdict import violations
@@ -34,6 +34,7 @@ _SETTLE_WITHIN_S = 60
 class Report:
     faults: Counter[str]
     statuses: Counter[str]
+    blocked: Counter[str]
     settled: Counter[str]
     effects: int
     turned_away: int
@@ -58,6 +59,7 @@ def run(deployment, postgres, redis, *, writes: int, faults: int, seed: int, out
         shared = {"timeout_s": TIMEOUT_S, "handler": tools.endpoint(bank.reply).handler}
         app.tool("pay", parameters=parameters(order="string", note="string"), key=["$.order"], **shared)
         app.tool("post", parameters=parameters(order="string", step="string"), **shared)
+        _add_tools_with_rules(app, shared, tools.endpoint(bank.balance).handler, writes)
         with _reviewing(reviewer, clients):
             _drive(clients, saboteur, bank, writes, faults)
             bank.misbehaves = False
@@ -70,14 +72,30 @@ def run(deployment, postgres, redis, *, writes: int, faults: int, seed: int, out
     return Report(
         faults=saboteur.done,
         statuses=Counter(status for (status,) in deployment.sql("SELECT status FROM fcaudit_call")),
+        blocked=Counter(why for (why,) in deployment.sql("SELECT reason FROM fcaudit_call WHERE status = 'blocked'")),
         settled=reviewer.settled,
         effects=len(bank.effects),
         turned_away=bank.turned_away,
         retries=clients.retries,
         shed=len(clients.shed),
         all_ended_after_s=ended_after,
-        violations=violations(deployment, bank.effects, clients),
+        violations=violations(deployment, bank, clients),
     )
+
+
+def _add_tools_with_rules(app, shared: dict, balance_handler: dict, writes: int) -> None:
+    app.own("u-7", "order", *(f"O-{number}" for number in range(writes) if is_raced_for(number)))
+    reading = {"effect": "read", "internal": True, "handler": balance_handler}
+    app.tool("balance", parameters=parameters(order="string"), **shared | reading)
+    app.tool(
+        "refund",
+        parameters=parameters(order="string", step="string", amount="integer"),
+        resources=[{"path": "$.order", "type": "order"}],
+        facts={"balance": {"tool": "balance", "arguments": {"order": "args.order"}}},
+        rules=[{"name": "enough", "require": "args.amount <= facts.balance.left", "message": "Too little is left."}],
+        **shared,
+    )
+    app.tool("close", parameters=parameters(order="string", step="string"), confirm="Close {args.order}?", **shared)
 
 
 @contextmanager

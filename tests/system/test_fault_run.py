@@ -20,12 +20,14 @@ def test_no_guarantee_breaks_on_postgres(deploy):
     assert (len(report.faults), found_in(report)) == (10, {}), str(report)
     assert report.effects > 120
     assert report.settled.keys() == {"succeeded", "failed"}
+    assert report.blocked.keys() >= {"rule_failed", "user_declined"}
 
 
 def test_no_guarantee_breaks_on_sqlite(deploy):
     report = run(deploy("embedded", FCAUDIT_HANDLERS=""), None, None, writes=100, faults=2, seed=1)
     assert (report.faults.total(), found_in(report)) == (2, {}), str(report)
     assert report.effects > 80
+    assert report.blocked.keys() >= {"rule_failed", "user_declined"}
 
 
 def test_the_run_fails_without_claims(deploy):
