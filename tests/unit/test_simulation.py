@@ -97,32 +97,21 @@ def take_a_yes_from_anyone(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("plant", "promise"),
-    [
-        (let_the_loser_of_a_race_start_too, "2. A write starts at most once"),
-        (free_the_claim_on_unknown, "3. A key admits one write"),
-        (see_no_repeated_sequence, "3. A key admits one write"),
-        (call_a_lost_write_failed, "4. A status is true"),
-        (never_give_up_a_running_call, "5. Every call ends"),
-        (count_no_spend_of_the_same_batch, "A cap holds"),
-    ],
-)
-def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
-    plant(monkeypatch)
-    with pytest.raises(Failure, match=rf"(?s)Seed (\d+), .*{promise}.*--replay \1"):
-        simulate(STEPS)
-
-
-@pytest.mark.parametrize(
     ("plant", "promise", "first_seed"),
     [
+        (let_the_loser_of_a_race_start_too, "2. A write starts at most once", 1),
+        (free_the_claim_on_unknown, "3. A key admits one write", 1),
+        (see_no_repeated_sequence, "3. A key admits one write", 1),
+        (call_a_lost_write_failed, "4. A status is true", 3),
+        (never_give_up_a_running_call, "5. Every call ends", 3),
+        (count_no_spend_of_the_same_batch, "A cap holds", 11),
         (stand_in_no_line, "A guarded balance is not overdrawn", 14),
-        (take_a_yes_for_any_question, "only after its actor's yes to its question", 8),
-        (take_a_yes_from_anyone, "only after its actor's yes to its question", 4),
+        (take_a_yes_for_any_question, "only after its actor's yes", 8),
+        (take_a_yes_from_anyone, "only after its actor's yes", 4),
     ],
 )
-def test_a_planted_bug_in_the_rules_is_caught(monkeypatch, plant, promise, first_seed):
+def test_a_planted_bug_is_caught(monkeypatch, plant, promise, first_seed):
     """The seed only saves time. If a change to the core alters its world, a later one finds the bug."""
     plant(monkeypatch)
-    with pytest.raises(Failure, match=promise):
+    with pytest.raises(Failure, match=rf"(?s)Seed (\d+), .*{promise}.*--replay \1"):
         simulate(10 * STEPS, first_seed)
