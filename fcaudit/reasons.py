@@ -11,6 +11,8 @@ class Reason(NamedTuple):
 
 
 FAULTS = ("model", "policy", "business", "tool", "gate")
+# Their problems name a rule, where others have a path.
+RULE_REASONS = ("rule_failed", "rule_error")
 
 _BAD_ARGUMENTS = Reason(4, "model", True, "The arguments are not valid.")
 

@@ -32,6 +32,12 @@ _MEANINGS = {
     "duplicate": "This write was already done, so the model got the first result.",
     "key_conflict": "A different write already holds the same business key.",
     "cap_exceeded": "The call would have passed a cap.",
+    "rule_failed": "The call broke a business rule.",
+    "rule_error": "A business rule gave an error, or no boolean.",
+    "facts_unavailable": "A fact that the rules need could not be read.",
+    "facts_changed": "The facts changed between the yes and the start of the call.",
+    "confirmation_required": "The call needs the user's confirmation.",
+    "user_declined": "The user said no.",
     "approval_required": "The call needs a person's approval.",
     "approval_denied": "A person declined the call.",
     "approval_expired": "Nobody decided in time.",
@@ -57,6 +63,8 @@ BY_STATUS = {
         "Look it up by the call's id in the system behind the tool, then record what you found.",
     ),
 }
+
+AWAITS_USER = Advice("The call is waiting for the user's answer.", "Only the user can give it, through the app.")
 
 FIXUPS = {
     "empty_arguments": "empty arguments were read as {}",

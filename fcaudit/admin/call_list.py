@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,8 +14,9 @@ from fcaudit.admin.selection import OBSERVABLE, Selection
 from fcaudit.admin.site import Entry, site
 from fcaudit.db import sql
 from fcaudit.models import Call, Status
-from fcaudit.reasons import FAULTS, REASONS
-from fcaudit.review import counts, csvrows, rollup
+from fcaudit.reasons import FAULTS, REASONS, RULE_REASONS
+from fcaudit.review import buckets, counts, csvrows, problems, rollup
+from fcaudit.review.problems import RuleAtFault
 
 _REJECTED: list[str] = [Status.BLOCKED, Status.DUPLICATE]
 _PERIODS = {"24 hours": 1, "7 days": 7, "30 days": 30}
@@ -45,6 +47,7 @@ def filter_bar(request: HttpRequest, chosen: Selection) -> dict[str, Any]:
 
 
 def _rejected(chosen: Selection) -> Selection:
+    chosen = replace(chosen, conditions=(*chosen.conditions, selection.PROPOSED))
     if "would_block" in chosen.wanted:
         return chosen
     return chosen.having(status=[one for one in chosen.wanted.get("status", _REJECTED) if one in _REJECTED])
@@ -55,14 +58,22 @@ def blocked(request: HttpRequest) -> HttpResponse:
     rollup.catch_up()
     chosen = selection.read(request)
     bar = filter_bar(request, chosen)
-    everything = chosen.having(status=None, reason=None, would_block=None)
-    if _is_in_rollups(everything, bar["tools"], bar["models"]):
+    everything = replace(chosen.having(status=None, reason=None, would_block=None), conditions=())
+    in_rollups = _is_in_rollups(everything, bar["tools"], bar["models"])
+    if in_rollups:
         stopped, observed = _from_rollups(everything)
         partial = False
     else:
         stopped = _from_newest(_rejected(everything), "reason")
-        observed = _from_newest(everything.having(would_block=OBSERVABLE), "would_block")
+        observed = _from_newest(_rejected(everything.having(would_block=OBSERVABLE)), "would_block")
         partial = _MOST_COUNTED in (stopped.total(), observed.total())
+    # The rollups of problems know nothing of models, or of what was only observed.
+    if in_rollups and "model" not in everything.wanted:
+        period = buckets.covering(chosen.since, chosen.until)
+        rules = problems.by_rule([app.pk for app in chosen.apps], period, chosen.wanted.get("tool"))
+    else:
+        rules = _rules_of_newest(everything, "reason", stopped)
+    observed_rules = _rules_of_newest(replace(everything, conditions=(selection.NOT_BLOCKED,)), "would_block", observed)
     picked = chosen.wanted.get("would_block") or chosen.wanted.get("reason") or []
     return site.render(
         request,
@@ -72,6 +83,9 @@ def blocked(request: HttpRequest) -> HttpResponse:
         stopped=stopped.most_common(),
         stopped_total=stopped.total(),
         observed=observed.most_common(),
+        rules=rules.most_common(),
+        observed_rules=observed_rules.most_common(),
+        rules_counted=_MOST_COUNTED if _MOST_COUNTED in (rules.total(), observed_rules.total()) else None,
         most_counted=_MOST_COUNTED if partial else None,
         advice=advice.ADVICE.get(picked[0]) if len(picked) == 1 else None,
         **bar,
@@ -97,6 +111,16 @@ def _from_rollups(chosen: Selection) -> tuple[Counter[str], Counter[str]]:
 
 def _from_newest(chosen: Selection, column: str) -> Counter[str]:
     return Counter(Call.objects.filter(pk__in=chosen.walk().ids(_MOST_COUNTED)).values_list(column, flat=True))
+
+
+def _rules_of_newest(chosen: Selection, column: str, reasons: Counter[str]) -> Counter[RuleAtFault]:
+    if not (wanted := [reason for reason in RULE_REASONS if reasons[reason]]):
+        return Counter()
+    ids = chosen.having(**{column: wanted}).walk(selection.PROPOSED).ids(_MOST_COUNTED)
+    rows = Call.objects.filter(pk__in=ids).values_list(column, "tool", "problems")
+    return Counter(
+        RuleAtFault(reason, tool, found[0]["rule"]) for reason, tool, found in rows if found and found[0].get("rule")
+    )
 
 
 @site.page("calls.csv", "calls_csv")

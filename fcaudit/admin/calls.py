@@ -7,13 +7,13 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 
-from fcaudit.admin import access, advice, call_list, jsonview, selection
+from fcaudit.admin import access, advice, call_list, call_rules, jsonview, selection
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.checks import jsontext
 from fcaudit.models import Call, Claim, Event, Rejection, Status, ToolVersion, Turn
 from fcaudit.review import rollup
-from fcaudit.store import records
+from fcaudit.store import columns, records
 
 _MOST_EVENTS = 200
 
@@ -28,14 +28,17 @@ class CallAdmin(ScopedAdmin):
             rollup.catch_up()
         problems = call.problems or []
         raw, raw_was_text = _raw_arguments(call)
+        turn = Turn.objects.filter(pk=call.turn_id).defer("encrypted_inputs").first()
+        awaits = columns.call_from(vars(call)).awaits
         return site.render(
             request,
             "fcaudit/call.html",
             call.tool or "Call",
             call=call,
-            turn=Turn.objects.filter(pk=call.turn_id).first(),
+            turn=turn,
+            awaits=awaits,
             version=ToolVersion.objects.select_related("tool").filter(pk=call.tool_version_id).first(),
-            advice=advice.on(call.status, call.reason),
+            advice=advice.AWAITS_USER if awaits == "user" else advice.on(call.status, call.reason),
             observed=advice.ADVICE.get(call.would_block or ""),
             raw=jsonview.render(raw, problems),
             raw_was_text=raw_was_text,
@@ -46,6 +49,7 @@ class CallAdmin(ScopedAdmin):
             neighbours=selection.listed().filter(turn=call.turn_id).exclude(pk=call.pk).order_by("position"),
             claim=Claim.objects.filter(call=call).first(),
             rejection=Rejection.objects.filter(pk=call.pk).first(),
+            **call_rules.of(call, turn),
         )
 
 

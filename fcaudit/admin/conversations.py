@@ -12,13 +12,15 @@ from fcaudit.admin.site import site
 from fcaudit.models import Rejection, Turn
 from fcaudit.review import rollup
 
+_UNREAD = ("metadata", "roles", "allowed_tools", "run_state", "said", "context", "encrypted_inputs")
+
 
 @site.page("conversation/<str:turn_id>/", "conversation")
 def conversation(request: HttpRequest, turn_id: str) -> HttpResponse:
     """Any of its turns names a conversation, as the app's own id may be any text, or absent."""
     rollup.catch_up()
-    anchor = access.find(request, Turn.objects.filter(refusal__isnull=True), turn_id)
-    turns = _company_of(anchor).defer("metadata", "roles", "allowed_tools", "run_state")
+    anchor = access.find(request, Turn.objects.filter(refusal__isnull=True).defer(*_UNREAD), turn_id)
+    turns = _company_of(anchor).defer(*_UNREAD)
     if (before := paging.cursor(request, Turn)) is not None:
         turns = turns.filter(pk__lt=before)
     else:

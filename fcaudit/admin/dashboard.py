@@ -11,7 +11,7 @@ from fcaudit.admin.scope import Scope
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.models import Problem
 from fcaudit.reasons import REASONS
-from fcaudit.review import advice, buckets, counts, unknown
+from fcaudit.review import advice, awaiting, buckets, counts, unknown
 from fcaudit.review import problems as standings
 
 _REJECTED = ("blocked", "duplicate")
@@ -92,8 +92,9 @@ def _headline(scope: Scope, rows: list[_Counted]) -> dict[str, Any]:
 
 
 def _waiting(scope: Scope) -> dict[str, Any]:
-    """However long ago they were proposed."""
+    """For a reviewer, however long ago they were proposed."""
     found = dict(counts.within(scope.apps, buckets.covering(None, None), "status", status__in=["held", "unknown"]))
+    found["held"] = max(0, found.get("held", 0) - awaiting.users(scope.apps))
     found["disputed"] = selection.disputed(scope.apps).count()
     return {
         status: {"calls": found.get(status, 0), "url": link(queue, app=scope.app)}

@@ -16,7 +16,7 @@ _DEEPEST = 16
 
 
 def render(value: Any, problems: Iterable[dict[str, Any]] = ()) -> SafeString:
-    writer = _Writer({problem["path"]: problem["code"] for problem in problems})
+    writer = _Writer({problem["path"]: problem["code"] for problem in problems if "path" in problem})
     return SafeString(writer.write(value, "$", 0))
 
 

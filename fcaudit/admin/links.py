@@ -5,6 +5,7 @@ The call list (/admin/fcaudit/call/) takes these query parameters. All are exact
     app           an app's name (on every page, `app` is a name)
     status        a status; repeat it for several, as in status=blocked&status=duplicate
     reason, fault, tool, model, actor, conversation
+    rule          the name of the first rule that stopped the call, or with would_block, that would have
     would_block   a reason, or "any"
     since, until  ISO 8601, UTC unless it has an offset; `since` is included and `until` is not
 

@@ -1,34 +1,44 @@
 """How a changed definition would have judged a tool's recent calls. It runs nothing, and writes nothing.
 
 Both definitions judge each call afresh, by the gate's own checks, so that a difference comes from the change alone.
-Keys, caps and resolvers depend on the moment, and are left out.
+Keys, caps and resolvers depend on the moment, and are left out. Rules see what was recorded at the time.
 """
 
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from fcaudit.admin import selection
+from fcaudit.admin import hindsight, selection
+from fcaudit.admin.hindsight import Hindsight
 from fcaudit.admin.selection import Selection
 from fcaudit.audit.tombstones import ERASED
 from fcaudit.checks import jsontext
 from fcaudit.checks.definition import ToolDefinition
 from fcaudit.checks.redaction import MASK
-from fcaudit.core import candidates, checks
+from fcaudit.checks.rules import ExpressionError, Rulebook, Scope
+from fcaudit.core import candidates, checks, grounds
 from fcaudit.core.apps import AppSetup, Catalog, RegisteredTool
 from fcaudit.core.calls import Origin
 from fcaudit.core.candidates import Candidate, Circumstances, Placement
+from fcaudit.core.checks.rules import RulesAreKept
 from fcaudit.core.claims import ClaimRequest
+from fcaudit.core.needs import CallsSoFar, Need, SaidSoFar
+from fcaudit.core.rulings import RuleResult
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.verdicts import Block, Hold
 from fcaudit.dialects import ProposedCall
 from fcaudit.dispatch import operations
-from fcaudit.models import App, Call, Turn
+from fcaudit.models import App, Call, Status, Turn
 from fcaudit.registry import catalog
 
 _CALLS = 100
 _LONGEST_ARGUMENTS = 65_536
+
+# Why a call's rules cannot be judged again.
+Gap = Literal["fact", "mask", "unreadable"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,13 @@ class Verdict:
     # For an allowed call, what `observe` let pass.
     reason: str | None = None
     problem: str = ""
+    # Those that it does not keep.
+    rules: tuple[RuleResult, ...] = ()
+    gap: Gap | None = None
+
+    def agrees_with(self, other: "Verdict") -> bool:
+        names, other_names = ({rule.name for rule in one.rules} for one in (self, other))
+        return (self.status, self.reason, names) == (other.status, other.reason, other_names)
 
 
 @dataclass(frozen=True)
@@ -44,24 +61,46 @@ class Preview:
     judged: int
     # Redacted whole, erased or too long.
     unreadable: int
+    without_fact: int
+    masked: int
     changed: list[tuple[Call, Verdict, Verdict]]
 
 
+@dataclass(frozen=True)
+class _Case:
+    """One call under one definition, with what its rules would have seen."""
+
+    candidate: Candidate
+    now: datetime
+    history: dict[Need[Any], Any] = field(default_factory=dict)
+    gap: Gap | None = None
+    # A message may fail on a mask where it would not on the value.
+    words_are_masked: bool = False
+
+
 def of(app: App, before: ToolDefinition | None, after: ToolDefinition) -> Preview:
-    ids = Selection([app], {"tool": [after.name]}).walk().ids(_CALLS)
+    ids = Selection([app], {"tool": [after.name]}).walk(selection.PROPOSED).ids(_CALLS)
     calls = list(selection.listed(_LONGEST_ARGUMENTS + 1).filter(pk__in=ids).order_by("-pk"))
-    turns = Turn.objects.only("roles").in_bulk({call.turn_id for call in calls})
-    setups = [_with_only(catalog.of(app), tool) for tool in (before, after)]
-    readable, to_judge = [], []
+    turns = Turn.objects.only("roles", "run_key").in_bulk({call.turn_id for call in calls})
+    setup = catalog.of(app)
+    setups = [_with_only(setup, tool) for tool in (before, after)]
+    readable, cases = [], []
     for call in calls:
         text = vars(call)["excerpt"]
         if len(text) <= _LONGEST_ARGUMENTS and (raw := jsontext.loads(text)) not in (MASK, ERASED):
             readable.append(call)
-            to_judge += [_candidate(setup, call, raw, turns[call.turn_id].roles or ()) for setup in setups]
-    verdicts = operations.perform_now(app.pk, partial(_judge, to_judge))
-    pairs = zip(readable, verdicts[::2], verdicts[1::2], strict=True)
-    changed = [(call, old, new) for call, old, new in pairs if (old.status, old.reason) != (new.status, new.reason)]
-    return Preview(len(readable), len(calls) - len(readable), changed)
+            then = Hindsight(setup, call, turns[call.turn_id])
+            cases += [_case(_candidate(one, call, raw, then.turn.roles or ()), then) for one in setups]
+    verdicts = _judge(cases, operations.perform_now(app.pk, partial(_look_up, cases)))
+    gaps: Counter[Gap] = Counter({"unreadable": len(calls) - len(readable)})
+    changed = []
+    for call, old, new in zip(readable, verdicts[::2], verdicts[1::2], strict=True):
+        # A call that the change blocks is worth showing, even if the present rules cannot be judged.
+        if gap := new.gap or (old.gap if new.status != "blocked" else None):
+            gaps[gap] += 1
+        elif not new.agrees_with(old):
+            changed.append((call, old, new))
+    return Preview(len(calls) - gaps.total(), gaps["unreadable"], gaps["fact"], gaps["mask"], changed)
 
 
 def _with_only(app: AppSetup, tool: ToolDefinition | None) -> AppSetup:
@@ -83,16 +122,79 @@ def _candidate(app: AppSetup, call: Call, raw: Any, roles: Collection[str]) -> C
     return replace(candidate, resources=known, claim=ClaimRequest())
 
 
-def _judge(to_judge: list[Candidate], snapshot: Snapshot) -> Steps[list[Verdict]]:
+def _case(candidate: Candidate, then: Hindsight) -> _Case:
+    if not (candidate.tool and (rulebook := candidate.tool.rulebook)):
+        return _Case(candidate, then.call.created_at)
+    uses, conversation = rulebook.uses, grounds.conversation_of(candidate)
+    variables = then.variables(uses, candidate.arguments, {})
+    failure = _add_facts(rulebook, variables, then)
+    gap: Gap | None = None
+    if then.is_too_long_for(uses):
+        gap = "unreadable"
+    elif not failure and len(variables["facts"]) < len(rulebook.facts):
+        gap = "fact"
+    elif hindsight.reads_a_mask([rule.require for rule in rulebook.rules], variables):
+        gap = "mask"
+    texts = [*(rule.message for rule in rulebook.rules), *filter(None, [rulebook.confirm])]
+    circumstances = replace(candidate.circumstances, context=then.turn.context)
+    return _Case(
+        replace(candidate, circumstances=circumstances, facts=variables["facts"], facts_failure=failure),
+        then.judging.at,
+        {
+            SaidSoFar(conversation): then.said if "said" in uses else [],
+            CallsSoFar(conversation): then.calls if "calls" in uses else [],
+        },
+        gap,
+        hindsight.reads_a_mask([one for text in texts for one in text.expressions.values()], variables),
+    )
+
+
+def _add_facts(rulebook: Rulebook, variables: dict[str, Any], then: Hindsight) -> Block | None:
+    """Up to the first that is missing. A recorded fact serves if it is the same read, whatever its name was."""
+    for fact in rulebook.facts:
+        try:
+            arguments = {name: one.evaluate(Scope(**variables)) for name, one in fact.arguments.items()}
+        except ExpressionError:
+            return None
+        same = (
+            one
+            for one in then.fact_calls.values()
+            if one.tool == fact.tool and arguments in (one.arguments, jsontext.loads(one.raw_arguments))
+        )
+        if (read := next(same, None)) is None or not read.ended or read.result == ERASED:
+            return None
+        if read.status != Status.SUCCEEDED:
+            return Block("facts_unavailable")
+        variables["facts"][fact.name] = read.result
+    return None
+
+
+def _look_up(cases: list[_Case], snapshot: Snapshot) -> Steps[Snapshot]:
+    """What the checks need from the present, which is ownership."""
     due = checks.AT[checks.Moment.ADMISSION]
-    yield [need for candidate in to_judge for need in checks.needs(due, candidate, snapshot)]
-    return [_shown(checks.judge(due, candidate, Placement(), snapshot)) for candidate in to_judge]
+    yield [need for case in cases for need in checks.needs(due, case.candidate, snapshot) if need not in case.history]
+    return snapshot
+
+
+def _judge(cases: list[_Case], present: Snapshot) -> list[Verdict]:
+    verdicts = []
+    for case in cases:
+        snapshot = Snapshot(present.app, case.now)
+        snapshot.known = present.known | case.history
+        judgement = checks.judge(checks.AT[checks.Moment.ADMISSION], case.candidate, Placement(), snapshot)
+        verdict = _shown(judgement)
+        reached_rules = judgement.stage is None or judgement.stage >= RulesAreKept.stage
+        gap = case.gap or ("mask" if case.words_are_masked and verdict.reason == "rule_error" else None)
+        verdicts.append(Verdict("not judged", gap=gap) if gap and reached_rules else verdict)
+    return verdicts
 
 
 def _shown(judgement: checks.Judgement) -> Verdict:
+    results = judgement.rulings.rules if judgement.rulings else ()
+    rules = tuple(rule for rule in results if rule.result in ("broken", "error"))
     match judgement.verdict:
         case Block(reason, problems):
-            return Verdict("blocked", reason, problems[0].sentence() if problems else "")
-        case Hold():
-            return Verdict("held", "approval_required")
-    return Verdict("allowed", judgement.observed.reason if judgement.observed else None)
+            return Verdict("blocked", reason, problems[0].sentence() if problems and not rules else "", rules)
+        case Hold(awaits=awaits):
+            return Verdict("held", "confirmation_required" if awaits == "user" else "approval_required", rules=rules)
+    return Verdict("allowed", judgement.observed.reason if judgement.observed else None, rules=rules)

@@ -1,7 +1,7 @@
 """Calls that wait for a person: approvals and unknown outcomes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -14,21 +14,34 @@ from fcaudit.admin.selection import Selection
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.checks import jsontext
 from fcaudit.core.outcomes import Outcome, not_done, succeeded
+from fcaudit.core.rulings import Rulings
 from fcaudit.core.settling import Reporter
 from fcaudit.errors import RequestError
 from fcaudit.gate import decisions
 from fcaudit.models import Call, Status
+from fcaudit.review import awaiting
 from fcaudit.runners import attempts
+from fcaudit.store import columns
 
 _MOST_IN_A_BADGE = 99
 _SHOWN_WHOLE = 2000
 # A repeat follows the settling of its first call.
 _FIRST_CALLS = paging.Condition("duplicate_of_id IS NULL")
+_FOR_THE_USER = paging.Condition(awaiting.THE_USER)
+_FOR_A_REVIEWER = paging.Condition(f"NOT {awaiting.THE_USER}")
+
+
+class _Shown(NamedTuple):
+    call: Call
+    # None if they are too long for the queue.
+    arguments: str | None
+    rulings: Rulings
 
 
 def _waiting(chosen: Selection, status: str, limit: int, before: Any = None) -> list[Any]:
     """The ids in a queue, newest first. A settling that a late result disputes is in doubt again."""
-    ids = chosen.having(status=[status]).walk(_FIRST_CALLS).ids(limit, before)
+    conditions = [_FIRST_CALLS, _FOR_A_REVIEWER] if status == Status.HELD else [_FIRST_CALLS]
+    ids = chosen.having(status=[status]).walk(*conditions).ids(limit, before)
     if status == Status.UNKNOWN:
         disputed = selection.disputed(chosen.apps).filter(**{"pk__lt": before} if before else {})
         ids += disputed.order_by("-pk").values_list("pk", flat=True)[:limit]
@@ -45,13 +58,26 @@ def _badge(status: str) -> Callable[[HttpRequest], str]:
 
 
 def _queue(request: HttpRequest, status: str, title: str) -> HttpResponse:
-    ids = _waiting(selection.read(request), status, paging.PAGE_SIZE + 1, paging.cursor(request, Call))
-    page = paging.page_of(list(selection.listed(_SHOWN_WHOLE + 1).filter(pk__in=ids).order_by("-pk")))
+    chosen, before = selection.read(request), paging.cursor(request, Call)
+    page = paging.page_of(_calls(_waiting(chosen, status, paging.PAGE_SIZE + 1, before)))
+    context = {"page": page, "waiting": _shown(page.rows, status), "status": status}
+    if status == Status.HELD and before is None:
+        asked = chosen.having(status=[status]).walk(_FIRST_CALLS, _FOR_THE_USER).ids(paging.PAGE_SIZE)
+        context["with_users"] = _shown(_calls(asked), status)
+    return site.render(request, "fcaudit/queue.html", title, **context)
+
+
+def _calls(ids: list[Any]) -> list[Call]:
+    return list(selection.listed(_SHOWN_WHOLE + 1).filter(pk__in=ids).order_by("-pk"))
+
+
+def _shown(calls: list[Call], status: str) -> list[_Shown]:
     # A decision is about the checked arguments, which are what runs. Long ones must be read on the call's page.
-    short = Call.objects.filter(pk__in=[call.pk for call in page.rows if len(call.excerpt) <= _SHOWN_WHOLE])
-    shown = {pk: jsonview.render(arguments) for pk, arguments in short.values_list("pk", "arguments")}
-    waiting = [(call, shown.get(call.pk)) for call in page.rows]
-    return site.render(request, "fcaudit/queue.html", title, page=page, waiting=waiting, status=status)
+    short = Call.objects.filter(pk__in=[call.pk for call in calls if len(vars(call)["excerpt"]) <= _SHOWN_WHOLE])
+    arguments = {pk: jsonview.render(checked) for pk, checked in short.values_list("pk", "arguments")}
+    held = Call.objects.filter(pk__in=[call.pk for call in calls] if status == Status.HELD else [])
+    rulings = dict(held.values_list("pk", "rulings"))
+    return [_Shown(call, arguments.get(call.pk), columns.rulings_from(rulings.get(call.pk))) for call in calls]
 
 
 @site.page("approvals/", "approvals", nav=Entry("Queues", 10, "Approvals", _badge(Status.HELD)))

@@ -13,7 +13,9 @@ from fcaudit.admin import access, paging
 from fcaudit.core.ids import first_id_at
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Call, Status
-from fcaudit.reasons import FAULTS, REASONS
+from fcaudit.models.fields import to_json
+from fcaudit.reasons import FAULTS, REASONS, RULE_REASONS
+from fcaudit.review import store
 from fcaudit.review.filters import AnyOfFilter, CallFilterSet
 
 OBSERVABLE = [name for name, reason in REASONS.items() if reason.stage and reason.stage >= 3]
@@ -22,8 +24,12 @@ OBSERVABLE = [name for name, reason in REASONS.items() if reason.stage and reaso
 _INDEXED = ("conversation", "actor", "would_block", "reason", "status", "tool", "model")
 _UNREAD = (
     *("raw_arguments", "raw_name", "arguments", "encrypted_arguments", "fixups", "undeclared"),
-    *("result", "told", "wire", "footprint"),
+    *("result", "told", "wire", "footprint", "rulings"),
 )
+# The others fetch facts.
+PROPOSED = paging.Condition("fact_for_id IS NULL")
+# A blocked call keeps the problems that stopped it, and not those that were only observed.
+NOT_BLOCKED = paging.Condition("status <> 'blocked'")
 
 
 class AdminCallFilterSet(CallFilterSet):
@@ -32,6 +38,7 @@ class AdminCallFilterSet(CallFilterSet):
     reason = AnyOfFilter(allowed=list(REASONS))
     would_block = AnyOfFilter(allowed=[*OBSERVABLE, "any"])
     fault = AnyOfFilter(allowed=list(FAULTS))
+    rule = AnyOfFilter()
     # No index serves it.
     run = None  # type: ignore[assignment]
 
@@ -43,6 +50,8 @@ class Selection:
     wanted: dict[str, list[str]]
     since: datetime | None = None
     until: datetime | None = None
+    # What no index serves.
+    conditions: tuple[paging.Condition, ...] = ()
 
     def having(self, **wanted: list[str] | None) -> "Selection":
         """The same with these columns replaced, or with None, not filtered."""
@@ -52,7 +61,7 @@ class Selection:
     def walk(self, *extra: paging.Condition) -> paging.Walk:
         columns = [column for column in _INDEXED if column in self.wanted]
         columns.sort(key=lambda column: column == "status" and Status.SUCCEEDED in self.wanted[column])
-        conditions = [*extra, *(paging.one_of(column, self.wanted[column]) for column in columns[1:])]
+        conditions = [*extra, *self.conditions, *(paging.one_of(column, self.wanted[column]) for column in columns[1:])]
         if self.until:
             conditions.append(paging.Condition("id < %s", [first_id_at(self.until)]))
         lane: Any = {"column": columns[0], "values": self.wanted[columns[0]]} if columns else {}
@@ -75,7 +84,19 @@ def read(request: HttpRequest) -> Selection:
     if faults := given["fault"]:
         # A fault follows from the reason, which has an index.
         wanted["reason"] = [reason for reason in wanted.get("reason", REASONS) if REASONS[reason].fault in faults]
-    return Selection(access.chosen_apps(request), wanted, given["since"], given["until"])
+    conditions: tuple[paging.Condition, ...] = ()
+    if given["rule"]:
+        column = "would_block" if "would_block" in wanted else "reason"
+        wanted[column] = [reason for reason in wanted.get(column, REASONS) if reason in RULE_REASONS]
+        conditions = (_first_rule_among(given["rule"]), *([NOT_BLOCKED] if column == "would_block" else []))
+    return Selection(access.chosen_apps(request), wanted, given["since"], given["until"], conditions)
+
+
+def _first_rule_among(names: list[str]) -> paging.Condition:
+    """The problems are JSON text, in which the first `"rule":` belongs to the first of them."""
+    first = f"""nullif({store.FIND}(problems, '"rule":'), 0)"""
+    places = ", ".join([f"{store.FIND}(problems, %s)"] * len(names))
+    return paging.Condition(f"{first} IN ({places})", [to_json({"rule": name})[1:-1] for name in names])
 
 
 def listed(excerpt: int = 300) -> QuerySet[Call]:

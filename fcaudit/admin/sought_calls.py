@@ -27,5 +27,5 @@ def of_other_models(request: HttpRequest) -> HttpResponse:
 
 
 def _listed(request: HttpRequest, title: str, condition: paging.Condition) -> HttpResponse:
-    page = paging.page(request, selection.read(request).walk(condition), selection.listed())
+    page = paging.page(request, selection.read(request).walk(condition, selection.PROPOSED), selection.listed())
     return site.render(request, "fcaudit/review/sought_calls.html", title, page=page)

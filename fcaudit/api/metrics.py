@@ -14,7 +14,7 @@ from prometheus_client.exposition import choose_encoder
 from fcaudit.api.base import KeyedRequest, KeyedView
 from fcaudit.api.permissions import HasScope, IsUnbound
 from fcaudit.models import UNENDED, App, Call, DurationCount, Status
-from fcaudit.review import buckets, counts, rollup
+from fcaudit.review import awaiting, buckets, counts, rollup
 from fcaudit.worker import worker
 
 # The rollups keep durations in steps. A bucket ends where a step ends, once for each doubling, so its count is exact.
@@ -96,6 +96,11 @@ class _Collector:
         for status in UNENDED:
             waiting.add_metric([self.app.name, status.value], found.get(status, [0])[0])
         yield waiting
+        yield self._gauge(
+            "awaiting_user_calls",
+            "Held calls that wait for the user, and not for a reviewer.",
+            awaiting.users([self.app.pk]),
+        )
         ready_since = found.get(Status.QUEUED, [None])[-1]
         age_s = max(0, (timezone.now() - ready_since).total_seconds()) if ready_since else 0
         yield self._gauge("queue_age_seconds", "How long the oldest call that could start has waited.", age_s)

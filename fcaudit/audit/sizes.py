@@ -9,8 +9,19 @@ from django.db.models.functions import Length
 
 from fcaudit.models import Call, Event
 
-_OF_CALL = ("raw_name", "raw_arguments", "wire", "arguments", "undeclared", "result", "message", "told")
-_OF_TURN = ("turn__roles", "turn__metadata")
+_OF_CALL = (
+    "raw_name",
+    "raw_arguments",
+    "wire",
+    "arguments",
+    "undeclared",
+    "result",
+    "message",
+    "told",
+    "problems",
+    "rulings",
+)
+_OF_TURN = ("turn__roles", "turn__metadata", "turn__said", "turn__context")
 
 
 class _Size(Length):
@@ -23,4 +34,14 @@ def of_calls(ids: Collection[UUID]) -> dict[UUID, int]:
     """About how many bytes each call's row has, counting only what can be long."""
     columns = Call.objects.filter(pk__in=ids).values_list("pk", *map(_Size, (*_OF_CALL, *_OF_TURN)))
     events = dict(Event.objects.filter(call__in=ids).values_list("call").annotate(size=Sum(_Size("data"))))
-    return {call_id: sum(filter(None, [*sizes, events.get(call_id)])) for call_id, *sizes in columns}
+    facts = _of_facts(ids)
+    return {
+        call_id: sum(filter(None, [*sizes, events.get(call_id), facts.get(call_id)])) for call_id, *sizes in columns
+    }
+
+
+def _of_facts(ids: Collection[UUID]) -> dict[UUID, int]:
+    """A row holds the results of its facts. Those are reached by way of the turn, which has an index."""
+    turns = Call.objects.filter(pk__in=ids, rulings__isnull=False).values("turn")
+    facts = Call.objects.filter(turn__in=turns, fact_for__in=ids)
+    return dict(facts.values_list("fact_for").annotate(size=Sum(_Size("result"))))

@@ -63,6 +63,11 @@ class Chat:
                 call.origin.app_id, call.id, approve=approve, person="demo script", note=note, by=self.caller.by
             )
 
+    def answer(self, call: Call, *, yes: bool, note: str = "") -> None:
+        """As the customer, to the gate's question."""
+        with suppress(RequestError):
+            decisions.confirm(call.origin.app_id, call.id, actor=self.actor, yes=yes, note=note, by=self.caller.by)
+
     def settle_as_not_done(self, call: Call, message: str) -> None:
         if call.status == "unknown":
             outcome = outcomes.not_done(message)

@@ -116,6 +116,33 @@ def too_late(chat: Chat) -> None:
     chat.turn(("refund", refund), ("add_note", {"ticket_id": ticket, "text": "Refunded."}), sequential=True)
 
 
+def _replace(chat: Chat, last_digit: str = "", shipping: str = "standard") -> Call:
+    arguments = {"ticket_id": chat.ticket(last_digit), "shipping": shipping}
+    said = "My order never arrived in one piece. What can you do?"
+    return chat.turn(("send_replacement", arguments), said=said, context={"member": False})[0]
+
+
+def confirms_a_replacement(chat: Chat) -> None:
+    chat.answer(_replace(chat), yes=True)
+
+
+def declines_a_replacement(chat: Chat) -> None:
+    chat.answer(_replace(chat), yes=False, note="I would rather have my money back.")
+
+
+def leaves_the_question_open(chat: Chat) -> None:
+    _replace(chat)
+
+
+def wants_express_shipping(chat: Chat) -> None:
+    chat.answer(_replace(chat, shipping="express"), yes=True)
+
+
+def replaces_on_a_closed_ticket(chat: Chat) -> None:
+    _replace(chat, handlers.CLOSED)
+    chat.call("hand_over", summary="The customer wants a replacement, but the ticket is closed.")
+
+
 def long_note(chat: Chat) -> None:
     text = "The customer called twice about this order, and would like to be told as soon as the new parcel is sent."
     chat.call("add_note", ticket_id=chat.ticket(), text=text)
@@ -156,6 +183,8 @@ def oversteps(chat: Chat) -> None:
 # Each script, and how many conversations follow it.
 SMOOTH = {smooth_refund: 22, where_is_my_parcel: 18, waits_for_approval: 3, is_approved: 1, is_denied: 1}
 SMOOTH |= {bank_hangs_up: 2, is_settled: 1, too_late: 3, passes_the_daily_cap: 2, long_note: 5, wants_paging: 9}
+SMOOTH |= {confirms_a_replacement: 4, leaves_the_question_open: 1, wants_express_shipping: 1}
 FAULTY = {amount_in_cents: 11, forgets_the_reason: 5, wants_a_currency: 4, new_ticket: 7, refunds_twice: 6}
 FAULTY |= {anothers_ticket: 3, made_up_ticket: 3, bad_address: 2, oversteps: 1}
+FAULTY |= {replaces_on_a_closed_ticket: 7, declines_a_replacement: 2}
 FAULTY |= {misnames_a_tool: 9, misnames_refund: 4, echoes_a_field: 5, invents_a_tool: 5}

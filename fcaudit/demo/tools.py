@@ -11,6 +11,23 @@ _LESSON: dict[str, Any] = {
     "resources": [{"path": "$.lesson_code", "type": "lesson"}],
     "normalize": [{"path": "$.lesson_code", "apply": ["trim", "upper"]}],
 }
+_REPLACEMENT_RULES: dict[str, Any] = {
+    "facts": {"ticket": {"tool": "get_ticket", "arguments": {"ticket_id": "args.ticket_id"}}},
+    "rules": [
+        {
+            "name": "ticket_is_open",
+            "require": "facts.ticket.status == 'open'",
+            "message": "Ticket {args.ticket_id} is {facts.ticket.status}. Only an open ticket gets a replacement.",
+        },
+        {
+            "name": "express_for_members",
+            "require": "args.shipping == 'standard' || (has(context.member) && context.member)",
+            "otherwise": "review",
+            "message": "Express shipping is for members, and this customer is not one.",
+        },
+    ],
+    "confirm": "Send a replacement for ticket {args.ticket_id} ({facts.ticket.subject}) by {args.shipping} shipping?",
+}
 
 
 def _tool(
@@ -56,6 +73,14 @@ TOOLS: dict[str, dict[str, dict[str, Any]]] = {
             coerce=True,
             caps=[{"sum": "$.amount", "per": ["actor"], "max": 250, "window_s": _DAY}],
             approval={"when": {"properties": {"amount": {"minimum": 100}}}, "expires_s": 7 * _DAY},
+        ),
+        "send_replacement": _tool(
+            "Send the order again.",
+            "acknowledge",
+            {"ticket_id": _TEXT, "shipping": {"enum": ["standard", "express"]}},
+            resources=_TICKET,
+            key=["$.ticket_id"],
+            **_REPLACEMENT_RULES,
         ),
         "track_parcel": _tool(
             "Ask the carrier where a parcel is.", "track_parcel", {"ticket_id": _TEXT}, effect="read", resources=_TICKET

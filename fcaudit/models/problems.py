@@ -6,6 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from fcaudit.models.fields import ID_LENGTH, JsonText, reference
+from fcaudit.reasons import RULE_REASONS
 
 
 class Seen(models.Model):
@@ -27,6 +28,7 @@ class Problem(Seen):
     # Empty for every name that was no tool.
     tool = models.CharField(max_length=128)
     reason = models.CharField(max_length=32)
+    # For a reason that a rule gives, the rule's name.
     path = models.TextField()
     resolved_at = models.DateTimeField(null=True)
     muted_until = models.DateTimeField(null=True)
@@ -36,6 +38,10 @@ class Problem(Seen):
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.reason, self.tool, self.path]))
+
+    @property
+    def rule(self) -> str:
+        return self.path if self.reason in RULE_REASONS else ""
 
     @property
     def state(self) -> str:

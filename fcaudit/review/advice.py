@@ -48,9 +48,28 @@ _BY_REASON = {
         "Same key, different request", "See whether the second request is real. If so, widen the key."
     ),
     "cap_exceeded": Advice("Over a cap", "Look for one request split into many, or raise the cap."),
+    "rule_failed": Advice(
+        "Breaks a rule", "State the rule in the tool's description, so that the model knows it first."
+    ),
+    "rule_error": Advice(
+        "Rule could not be checked", "Read the error on a call's page. Guard a value that may be absent with has()."
+    ),
+    "facts_unavailable": Advice(
+        "Facts not available", "Open a call to see which read failed, or have the model make that read first."
+    ),
+    "facts_changed": Advice(
+        "Changed after it was agreed",
+        "Let the model ask again. If it is common, keep fast-changing values out of the question.",
+    ),
+    "confirmation_required": Advice(
+        "Needs the user's yes", "Have the app put questions to the user before you turn observe off."
+    ),
+    "user_declined": Advice("Declined by the user", "Read the conversation to see what the model misunderstood."),
     "approval_required": Advice("Needs approval", "Have someone ready to decide before you turn observe off."),
     "approval_denied": Advice("Declined by a person", "Put the rule that people apply into the tool's description."),
-    "approval_expired": Advice("Nobody decided in time", "Watch the approvals queue, or lengthen expires_s."),
+    "approval_expired": Advice(
+        "Nobody decided in time", "Watch the approvals queue, see that the app shows questions, or lengthen expires_s."
+    ),
     "business_refusal": Advice("Refused by the tool", "Put the rule behind the refusal into the tool's description."),
     "timeout": Advice("Tool timed out", "Speed the handler up, or raise timeout_s."),
     "tool_error": Advice("Tool failed", "Look for the call's id in the handler's log."),

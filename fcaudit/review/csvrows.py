@@ -13,6 +13,7 @@ from fcaudit.models import App, Call
 HEADER = (
     *("id", "created_at", "app", "tool", "status", "reason", "fault", "would_block", "actor", "model"),
     *("conversation", "run", "mode", "path", "expected", "received", "suggestion", "duplicate_of", "raw_arguments"),
+    *("rule", "rule_message", "fact_for"),
 )
 
 # A spreadsheet's cell holds 32,767 characters.
@@ -34,7 +35,7 @@ def line(values: Iterable[Any]) -> str:
 
 
 def lines(calls: Iterable[Call]) -> Iterator[str]:
-    """Holds one call at a time. `path`, `expected` and `received` are those of the call's first problem."""
+    """Holds one call at a time. `path`, `expected`, `received` and the rule are those of the call's first problem."""
     app_names = dict(App.objects.values_list("pk", "name"))
     yield line(HEADER)
     for call in calls:
@@ -46,6 +47,9 @@ def lines(calls: Iterable[Call]) -> Iterator[str]:
             "path": problem.get("path"),
             "expected": problem.get("expected"),
             "received": received if received is None or isinstance(received, str) else dumps(received),
+            "rule": problem.get("rule"),
+            "rule_message": problem.get("message") if "rule" in problem else None,
+            "fact_for": call.fact_for_id,
             "duplicate_of": call.duplicate_of_id,
         }
         yield line(special[name] if name in special else getattr(call, name) for name in HEADER)

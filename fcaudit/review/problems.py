@@ -1,12 +1,12 @@
 """Reading problems, and deciding about them."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
@@ -18,6 +18,7 @@ from fcaudit.checks.schema import Schema
 from fcaudit.errors import RequestError
 from fcaudit.models import MissingParameter, Problem, ProblemCount, ProblemNote, Tool
 from fcaudit.models.fields import to_json
+from fcaudit.reasons import RULE_REASONS
 from fcaudit.review import advice
 from fcaudit.review.buckets import Period
 
@@ -78,6 +79,21 @@ def standings(listed: list[Problem], period: Period) -> list[Standing]:
         is_new = problem.first_seen >= period.since
         found.append(Standing(problem, sum(trend), sum(retried), sum(repaired), is_new, list(trend)))
     return found
+
+
+class RuleAtFault(NamedTuple):
+    reason: str
+    tool: str
+    name: str
+
+
+def by_rule(apps: Iterable[int], period: Q, tools: Iterable[str] | None = None) -> Counter[RuleAtFault]:
+    """Each blocked call counts under the first rule that stopped it."""
+    among = Problem.objects.filter(app__in=apps, reason__in=RULE_REASONS).exclude(path="")
+    among = among if tools is None else among.filter(tool__in=tools)
+    counted = ProblemCount.objects.filter(period, app__in=apps, problem__in=among.values("pk"))
+    rows = counted.values_list("problem__reason", "problem__tool", "problem__path").annotate(calls=Sum("count"))
+    return Counter({RuleAtFault(reason, tool, name): calls for reason, tool, name, calls in rows if calls})
 
 
 def repairs(apps: Iterable[int], period: Period) -> tuple[int, int]:

@@ -44,7 +44,8 @@ class Rejections:
         if version is None:
             tool = counts.NONE
         elif found := json.loads(problems or "[]"):
-            path = fingerprints.general_path(found[0].get("path", ""), reason, self._declared(version))
+            first, declared = found[0], self._declared(version)
+            path = first.get("rule") or fingerprints.general_path(first.get("path", ""), reason, declared)
             path = self._paths(app_id, tool, reason).admit(path)
         store.note(self._problems, (app_id, tool, reason, path), at)
         problem_id = fingerprints.problem_id(app_id, tool, reason, path)
@@ -96,7 +97,7 @@ def _read(after: int, through: int) -> list[tuple[Any, ...]]:
     return store.select(
         f"SELECT c.id, c.app_id, e.at, c.tool, c.tool_version_id, e.reason, {store.hour('c.created_at')}, c.problems,"
         " c.turn_id, c.actor, c.conversation, c.run FROM fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
-        " WHERE e.seq > %s AND e.seq <= %s AND e.status IN ('blocked', 'duplicate')"
+        " WHERE e.seq > %s AND e.seq <= %s AND e.status IN ('blocked', 'duplicate') AND c.fact_for_id IS NULL"
         " AND (e.revision = 0 OR e.previous_status NOT IN ('blocked', 'duplicate'))",
         after,
         through,

@@ -36,6 +36,7 @@ def use_what_was_printed(demo, printed):
     pasted = subprocess.run(f"curl {printed['curl']}", shell=True, capture_output=True, check=True)
     calls = json.loads(pasted.stdout)["calls"]
     assert [(call["status"], call["reason"]) for call in calls] == [("succeeded", None), ("blocked", "out_of_range")]
+    assert calls[0]["result"]["subject"] == "Parcel arrived damaged", "as the README shows"
     assert printed["Admin"] == f"{demo.url}/admin/"
     with Visitor(demo.url) as person:
         person.get("login/")
@@ -52,6 +53,7 @@ def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode):
     assert len(outcomes) > 300
     assert statuses >= {"succeeded", "blocked", "duplicate", "held", "unknown", "refused", "failed", "skipped"}
     assert reasons >= {"unknown_tool", "forbidden", "cap_exceeded", "key_conflict", "invalid_json", "truncated"}
+    assert reasons >= {"rule_failed", "user_declined"}
     assert len(models) > 3
     stop(demo, signal.SIGTERM)
     if mode == "embedded":

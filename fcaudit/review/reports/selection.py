@@ -37,7 +37,8 @@ class Selection:
 
     def proposed(self) -> int:
         period = {"id__gte": first_id_at(self.since), "id__lt": first_id_at(self.until)}
-        return Call.objects.filter(app=self.app_id, **period, **self._where(tools="tool", models="model")).count()
+        chosen = self._where(tools="tool", models="model")
+        return Call.objects.filter(app=self.app_id, fact_for=None, **period, **chosen).count()
 
     def calls(self, *, newest_first: bool = False) -> Iterator[Call]:
         """A few at a time, with no cursor or transaction held open in between."""
@@ -45,7 +46,7 @@ class Selection:
         ordered = self.rejections().order_by(f"{sign}at", f"{sign}call_id").values_list("at", "call_id")
         left = ordered
         while chunk := list(left[:_CHUNK]):
-            found = Call.objects.defer("result", "told", "arguments").in_bulk([call_id for _, call_id in chunk])
+            found = Call.objects.defer("result", "told", "arguments", "rulings").in_bulk([pk for _, pk in chunk])
             # A slow download must not keep a connection from the gate.
             sql.release()
             yield from (found[call_id] for _, call_id in chunk if call_id in found)
