@@ -62,8 +62,9 @@ def _queue(request: HttpRequest, status: str, title: str) -> HttpResponse:
     page = paging.page_of(_calls(_waiting(chosen, status, paging.PAGE_SIZE + 1, before)))
     context = {"page": page, "waiting": _shown(page.rows, status), "status": status}
     if status == Status.HELD and before is None:
-        asked = chosen.having(status=[status]).walk(_FIRST_CALLS, _FOR_THE_USER).ids(paging.PAGE_SIZE)
-        context["with_users"] = _shown(_calls(asked), status)
+        asked = chosen.having(status=[status]).walk(_FIRST_CALLS, _FOR_THE_USER).ids(paging.PAGE_SIZE + 1)
+        context["with_users"] = _shown(_calls(asked[: paging.PAGE_SIZE]), status)
+        context["more_with_users"] = len(asked) > paging.PAGE_SIZE
     return site.render(request, "fcaudit/queue.html", title, **context)
 
 
