@@ -60,7 +60,7 @@ def _badge(status: str) -> Callable[[HttpRequest], str]:
 def _queue(request: HttpRequest, status: str, title: str) -> HttpResponse:
     chosen, before = selection.read(request), paging.cursor(request, Call)
     page = paging.page_of(_calls(_waiting(chosen, status, paging.PAGE_SIZE + 1, before)))
-    context = {"page": page, "waiting": _shown(page.rows, status), "status": status}
+    context: dict[str, Any] = {"page": page, "waiting": _shown(page.rows, status), "status": status}
     if status == Status.HELD and before is None:
         asked = chosen.having(status=[status]).walk(_FIRST_CALLS, _FOR_THE_USER).ids(paging.PAGE_SIZE + 1)
         context["with_users"] = _shown(_calls(asked[: paging.PAGE_SIZE]), status)
