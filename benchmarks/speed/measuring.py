@@ -47,6 +47,11 @@ def latency(loads: list[Load]) -> float:
     return statistics.median(one.median_ms for one in loads)
 
 
+def processor_s(loads: list[Load]) -> float:
+    """For each answer, all roles together."""
+    return statistics.median(sum(one.processor_seconds.values()) / len(one.latencies) for one in loads)
+
+
 def processor_ms(loads: list[Load]) -> str:
     """For each answer, by role."""
     answers = sum(len(one.latencies) for one in loads)

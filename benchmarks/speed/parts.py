@@ -10,9 +10,10 @@ import psutil
 
 from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed import peer
-from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, rate, verdict
-from benchmarks.speed.targets import Bare, Gate, Tool, Turns
+from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, processor_s, rate, verdict
+from benchmarks.speed.targets import TEN_RULES, Bare, Gate, Tool, Turns
 from tests.support import release as releases
+from tests.support.api import ok
 from tests.support.services import Postgres
 from tests.support.tools import REFUND
 
@@ -79,6 +80,24 @@ def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
         print(f"{mode}, for each call: processor ms: {spent}; {switches:.0f} context switches; {stored:,.0f} bytes")
 
 
+def rules(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    gate = Gate(stack, tool, postgres)
+    gate.register("ruled", f"{tool.url}/noop", rules=TEN_RULES)
+    cases = {
+        "no rules, 16 clients": (Turns(gate), 16, options.seconds),
+        "ten rules, 16 clients": (Turns(gate, tool="ruled"), 16, options.seconds),
+    }
+    results = interleaved(cases, tool, options.rounds)
+    (newest,) = ok(gate.app.get("calls", params={"tool": "ruled"}))["results"][:1]
+    judged = [rule["result"] for rule in gate.app.audit(newest)["rules"]]
+    assert judged == ["passed"] * 10, f"The rules were not all judged: {judged}"
+    for name, loads in results.items():
+        print(f"{name:<44} processor ms a call: {processor_ms(loads)}")
+    plain, ruled = results.values()
+    verdict("ten rules, % more processor time a call", 100 * (processor_s(ruled) / processor_s(plain) - 1), most=5)
+    verdict("ten rules, % fewer calls/s", 100 * (1 - rate(ruled) / rate(plain)), most=5)
+
+
 def slow(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     gate = Gate(stack, tool, postgres)
     cases = {
@@ -125,4 +144,4 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, slow, full, soak)}
+PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, rules, slow, full, soak)}

@@ -30,6 +30,23 @@ def arguments() -> dict:
 
 SCHEMA = parameters(refund_id="string", **REFUND["parameters"]["properties"])
 
+# Of the kinds that people write. The measured call keeps them all.
+TEN_RULES = [
+    {"name": name, "require": require, "message": "Ticket {args.ticket_id} cannot be refunded."}
+    for name, require in {
+        "small": "args.amount <= 35",
+        "round": "args.amount % 5 == 0",
+        "known_reason": 'args.reason in ["late", "damaged", "lost"]',
+        "late_is_less": 'args.reason != "late" || args.amount <= 30',
+        "our_ticket": 'args.ticket_id.startsWith("TKT-")',
+        "refund_id": 'args.refund_id.matches("^R-[0-9]+$")',
+        "signed_in": "actor != null",
+        "no_guest": '!roles.exists(role, role == "guest")',
+        "not_frozen": "!has(context.frozen) || !context.frozen",
+        "in_force": 'now >= timestamp("2024-01-01T00:00:00Z")',
+    }.items()
+]
+
 
 def spawn(stack: ExitStack, command: list, url: str, **options) -> subprocess.Popen:
     """Start a server, wait until it answers, and end it with the stack."""
@@ -122,9 +139,12 @@ class Gate:
         assert Path(loaded.strip()).is_relative_to(source), f"{loaded} is not in {source}."
         self.deployment.close_shell()
         for name in ("noop", "short", "slow"):
-            handler = {"type": "http", "url": f"{tool.url}/{name}"}
-            self.app.tool(name, **REFUND | {"parameters": SCHEMA, "key": ["$.refund_id"], "handler": handler})
+            self.register(name, f"{tool.url}/{name}")
         self.app.own("u-7", "ticket", *(f"TKT-{number}" for number in range(TICKETS)))
+
+    def register(self, name: str, url: str, **fields) -> None:
+        handler = {"type": "http", "url": url}
+        self.app.tool(name, **REFUND | {"parameters": SCHEMA, "key": ["$.refund_id"], "handler": handler} | fields)
 
     def processes(self) -> list[psutil.Process]:
         return self.deployment.processes[0].family()
