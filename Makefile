@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-postgresql lint lock benchmark faults simulate
+.PHONY: demo test test-all test-postgresql lint lock benchmark airline faults simulate
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
@@ -22,6 +22,9 @@ test-postgresql:
 
 benchmark: .venv/.development
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+airline: .venv/.development
+	$(BIN)/python -m benchmarks.airline $(ARGS)
 
 faults: .venv/.development
 	$(BIN)/python -m benchmarks.faults $(ARGS)

@@ -1,0 +1,1 @@
+"""Plays tau-bench's recorded airline conversations through the gate, under the rules in examples/airline."""
