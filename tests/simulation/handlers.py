@@ -17,6 +17,9 @@ def handle(world, started, answer):
     world.referee.saw_request(call)
     if world.fault("request slow"):
         world.pause(world.random.uniform(0, tool.timeout_s + 5))
+    elif tool.is_write and "wallet" in started.arguments and world.fault("debit late"):
+        # After its timeout, so that the next in line reads the balance, but mostly before `not_after`.
+        world.pause(tool.timeout_s + world.random.uniform(0, 2.5))
     behaviour = world.pick(_BEHAVIOURS) if world.has_faults else "works"
     if call.fact_for and world.chance(0.7):
         # Or few writes would get past their facts.
@@ -32,7 +35,7 @@ def handle(world, started, answer):
         if "wallet" in started.arguments:
             require(world.wallets.debit(call, started.arguments), "A guarded balance is not overdrawn", call)
     # Handlers may give the same id for what they create.
-    result = {"id": f"O{int(world.time) // 4}"}
+    result = {"id": f"O{int(world.time)}"}
     if tool.name in tools.READS_FOR_FACTS:
         result = world.wallets.read(tool.name, started.arguments)
     world.pause(world.random.uniform(1, 8) if world.fault("answer slow") else 0.05)

@@ -9,7 +9,6 @@ from tests.simulation.wallets import Wallets
 _TRAFFIC_S = 20
 # A fact that the app never fetches holds its line until it expires, and there may be many in a row.
 _CALM_S = 600
-ACTORS = (*[clients.client] * 6, people.staff)
 # How likely each is, wherever it can happen. The first two can follow any step.
 FAULTS = {
     "crash": 0.002,
@@ -23,6 +22,7 @@ FAULTS = {
     "client hung up": 0.1,
     "resolver down": 0.05,
     "request slow": 0.08,
+    "debit late": 0.15,
     "answer slow": 0.12,
 }
 
@@ -35,6 +35,8 @@ class World(Scheduler):
         self.has_rules = seed % 2 == 0
         on_offer = [*tools.WITH_RULES, "balance"] if self.has_rules else list(tools.WITHOUT_RULES)
         self.popular_tools = self.random.sample(on_offer, self.random.randint(2 if self.has_rules else 1, 6))
+        # In short lines, a call can get through two holds with its question unchanged.
+        self._clients = self.random.choice([2, 6]) if self.has_rules else 6
         self.batching_s = self.random.choice([0, 0.05, 0.2])
         self._roughness = self.random.choice([0.3, 1, 2])
 
@@ -53,7 +55,7 @@ class World(Scheduler):
 
     def live(self):
         try:
-            for actor in ACTORS:
+            for actor in (*[clients.client] * self._clients, people.staff):
                 self.spawn(self.outside, actor, self)
             while self.time < _TRAFFIC_S:
                 self._disturb(self.step())
