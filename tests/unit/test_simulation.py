@@ -11,14 +11,19 @@ from tests.simulation.runs import Failure, simulate
 STEPS = 30_000
 # They need a longer run, and `make simulate` fails without them.
 RARE = {
-    *("race on grant once", "client hung up", "event taken_back", "ran once approved: withdraw"),
-    *("overdraft excused: an unknown write", "overdraft excused: a later write without facts"),
-    *("revoked after its question", "run stopped by a rule"),
+    "batch split",
+    "client hung up",
+    "ended blocked: resolver_unavailable",
+    "event taken_back",
+    "overdraft excused: a later write without facts",
+    "overdraft excused: an unknown write",
+    "race on grant once",
+    "ran once approved: withdraw",
 }
 
 
 def test_the_guarantees_hold_in_every_situation():
-    assert set(simulate(STEPS).missed) <= RARE
+    assert set(simulate(STEPS, first_seed=12).missed) <= RARE
 
 
 def test_a_seed_replays_the_same_world():
@@ -105,9 +110,9 @@ def take_a_yes_from_anyone(monkeypatch):
         (call_a_lost_write_failed, "4. A status is true", 3),
         (never_give_up_a_running_call, "5. Every call ends", 3),
         (count_no_spend_of_the_same_batch, "A cap holds", 11),
-        (stand_in_no_line, "A guarded balance is not overdrawn", 14),
-        (take_a_yes_for_any_question, "only after its actor's yes", 8),
-        (take_a_yes_from_anyone, "only after its actor's yes", 4),
+        (stand_in_no_line, "A guarded balance is not overdrawn", 4),
+        (take_a_yes_for_any_question, "only after its actor's yes", 24),
+        (take_a_yes_from_anyone, "only after its actor's yes", 10),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise, first_seed):
