@@ -9,7 +9,7 @@ from fcaudit.core import checks, claiming, endings, keyless, lines, patience
 from fcaudit.core.calls import SUCCESSES, Call, Ended, Footprint, Waiting
 from fcaudit.core.candidates import Candidate, Circumstances, Placement
 from fcaudit.core.checks import Judgement, Moment
-from fcaudit.core.needs import LastSuccess, Need, OpenTurn, RunSoFar, TurnById, TurnWithKey
+from fcaudit.core.needs import Need, OpenTurn, RunMark, RunSoFar, TurnById, TurnWithKey
 from fcaudit.core.resources import apart
 from fcaudit.core.snapshot import OpenCall, Snapshot, Steps
 from fcaudit.core.transitions import Transition
@@ -114,8 +114,8 @@ def _stopped_by_rules(submission: Submission) -> list[Need[int]]:
     return [patience.stopped(app.digest, run_key)] if run_key and app.catalog.has_rules else []
 
 
-def _last_success(circumstances: Circumstances) -> LastSuccess:
-    return LastSuccess(keyless.whole_run(circumstances.app.digest, circumstances.claim_run))
+def _last_success(circumstances: Circumstances) -> RunMark:
+    return RunMark(keyless.whole_run(circumstances.app.digest, circumstances.claim_run))
 
 
 def _counted_as(candidate: Candidate) -> str:

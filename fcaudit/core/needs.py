@@ -82,8 +82,8 @@ class KeyOf(Need[Key | None]):
 
 
 @dataclass(frozen=True, slots=True)
-class LastSuccess(Need[int]):
-    """The place of the latest write of a run that succeeded on a subject, or 0. See `keyless.subjects_of`."""
+class RunMark(Need[int]):
+    """A number about a run that only rises, from 0: the place of its latest success on a resource, or a count."""
 
     subject: str
 

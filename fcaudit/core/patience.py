@@ -10,23 +10,23 @@ from fcaudit.core import endings
 from fcaudit.core.apps import Digest
 from fcaudit.core.calls import Call, Ended
 from fcaudit.core.candidates import Candidate
-from fcaudit.core.needs import LastSuccess
+from fcaudit.core.needs import RunMark
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.transitions import Count
 
 _MOST_BLOCKS = 3
 
 
-def stopped(digest: Digest, run_key: str) -> LastSuccess:
+def stopped(digest: Digest, run_key: str) -> RunMark:
     """Above 0 once a block has stopped the run."""
-    return LastSuccess(digest("stopped", run_key))
+    return RunMark(digest("stopped", run_key))
 
 
-def needs(candidate: Candidate) -> list[LastSuccess]:
+def needs(candidate: Candidate) -> list[RunMark]:
     turn = candidate.circumstances
     if not turn.run_key or turn.for_fact or (candidate.tool and candidate.tool.fallback):
         return []
-    return [LastSuccess(turn.app.digest("blocked", turn.run_key, candidate.name, canonical(candidate.arguments)))]
+    return [RunMark(turn.app.digest("blocked", turn.run_key, candidate.name, canonical(candidate.arguments)))]
 
 
 def count_block(call: Call, candidate: Candidate, snapshot: Snapshot) -> tuple[Call, tuple[Count, ...]]:

@@ -14,11 +14,11 @@ from fcaudit.core.needs import (
     Claim,
     ClaimOn,
     EverRecorded,
-    LastSuccess,
     Line,
     LineFor,
     Need,
     OpenTurn,
+    RunMark,
     RunSoFar,
     TrueResult,
     TurnWithKey,
@@ -96,7 +96,7 @@ class Snapshot:
                 case Charge(spend):
                     self.charged[spend.bucket] = self._plus_charged(spend.bucket, CapUse(spend.amount, 1))
                 case Count(subject, number):
-                    self.known[LastSuccess(subject)] = number
+                    self.known[RunMark(subject)] = number
                 case JoinLine(resource, ordinal):
                     self.known[LineFor(resource)] = Line(ordinal, self[LineFor(resource)].front or call.id)
                 case KeepTrueResult(encrypted):

@@ -87,7 +87,7 @@ def _answer(need: needs.Need[Any], case: CaseFields, app: AppSetup) -> Any:
             return []
         case needs.ClaimOn():
             return None
-        case needs.LastSuccess():
+        case needs.RunMark():
             return 0
         case needs.UseOfCap():
             return needs.CapUse(Decimal(0), 0)

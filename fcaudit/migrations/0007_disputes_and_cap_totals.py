@@ -21,10 +21,10 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name="LastSuccess",
+            name="RunMark",
             fields=[
                 ("subject", models.CharField(max_length=40, primary_key=True, serialize=False)),
-                ("place", models.BigIntegerField()),
+                ("number", models.BigIntegerField()),
             ],
         ),
         migrations.CreateModel(

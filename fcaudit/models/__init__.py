@@ -1,7 +1,7 @@
 from fcaudit.models.access import LoginAttempt, Membership
 from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
-from fcaudit.models.claims import Claim, LastSuccess, Spend
+from fcaudit.models.claims import Claim, RunMark, Spend
 from fcaudit.models.events import Event
 from fcaudit.models.facts import PlaceInLine, TrueResult
 from fcaudit.models.mcp import OpenMcpCall
@@ -36,7 +36,6 @@ __all__ = [
     "DurationCount",
     "Erasure",
     "Event",
-    "LastSuccess",
     "LoginAttempt",
     "Membership",
     "MissingParameter",
@@ -54,6 +53,7 @@ __all__ = [
     "Resolver",
     "RetentionMark",
     "RollupCursor",
+    "RunMark",
     "Spend",
     "Status",
     "Tool",

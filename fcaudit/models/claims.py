@@ -78,11 +78,11 @@ class Spend(models.Model):
         return self.amount
 
 
-class LastSuccess(models.Model):
-    """The latest write of a run that succeeded on a subject, which ends the keyless claims before it."""
+class RunMark(models.Model):
+    """A number about a run that only rises. It can change after a turn is recorded, so it is not kept in the turn."""
 
     subject = models.CharField(max_length=40, primary_key=True)
-    place = models.BigIntegerField()
+    number = models.BigIntegerField()
 
     def __str__(self) -> str:
-        return f"place {self.place}"
+        return str(self.number)

@@ -79,8 +79,8 @@ class Loader:
     def keys(self, wanted: Sequence[needs.KeyOf]) -> Iterable[Any]:
         return [one and _key(*one) for one in self._read_one_each(statements.KEY_OF_CALL, wanted)]
 
-    def last_successes(self, wanted: Sequence[needs.LastSuccess]) -> Iterable[Any]:
-        return [one[0] if one else 0 for one in self._read_one_each(statements.LAST_SUCCESS, wanted)]
+    def run_marks(self, wanted: Sequence[needs.RunMark]) -> Iterable[Any]:
+        return [one[0] if one else 0 for one in self._read_one_each(statements.RUN_MARK, wanted)]
 
     def caps(self, wanted: Sequence[needs.UseOfCap]) -> Iterable[Any]:
         given = [{"bucket": need.bucket, "since": self._start_of(need.window_s)} for need in wanted]
@@ -170,7 +170,7 @@ _METHODS: dict[type, Callable[[Loader, Any], Iterable[Any]]] = {
     **dict.fromkeys(_TURN_STATEMENTS, Loader.turns),
     needs.ClaimOn: Loader.claims,
     needs.KeyOf: Loader.keys,
-    needs.LastSuccess: Loader.last_successes,
+    needs.RunMark: Loader.run_marks,
     needs.UseOfCap: Loader.caps,
     needs.RecordedStanding: Loader.standings,
     needs.EverRecorded: Loader.ever_recorded,

@@ -21,7 +21,7 @@ _ORDER = (
     *(statements.ADD_EVENTS, statements.ADD_TURNS, statements.SAVE_CALLS, statements.REMEMBER_OPEN_CALLS),
     *(statements.EXPIRE_KEYS, statements.FREE_KEYS, statements.TAKE_KEYS, statements.TAKE_OVER_KEYS),
     *(statements.CHARGE_CAPS, statements.START_CAP_WINDOWS, statements.RELEASE_CAPS),
-    *(statements.NOTE_SUCCESSES, statements.GRANT, statements.LEAVE_LINES, statements.JOIN_LINES),
+    *(statements.RAISE_MARKS, statements.GRANT, statements.LEAVE_LINES, statements.JOIN_LINES),
     *(statements.KEEP_TRUE_RESULTS, statements.FORGET_TRUE_RESULTS),
 )
 
@@ -56,8 +56,8 @@ def writes(snapshot: Snapshot, as_read: Mapping[UUID, Row]) -> dict[Statement, l
     found[statements.SAVE_CALLS] = [columns.encoded(models.Call, row) for row in latest.values()]
 
     # One statement may not change a row twice. The order keeps two commits from waiting for each other.
-    noted = sorted(found[statements.NOTE_SUCCESSES], key=lambda row: (row["subject"], row["latest"]))
-    found[statements.NOTE_SUCCESSES] = list({row["subject"]: row for row in noted}.values())
+    noted = sorted(found[statements.RAISE_MARKS], key=lambda row: (row["subject"], row["latest"]))
+    found[statements.RAISE_MARKS] = list({row["subject"]: row for row in noted}.values())
     return {statement: found[statement] for statement in _ORDER if found[statement]}
 
 
@@ -82,8 +82,8 @@ def _effect(effect: transitions.Effect, call: Call, now: datetime) -> tuple[Stat
             return statements.RELEASE_CAPS, {"call_id": call.id, "at": now}
         case transitions.RestoreCaps():
             return statements.RELEASE_CAPS, {"call_id": call.id, "at": None}
-        case transitions.NoteSuccess(subject, place) | transitions.Count(subject, place):
-            return statements.NOTE_SUCCESSES, {"subject": subject, "latest": place}
+        case transitions.NoteSuccess(subject, number) | transitions.Count(subject, number):
+            return statements.RAISE_MARKS, {"subject": subject, "latest": number}
         case transitions.JoinLine(resource, ordinal):
             return statements.JOIN_LINES, {"call_id": call.id, "resource": resource, "ordinal": ordinal}
         case transitions.LeaveLines():

@@ -100,10 +100,10 @@ KEY_OF_CALL = Statement(
     {"call_id": "uuid"},
     f"SELECT given.place, {_KEY} FROM {{given}} CROSS JOIN fcaudit_claim claim WHERE claim.call_id = given.call_id",
 )
-LAST_SUCCESS = Statement(
+RUN_MARK = Statement(
     {"subject": "text"},
-    """SELECT given.place, success.place FROM {given}
-    CROSS JOIN fcaudit_lastsuccess success WHERE success.subject = given.subject""",
+    """SELECT given.place, mark.number FROM {given}
+    CROSS JOIN fcaudit_runmark mark WHERE mark.subject = given.subject""",
 )
 # The running totals at both ends of the window, then the spends that those get wrong, grouped by amount.
 USE_OF_CAP = Statement(
@@ -219,10 +219,10 @@ RELEASE_CAPS = Statement(
     {"call_id": "uuid", "at": "timestamptz"},
     "UPDATE fcaudit_spend SET released_at = given.at FROM {given} WHERE fcaudit_spend.call_id = given.call_id",
 )
-NOTE_SUCCESSES = Statement(
+RAISE_MARKS = Statement(
     {"subject": "text", "latest": "bigint"},
-    """INSERT INTO fcaudit_lastsuccess AS noted (subject, place) SELECT subject, latest FROM {given} WHERE TRUE
-    ON CONFLICT (subject) DO UPDATE SET place = excluded.place WHERE noted.place < excluded.place""",
+    """INSERT INTO fcaudit_runmark AS noted (subject, number) SELECT subject, latest FROM {given} WHERE TRUE
+    ON CONFLICT (subject) DO UPDATE SET number = excluded.number WHERE noted.number < excluded.number""",
 )
 GRANT = _insert("fcaudit_ownership", _typed_columns(Ownership, "id", "revoked_at"))
 JOIN_LINES = _insert("fcaudit_placeinline", {"resource": "text", "ordinal": "bigint", "call_id": "uuid"})

@@ -44,7 +44,7 @@ def _answer(database, snapshot, need):
             return claim
         case needs.KeyOf(call_id):
             return database.key_of(call_id)
-        case needs.LastSuccess(subject):
+        case needs.RunMark(subject):
             return database.last_success.get(subject, 0)
         case needs.UseOfCap(bucket, window_s):
             return _use_of_cap(database, bucket, window_s and snapshot.now - timedelta(seconds=window_s))

@@ -8,7 +8,7 @@ from fcaudit.core import keyless
 from fcaudit.core.calls import Call, Ready, Running, Waiting
 from fcaudit.core.candidates import Candidate, Placement
 from fcaudit.core.checks.base import Check, Moment
-from fcaudit.core.needs import Claim, ClaimOn, LastSuccess, Need
+from fcaudit.core.needs import Claim, ClaimOn, Need, RunMark
 from fcaudit.core.resources import apart
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.verdicts import PASS, Block, Defer, Duplicate, Verdict
@@ -52,13 +52,11 @@ def has_lapsed(claim: Claim, candidate: Candidate, placement: Placement, snapsho
     return not placement.repeats_sequence and any(snapshot[need] > _place(holder) for need in _later_writes(candidate))
 
 
-def _later_writes(candidate: Candidate) -> list[LastSuccess]:
+def _later_writes(candidate: Candidate) -> list[RunMark]:
     if not candidate.claim.keyless:
         return []
     turn = candidate.circumstances
-    return list(
-        map(LastSuccess, keyless.subjects_that_end(turn.app.digest, turn.claim_run, candidate.resource_digests))
-    )
+    return list(map(RunMark, keyless.subjects_that_end(turn.app.digest, turn.claim_run, candidate.resource_digests)))
 
 
 def _place(call: Call) -> int:
