@@ -3,22 +3,27 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-postgresql lint lock benchmark airline faults simulate
+.PHONY: demo test test-system test-postgresql test-all lint lock benchmark airline faults simulate
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
 
+IN_PARALLEL := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+MAIN_PATHS := tests/system/test_main_paths.py
+
 test: .venv/.development
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-all test-postgresql
+	$(IN_PARALLEL) -o testpaths="$(MAIN_PATHS) tests/django tests/unit" $(ARGS)
 
-test-all:
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+test-system: .venv/.development
+	$(IN_PARALLEL) -o testpaths=tests/system --ignore $(MAIN_PATHS) $(ARGS)
 
-# Django has one database a process, so tests/django runs again for PostgreSQL. Its output is held back until it ends.
-# pytest exits with 5 when ARGS select none of those tests.
-test-postgresql:
-	@said=$$($(BIN)/pytest -q --ds tests.settings.postgresql -o testpaths=tests/django $(ARGS) 2>&1); code=$$?; \
-	[ $$code = 5 ] || { printf '\ntests/django on PostgreSQL:\n%s\n' "$$said"; exit $$code; }
+# Django has one database a process, so tests/django runs again for PostgreSQL.
+test-postgresql: .venv/.development
+	$(BIN)/pytest --ds tests.settings.postgresql -o testpaths=tests/django $(ARGS)
+
+# The system tests mostly wait, which leaves room for another part beside them.
+test-all: test
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync test-system test-postgresql
 
 benchmark: .venv/.development
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -24,15 +24,16 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     """The run on PostgreSQL repeats only the tests in process that could differ there."""
-    if not os.environ.get("DJANGO_SETTINGS_MODULE", "").endswith(".postgresql"):
-        return
+    on_postgresql = os.environ.get("DJANGO_SETTINGS_MODULE", "").endswith(".postgresql")
 
-    def could_differ(item):
+    def belongs(item):
+        if not on_postgresql:
+            return not item.get_closest_marker("postgresql_only")
         uses_database = item.get_closest_marker("django_db") or ON_BOTH_DATABASES & set(item.fixturenames)
         return uses_database and item.path.is_relative_to(ROOT / "tests/django")
 
-    config.hook.pytest_deselected(items=[item for item in items if not could_differ(item)])
-    items[:] = filter(could_differ, items)
+    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
+    items[:] = filter(belongs, items)
 
 
 def pytest_collection_finish():

@@ -7,9 +7,8 @@ from django.conf import settings
 from tests.support.services import until
 
 
+@pytest.mark.postgresql_only
 def test_edits_that_wait_for_one_lock_leave_connections_for_other_apps(app, server, endpoint):
-    if not server.database_url:
-        pytest.skip("SQLite has one writer, and no pool")
     other, edits = server.new_app(), 2 * settings.FCAUDIT_DATABASE_CONNECTIONS
     other.tool("look", effect="read", handler=endpoint().handler)
     with ThreadPoolExecutor(edits) as threads, psycopg.connect(server.database_url) as obstacle:
