@@ -20,6 +20,7 @@ from fcaudit.models.rollups import CallCount, DurationCount, ProblemCount, Rollu
 from fcaudit.models.tools import Tool, ToolVersion
 from fcaudit.models.trail import Checkpoint, Erasure, RetentionMark
 from fcaudit.models.turns import Turn, WaitingRequest
+from fcaudit.models.upstreams import Upstream
 from fcaudit.models.workers import Worker
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "TrueResult",
     "Turn",
     "UnknownName",
+    "Upstream",
     "WaitingRequest",
     "Worker",
 ]

@@ -1,1 +1,1 @@
-"""What an app sets up: its keys, tools, ownership records and resolvers. Each change is audited."""
+"""What an app sets up: its keys, tools, ownership records, resolvers and upstreams. Each change is audited."""

@@ -1,0 +1,90 @@
+"""The model providers behind the proxy. Their headers hold the provider's key, so only `find` gives them out."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+from fcaudit import models, vault
+from fcaudit.audit.change import Change, commit
+from fcaudit.checks.definition import DefinitionError, parse_handler
+from fcaudit.checks.jsontext import envelope_fault, printable
+from fcaudit.errors import NotFound, RequestError
+from fcaudit.models import App
+from fcaudit.models.fields import to_json
+from fcaudit.registry import apps
+from fcaudit.runners import hosts
+
+DEFAULT_FALLBACK = "Sorry, I could not complete that request."
+LONGEST_FALLBACK = 4000
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    name: str
+    url: str
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    # Whether a tool that a request declares is registered on first sight.
+    adopt: bool = False
+    # The assistant's text at a run's limit.
+    fallback: str = DEFAULT_FALLBACK
+
+
+def find(app: App, name: str) -> Upstream:
+    row = _row(app, name)
+    headers = json.loads(vault.decrypt(row.encrypted_headers)) if row.encrypted_headers else {}
+    return Upstream(row.name, row.url, headers, row.adopt, row.fallback)
+
+
+def put(app: App, upstream: Upstream, *, by: str) -> bool:
+    """Add it, or replace the whole of the one with its name. Gives whether it is new."""
+    _check(upstream)
+    shown = {"url": upstream.url, "adopt": upstream.adopt, "fallback": upstream.fallback}
+    stored = {**shown, "encrypted_headers": vault.encrypt(to_json(upstream.headers)) if upstream.headers else ""}
+
+    def work(change: Change) -> bool:
+        apps.locked(change, app)
+        apps.mark_registry_changed(app)
+        change.record(app.pk, "upstream_saved", f"upstream {upstream.name}", shown)
+        return models.Upstream.objects.update_or_create(app=app, name=upstream.name, defaults=stored)[1]
+
+    return commit(by, work)
+
+
+def delete(app: App, name: str, *, by: str) -> None:
+    def work(change: Change) -> None:
+        apps.locked(change, app)
+        _row(app, name).delete()
+        apps.mark_registry_changed(app)
+        change.record(app.pk, "upstream_removed", f"upstream {name}")
+
+    commit(by, work)
+
+
+def _row(app: App, name: str) -> models.Upstream:
+    row = models.Upstream.objects.filter(app=app, name=name).first() if _NAME.fullmatch(name) else None
+    if row is None:
+        raise NotFound(f"There is no upstream named '{printable(name, 64)}'.")
+    return row
+
+
+def _check(upstream: Upstream) -> None:
+    """No message quotes the URL or a header's value, since either may hold a key."""
+    if not _NAME.fullmatch(upstream.name):
+        raise RequestError(
+            "An upstream's name is 1 to 64 letters, digits, dots, dashes or underscores, and starts with a letter or "
+            "digit."
+        )
+    if not upstream.url:
+        raise RequestError("url: it is required.")
+    try:
+        parse_handler({"type": "http", "url": upstream.url, "headers": upstream.headers})
+    except DefinitionError as error:
+        raise RequestError(str(error).removeprefix("handler.")) from None
+    if "?" in upstream.url or "#" in upstream.url:
+        raise RequestError("url: it can have no query or fragment, as a path is added to it. Put a key in headers.")
+    if not hosts.is_allowed(upstream.url):
+        raise RequestError("url: its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS.", code="host_not_allowed")
+    if not upstream.fallback.strip() or len(upstream.fallback) > LONGEST_FALLBACK or envelope_fault(upstream.fallback):
+        raise RequestError(f"fallback: it should be a text of 1 to {LONGEST_FALLBACK:,} characters.")
