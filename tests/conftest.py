@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import services
 from tests.support.deployment import ROOT, Deployment
+from tests.support.provider import Provider
 from tests.support.tool_server import ToolServer
 from tests.support.tools import REFUND, parameters
 
@@ -146,6 +147,14 @@ def endpoint():
     with ToolServer() as tools:
         yield tools.endpoint
         tools.shutdown()
+
+
+@pytest.fixture(scope="session")
+def provider():
+    """`provider.model(*replies)` makes a new scripted model."""
+    with Provider() as server:
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture
