@@ -15,5 +15,6 @@ from fcaudit.admin import (  # noqa: F401
     sought_calls,
     tools,
     unknown_names,
+    upstreams,
     users,
 )

@@ -24,7 +24,7 @@ class Role(IntEnum):
     VIEWER = 1
     # Also approves, settles and triages.
     REVIEWER = 2
-    # Also edits apps, keys, tools and ownership, and releases idempotency keys.
+    # Also edits apps, keys, tools, upstreams and ownership, and releases idempotency keys.
     OPERATOR = 3
     SUPERUSER = 4
 

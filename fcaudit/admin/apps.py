@@ -18,7 +18,7 @@ _SETTINGS = ("max_rounds", "max_repairs", "retention_days")
 _SIGNING = "HTTP handlers check with it that a request came from fcaudit."
 _SCOPES = {
     "turns": "propose calls, and report the outcome of those that the app runs",
-    "tools": "register and change tools",
+    "tools": "register and change tools and upstreams",
     "ownership": "add and revoke ownership records",
     "audit": "read the audit",
     "settle": "approve held calls, and settle unknown ones",

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from fcaudit.api import calls, metrics, names, ownership, tools, turns
+from fcaudit.api import calls, metrics, names, ownership, tools, turns, upstreams
 
 urlpatterns = [
     path("turns", turns.Turns.as_view()),
@@ -19,5 +19,6 @@ urlpatterns = [
     path("ownership", ownership.Records.as_view()),
     path("ownership/revoke", ownership.Revocations.as_view()),
     path("resolvers/<str:type>", ownership.ResolverDetail.as_view()),
+    path("upstreams/<str:name>", upstreams.UpstreamDetail.as_view()),
     path("unknown-names", names.UnknownNames.as_view()),
 ]

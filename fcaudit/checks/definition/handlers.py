@@ -78,7 +78,9 @@ def _check_url(url: str) -> None:
 
 def _check_header(name: str, value: str) -> None:
     if not _HEADER_NAME.fullmatch(name):
-        raise DefinitionError(f"handler.headers: '{printable(name, 40)}' is not a header name.")
+        # A whole header may have been given as the name, secret and all.
+        shown = printable(name.partition(":")[0], 40) + (":…" if ":" in name else "")
+        raise DefinitionError(f"handler.headers: '{shown}' is not a header name.")
     if name.lower() in _RESERVED_HEADERS:
         raise DefinitionError(f"handler.headers: {name} is set by fcaudit.")
     if not _HEADER_VALUE.fullmatch(value):

@@ -17,7 +17,7 @@ class Tenant:
         self.server, self.api = server, server.new_app()
         self.tool_name, self.resolver, self.description = map(_mark, ("tool", "type", "about"))
         self.actor, self.ticket, self.conversation, self.typo = map(_mark, ("actor", "ticket", "talk", "invented"))
-        self.note, self.result = map(_mark, ("note", "result"))
+        self.note, self.result, self.upstream_name = map(_mark, ("note", "result", "llm"))
         self.handler = endpoint(lambda _: {"receipt": self.result}).handler
         self._register(endpoint)
         self._propose()
@@ -32,6 +32,7 @@ class Tenant:
         self.api.tool("asks", confirm=self.description, extra_fields="allow")
         self.api.own(self.actor, "ticket", self.ticket)
         ok(self.api.put(f"resolvers/{self.resolver}", json={"handler": self.handler}))
+        ok(self.api.put(f"upstreams/{self.upstream_name}", json=self.bodies["upstream"]))
 
     def _propose(self):
         who = {"actor": self.actor, "conversation": self.conversation, "run": "1", "model": self.description}
@@ -49,7 +50,8 @@ class Tenant:
         self.operator.page("problems/")
         self.operator.submit("reports/schedules/new/", **self.form | {"name": self.description, "send": "now"})
         tables = {"problem": "problem", "schedule": "reportschedule", "report": "report", "tool": "tool"}
-        for name, table in (tables | {"record": "ownership", "key": "apikey", "change": "event"}).items():
+        tables |= {"record": "ownership", "key": "apikey", "change": "event", "upstream": "upstream"}
+        for name, table in tables.items():
             setattr(self, name, self._one(f"SELECT min(id) FROM fcaudit_{table} WHERE app_id = %s", self.app))
         self.claim = self._one("SELECT digest FROM fcaudit_claim WHERE app_id = %s AND scope IS NOT NULL", self.app)
         self.version = self._one("SELECT current_id FROM fcaudit_tool WHERE id = %s", self.tool)
@@ -70,7 +72,7 @@ class Tenant:
     @property
     def secrets(self):
         """What only the app may see."""
-        names = [self.api.name, self.api.key[:12], self.tool_name, self.resolver]
+        names = [self.api.name, self.api.key[:12], self.tool_name, self.resolver, self.upstream_name]
         return [*self.private, *names, self.description, self.handler["url"]]
 
     def changes(self):
@@ -92,6 +94,7 @@ class Tenant:
             "decision": {"approve": False, "by": "someone"},
             "records": {"records": [{"resource_type": "ticket", "resource_id": self.ticket, "owner": self.actor}]},
             "resolver": {"handler": self.handler, "timeout_s": 1},
+            "upstream": {"url": self.handler["url"]},
             "tool": {"parameters": parameters(ticket="string"), "key": ["$.ticket"]},
             "file": {"tools": [{"name": "loaded", "definition": {}}]},
             "sync": {"tools": [{"name": "synced"}]},
@@ -123,6 +126,8 @@ class Tenant:
             "recipients": "ann@example.com",
             "definition": json.dumps({"description": "Replaced."}),
             "version": 1,
+            "url": self.handler["url"].rpartition("/")[0],
+            "fallback": "Call us.",
         }
 
 

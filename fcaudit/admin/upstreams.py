@@ -1,0 +1,126 @@
+"""The proxy's upstreams. Their headers go in through a form, and never come back out."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from fcaudit.admin import access
+from fcaudit.admin.access import Role
+from fcaudit.admin.base import ScopedAdmin
+from fcaudit.admin.forms import AppForm, errors_into, form_page
+from fcaudit.admin.site import Entry, link, site
+from fcaudit.errors import Conflict, RequestError
+from fcaudit.models import App, Upstream
+from fcaudit.registry import upstreams
+
+
+class SecretLines(forms.Textarea):
+    """Always drawn empty, even when the form comes back with an error."""
+
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class UpstreamForm(AppForm):
+    name = forms.CharField(max_length=64, help_text="Apps reach it at /proxy/NAME.")
+    url = forms.CharField(
+        label="Provider's base URL",
+        help_text="Such as https://api.openai.com/v1. Its host must be in FCAUDIT_ALLOWED_TOOL_HOSTS.",
+    )
+    headers = forms.CharField(
+        label="Secret headers",
+        required=False,
+        widget=SecretLines({"rows": 2, "class": "code", "autocomplete": "off", "spellcheck": "false"}),
+        help_text="The provider's key, as one Name: value on each line, such as Authorization: Bearer KEY. "
+        "They are never shown, so type them again after an error.",
+    )
+    remove_headers = forms.BooleanField(
+        label="Remove the stored headers", required=False, help_text="Otherwise they stay until you type new ones."
+    )
+    adopt = forms.BooleanField(
+        label="Adopt tools",
+        required=False,
+        help_text="Register a request's unknown tools on first sight, as writes. Otherwise their calls are blocked.",
+    )
+    fallback = forms.CharField(
+        widget=forms.Textarea({"rows": 2}), help_text="The assistant's text when a run reaches its limit."
+    )
+
+    def __init__(self, request: HttpRequest, row: Upstream | None = None) -> None:
+        self.stored = upstreams.find(row.app, row.name) if row else None
+        shown = self.stored or upstreams.Upstream("", "")
+        super().__init__(request, url=shown.url, adopt=shown.adopt, fallback=shown.fallback)
+        if row:
+            del self.fields["app"], self.fields["name"]
+        if not shown.headers:
+            del self.fields["remove_headers"]
+
+    def clean_headers(self) -> dict[str, str]:
+        lines = [line.partition(":") for line in self.cleaned_data["headers"].splitlines() if line.strip()]
+        if not all(colon for _, colon, _ in lines):
+            raise forms.ValidationError("Write each header as Name: value.")
+        return {name.strip(): value.strip() for name, _, value in lines}
+
+    def upstream(self, name: str) -> upstreams.Upstream:
+        given = self.cleaned_data
+        headers = given["headers"] or self._kept_headers()
+        return upstreams.Upstream(name, given["url"], headers, given["adopt"], given["fallback"])
+
+    def _kept_headers(self) -> dict[str, str]:
+        if not (self.stored and self.stored.headers) or self.cleaned_data["remove_headers"]:
+            return {}
+        # Or whoever may edit the URL could have the key sent to a server that they can read.
+        scheme, host, *_ = urlsplit(self.stored.url)
+        if not f"{self.cleaned_data['url']}/".startswith(f"{scheme}://{host}/"):
+            raise RequestError("The stored headers are not sent to another host. Type new ones, or remove them.")
+        return self.stored.headers
+
+
+@admin.register(Upstream, site=site)
+class UpstreamAdmin(ScopedAdmin):
+    edit_role = Role.OPERATOR
+
+    def list_page(self, request: HttpRequest) -> HttpResponse:
+        rows = Upstream.objects.filter(app__in=access.chosen_apps(request)).order_by("name", "app")
+        return site.render(request, "fcaudit/upstreams.html", "Upstreams", upstreams=rows)
+
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        form = UpstreamForm(request)
+        if form.is_valid():
+            with errors_into(form):
+                app, name = form.cleaned_data["app"], form.cleaned_data["name"]
+                if Upstream.objects.filter(app=app, name=name).exists():
+                    raise Conflict(f"{app.name} already has an upstream named {name}.")
+                return _save(request, app, form.upstream(name))
+        return form_page(request, "New upstream", form, "Add")
+
+    def row_page(self, request: HttpRequest, row: Upstream) -> HttpResponse:
+        form = UpstreamForm(request, row)
+        if form.is_valid():
+            with errors_into(form):
+                return _save(request, row.app, form.upstream(row.name))
+        base_url = request.build_absolute_uri(f"/proxy/{row.name}")
+        return site.render(request, "fcaudit/upstream.html", row.name, upstream=row, form=form, base_url=base_url)
+
+
+@site.page("fcaudit/upstream/<int:upstream_id>/remove/", "upstream_remove", role=Role.OPERATOR)
+@require_POST
+def remove(request: HttpRequest, upstream_id: int) -> HttpResponse:
+    row = access.find(request, Upstream.objects.all(), upstream_id)
+    upstreams.delete(row.app, row.name, by=access.by(request))
+    messages.success(request, f"Removed {row.name}.")
+    return redirect(link("fcaudit_upstream_changelist", app=row.app.name))
+
+
+def _save(request: HttpRequest, app: App, upstream: upstreams.Upstream) -> HttpResponse:
+    upstreams.put(app, upstream, by=access.by(request))
+    messages.success(request, f"Saved {upstream.name}.")
+    return redirect(link("fcaudit_upstream_changelist", app=app.name))
+
+
+site.add_entry(Entry("Set-up", 35, "Upstreams"), "fcaudit_upstream_changelist")

@@ -1,0 +1,50 @@
+import os
+import re
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import CommandError
+
+from fcaudit.management import base
+from fcaudit.registry import apps, upstreams
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class Command(base.AppCommand):
+    help = "Add a model provider for the proxy to reach, or replace the one with that name."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("name", metavar="UPSTREAM", help="apps reach it at /proxy/UPSTREAM")
+        parser.add_argument("url", metavar="URL", help="the provider's base URL")
+        parser.add_argument(
+            "--header",
+            action="append",
+            default=[],
+            metavar="'NAME: VALUE'",
+            help="sent with each request. ${VARIABLE} is read from the environment, so in single quotes it keeps "
+            "the provider's key off the command line",
+        )
+        parser.add_argument("--adopt", action="store_true", help="register a request's unknown tools, as writes")
+        parser.add_argument(
+            "--fallback", default=upstreams.DEFAULT_FALLBACK, metavar="TEXT", help="what the app gets at a run's limit"
+        )
+
+    def handle(self, *args: Any, app: str, name: str, url: str, adopt: bool, fallback: str, **options: Any) -> None:
+        upstream = upstreams.Upstream(name, url, dict(map(_header, options["header"])), adopt, fallback)
+        created = upstreams.put(apps.find(app), upstream, by=self.by)
+        self.stdout.write(f"{'Added' if created else 'Replaced'} {name}. Its base URL on this gate is /proxy/{name}")
+
+
+def _header(line: str) -> tuple[str, str]:
+    name, colon, value = line.partition(":")
+    if not colon:
+        raise CommandError("Write a header as 'NAME: VALUE'.")
+    return name.strip(), _VARIABLE.sub(_from_environment, value).strip()
+
+
+def _from_environment(variable: re.Match[str]) -> str:
+    if not (value := os.environ.get(variable[1], "").strip()):
+        raise CommandError(f"The environment variable {variable[1]} is empty or not set.")
+    return value
