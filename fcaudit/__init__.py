@@ -1,5 +1,8 @@
 """The gate between a language model's proposed tool calls and their execution."""
 
 from fcaudit.handling import CallInfo, Refusal, handler
+from fcaudit.installation import find_the_server
 
 __all__ = ["CallInfo", "Refusal", "handler"]
+
+find_the_server(__path__)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from fcaudit.checks.jsontext import plain, printable
-from fcaudit.checks.schema.nullable import spell_out_nullable
+from fcaudit.checks.nullable import spell_out_nullable
 from fcaudit.dialects.declarations import Declared, Skipped, entries_of, refuse_policy, tool_from
 from fcaudit.dialects.envelope import kind_of, label
 from fcaudit.dialects.schemas import object_root

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from fcaudit.checks.schema.nullable import spell_out_nullable
+from fcaudit.checks.nullable import spell_out_nullable
 from fcaudit.dialects.values import DialectError, Json
 
 MAX_DEPTH = 64

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fcaudit.checks.schema.nullable import spell_out_nullable
+from fcaudit.checks.nullable import spell_out_nullable
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped
 from fcaudit.dialects.envelope import field, has, label, objects, proposed, text

@@ -1,10 +1,12 @@
 """fcaudit as people get it: installed with no checkout in reach, or cloned and started with make."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -18,6 +20,20 @@ from tests.support.tools import REFUND, refund
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 NO_CHECKOUT = {"PYTHONPATH": "", "FCAUDIT_HANDLERS": ""}
+
+SHOP = """
+from fcaudit.client import Gate
+
+gate = Gate()
+
+@gate.tool
+def refund(amount: int):
+    print("refunded", amount)
+
+gate.sync()
+calls = [{"name": "refund", "arguments": {"amount": amount}} for amount in (5, "all")]
+print(*[call.status for call in gate.execute(calls, actor="u-7").calls])
+"""
 
 
 def run(*command, **options):
@@ -118,3 +134,39 @@ def test_the_installed_wheel_guards_a_refund(deploy, from_wheel, endpoint):
     assert "R-51" not in stranger.text
     assert turn["calls"][0]["id"] not in stranger.text
     assert len(tool.received) == 1
+
+
+def test_the_client_installs_alone_and_gates_a_call(repository, embedded_server, tmp_path):
+    install(f"git+{repository.as_uri()}#subdirectory=packaging/client", tmp_path)
+    [packages] = tmp_path.glob("lib/*/site-packages")
+    assert not {"django", "mcp"} & {path.name for path in packages.iterdir()}
+    assert sum(file.stat().st_size for file in packages.rglob("*")) < 25_000_000
+
+    def python(*arguments, **variables):
+        command, env = [tmp_path / "bin/python", *arguments], os.environ | NO_CHECKOUT | variables
+        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
+
+    with closing(embedded_server.new_app()) as app:
+        shop = python("-c", SHOP, FCAUDIT_URL=app.url, FCAUDIT_KEY=app.key)
+        assert shop.stdout == "refunded 5\nsucceeded blocked\n", shop.stderr
+        assert len(app.get("calls").json()["results"]) == 2
+
+    for needs_server in (["-m", "fcaudit"], ["-c", "from fcaudit import models"], ["-c", "import fcaudit.api.urls"]):
+        refused = python(*needs_server)
+        assert refused.returncode == 1
+        assert "install the distribution `fcaudit`" in refused.stderr.splitlines()[-1]
+
+    # An editable install puts the server behind the client on the path.
+    (packages / "editable.pth").write_text(str(repository))
+    assert python("-c", "import fcaudit.checks.paths").returncode == 0
+
+
+def test_the_clients_files_are_the_servers_so_either_may_be_installed_over_the_other(repository, wheel, tmp_path):
+    # This builds the sdist, and the wheel from that.
+    run(*UV, "build", "--python", sys.executable, "--out-dir", tmp_path, repository / "packaging/client")
+    [light] = tmp_path.glob("*.whl")
+    assert light.name.replace("_client", "") == wheel.name
+    with zipfile.ZipFile(light) as client, zipfile.ZipFile(wheel) as server:
+        names = [name for name in client.namelist() if ".dist-info/" not in name]
+        assert "fcaudit/client/gates.py" in names
+        assert [name for name in names if client.read(name) != server.read(name)] == []

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fcaudit.checks.schema.layout import BASE, LISTS, MAPS, REFERENCES, SINGLE, fragment_of, join, steps_of
+from fcaudit.checks.layout import BASE, LISTS, MAPS, REFERENCES, SINGLE, fragment_of, join, steps_of
 
 Subschema = dict[str, Any]
 
