@@ -2,12 +2,19 @@
 
 import pytest
 
-from fcaudit.core import changes, endings, keyless, lifecycle, snapshot
+from fcaudit.core import changes, endings, keyless, lifecycle, lines, settling, snapshot
+from fcaudit.core.checks import rules
+from fcaudit.core.needs import CallById
+from fcaudit.core.verdicts import PASS, Block
 from tests.simulation.runs import Failure, simulate
 
 STEPS = 30_000
 # They need a longer run, and `make simulate` fails without them.
-RARE = {"race on grant once", "client hung up", "event taken_back"}
+RARE = {
+    *("race on grant once", "client hung up", "event taken_back", "ran once approved: withdraw"),
+    *("overdraft excused: an unknown write", "overdraft excused: a later write without facts"),
+    *("revoked after its question", "run stopped by a rule"),
+}
 
 
 def test_the_guarantees_hold_in_every_situation():
@@ -65,18 +72,46 @@ def never_give_up_a_running_call(monkeypatch):
     monkeypatch.setattr(lifecycle, "is_overdue", lambda call, now: call.status != "running" and real(call, now))
 
 
+def stand_in_no_line(monkeypatch):
+    monkeypatch.setattr(lines, "of", lambda candidate: [])
+
+
+def take_a_yes_for_any_question(monkeypatch):
+    real = rules._Judge._hold
+
+    def hold(self, enforced, rulings):
+        verdict, rulings = real(self, enforced, rulings)
+        return PASS if isinstance(verdict, Block) else verdict, rulings
+
+    monkeypatch.setattr(rules._Judge, "_hold", hold)
+
+
+def take_a_yes_from_anyone(monkeypatch):
+    real = settling.confirm
+
+    def confirm(call_id, by, snapshot, **answer):
+        yield [CallById(call_id)]
+        return (yield from real(call_id, by, snapshot, **answer | {"actor": snapshot.call(call_id).origin.actor}))
+
+    monkeypatch.setattr(settling, "confirm", confirm)
+
+
 @pytest.mark.parametrize(
-    ("plant", "promise"),
+    ("plant", "promise", "first_seed"),
     [
-        (let_the_loser_of_a_race_start_too, "2. A write starts at most once"),
-        (free_the_claim_on_unknown, "3. A key admits one write"),
-        (see_no_repeated_sequence, "3. A key admits one write"),
-        (call_a_lost_write_failed, "4. A status is true"),
-        (never_give_up_a_running_call, "5. Every call ends"),
-        (count_no_spend_of_the_same_batch, "A cap holds"),
+        (let_the_loser_of_a_race_start_too, "2. A write starts at most once", 1),
+        (free_the_claim_on_unknown, "3. A key admits one write", 1),
+        (see_no_repeated_sequence, "3. A key admits one write", 1),
+        (call_a_lost_write_failed, "4. A status is true", 3),
+        (never_give_up_a_running_call, "5. Every call ends", 3),
+        (count_no_spend_of_the_same_batch, "A cap holds", 11),
+        (stand_in_no_line, "A guarded balance is not overdrawn", 14),
+        (take_a_yes_for_any_question, "only after its actor's yes", 8),
+        (take_a_yes_from_anyone, "only after its actor's yes", 4),
     ],
 )
-def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
+def test_a_planted_bug_is_caught(monkeypatch, plant, promise, first_seed):
+    """The seed only saves time. If a change to the core alters its world, a later one finds the bug."""
     plant(monkeypatch)
     with pytest.raises(Failure, match=rf"(?s)Seed (\d+), .*{promise}.*--replay \1"):
-        simulate(STEPS)
+        simulate(10 * STEPS, first_seed)
