@@ -49,7 +49,9 @@ class Anthropic(Protocol):
 
     def read(self, path: str, query: Mapping[str, str], body: Json) -> Asked:
         if body.get("thread") is not None:
-            raise RequestError("The gate cannot follow a `thread` that the provider holds. Send the whole history.")
+            # On this code, the SDK's tool runner goes on without a thread.
+            message = "The gate cannot follow a `thread` that the provider holds. Send the whole history."
+            raise RequestError(message, code="thread_unsupported_request")
         return Asked(
             streamed=bool(body.get("stream")),
             user=text(body.get("metadata"), "user_id"),
@@ -95,7 +97,7 @@ class Anthropic(Protocol):
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "code": code, "message": message}}
+        return {"type": "error", "error": {"type": kind, "message": message, "details": {"error_code": code}}}
 
     def _exchange(self, round_: Round, sent: list[Json]) -> list[Json]:
         """The model's message and the results for it, in the order of its calls. The app's are taken out of `sent`."""

@@ -59,7 +59,7 @@ class _Message:
     blocks: list[_Block] = field(default_factory=list)
     open_blocks: dict[int, _Block] = field(default_factory=dict)
     last_delta: Json = field(default_factory=dict)
-    stop: Json | None = None
+    stop: Json = field(default_factory=dict)
 
     @property
     def has_call(self) -> bool:
@@ -71,7 +71,7 @@ class AnthropicStream(Stream):
 
     def __init__(self) -> None:
         self._message: _Message | None = None
-        self._ended: _Message | None = None
+        self._ended = _Message({})
         self._places = 0
 
     def feed(self, event: Event) -> list[Event]:
@@ -98,14 +98,13 @@ class AnthropicStream(Stream):
 
     def end_round(self) -> Json:
         message, self._message = self._message, None
-        if message is None or message.stop is None:
+        if message is None or not message.stop:
             raise Unreadable("Its stream ended before `message_stop`.")
         self._ended = message
         return message.fields | {"content": [block.whole() for block in message.blocks]}
 
     def finish(self, rounds: Sequence[Round], fallback: str | None = None) -> list[Event]:
         ended, last = self._ended, rounds[-1]
-        assert ended is not None and ended.stop is not None
         if fallback is None:
             blocks = [block for index, block in shown(last).items() if ended.blocks[index].place is None]
         else:
@@ -125,7 +124,7 @@ class AnthropicStream(Stream):
             raise Unreadable("Its stream starts a second message.")
         fields = _object(data, "message")
         message = self._message = _Message(dict(fields))
-        if self._ended is None:
+        if not self._ended.stop:
             events = [_event(data | {"message": fields | {"content": []}})]
         else:
             kept = [block.whole() for block in self._ended.blocks if block.place is None]

@@ -79,7 +79,7 @@ def _joined(parts: list[Json]) -> list[Json]:
         is_plain_text = isinstance(part.get("text"), str) and part.keys() <= {"text", "thought"}
         return bool(part.get("thought")) if is_plain_text else None
 
-    joined = []
+    joined: list[Json] = []
     for is_thought, group in groupby(parts, kind):
         run = list(group)
         joined += run if is_thought is None else [run[0] | {"text": "".join(part["text"] for part in run)}]
