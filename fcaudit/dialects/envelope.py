@@ -6,10 +6,12 @@ SDK dumps fill unused keys with null, so a null here always means absent.
 import json
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from fcaudit.checks.jsontext import dumps, plain, printable
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall
+
+Call = TypeVar("Call")
 
 LABEL_LIMIT = 200
 # Far past any name that can be registered, so only an unknown name is ever echoed short.
@@ -109,7 +111,7 @@ def proposed(name: Any, arguments: Any, call_id: Any, *, is_function: bool = Tru
     return ProposedCall(name, arguments, address, is_function)
 
 
-def unanswered(calls: Iterable[tuple[Hashable, ProposedCall]], answers: Iterable[Hashable]) -> list[ProposedCall]:
+def unanswered(calls: Iterable[tuple[Hashable, Call]], answers: Iterable[Hashable]) -> list[Call]:
     """Drop the calls that the proposal itself answers. Ids can repeat, so each answer settles one call, in order."""
     remaining = Counter(answers)
     waiting = []

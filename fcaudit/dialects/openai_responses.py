@@ -60,12 +60,9 @@ class OpenAIResponses(Dialect):
         whole = _is_response(proposal)
         found = proposal.get("output") if whole else proposal if isinstance(proposal, list) else [proposal]
         output = objects(found, "output")
-        awaiting = [item for item in output if _awaits_answer(item)]
-        calls = unanswered(
-            (((REPLIES[item["type"]], _call_id(item)), _call(item)) for item in awaiting), _answers(output)
-        )
+        calls = [_call(output[index]) for index in call_indexes(output)]
         # A computer or shell call is "in_progress" until the app has run it.
-        statuses = [item.get("status") for item in awaiting if item["type"] == "function_call"]
+        statuses = [item.get("status") for item in output if item.get("type") == "function_call"]
         cut = next((status for status in statuses if status not in (None, "completed")), None)
         if not whole:
             return Proposal(tuple(calls), label(cut), cut is not None)
@@ -121,7 +118,13 @@ def _item_fit(item: Any) -> Fit:
     return Fit.CERTAIN if kind in _OWN_TYPES else Fit.POSSIBLE
 
 
-def _awaits_answer(item: Json) -> bool:
+def call_indexes(output: list[Json]) -> list[int]:
+    """Where the calls are that the app owes an answer."""
+    awaiting = ((index, item) for index, item in enumerate(output) if awaits_answer(item))
+    return unanswered((((REPLIES[item["type"]], _call_id(item)), index) for index, item in awaiting), _answers(output))
+
+
+def awaits_answer(item: Json) -> bool:
     kind = text(item, "type")
     if kind in _RUN_BY_EITHER_SIDE:
         return item.get("execution") == "client"
