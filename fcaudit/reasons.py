@@ -12,6 +12,9 @@ class Reason(NamedTuple):
 
 FAULTS = ("model", "policy", "business", "tool", "gate")
 
+# What the model is also told of a write that ended `unknown`.
+IN_DOUBT = "It may or may not have been carried out. Do not try it again; tell the user that it will be checked."
+
 _BAD_ARGUMENTS = Reason(4, "model", True, "The arguments are not valid.")
 
 REASONS = {

@@ -9,12 +9,24 @@ from typing import Any
 import httpx
 
 from fcaudit.client.values import GateError, Json
-from fcaudit.client.waiting import Io
+from fcaudit.client.waiting import NEVER, Deadline, Io
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 # Longer than any wait that a request asks for, with room for a busy server.
-_TIMEOUT = httpx.Timeout(45, connect=5)
+_READ_S = 45
+_CONNECT_S = 5
 _LONGEST_PAUSE_S = 2
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+
+
+class GaveUp(GateError):
+    """A failure that might have passed, had there been more time."""
+
+    # The caller's deadline ended the tries, and not `retry_s`.
+    out_of_time = False
+    # No try was refused, and the last was not answered by fcaudit itself.
+    unreachable = False
+    maybe_received = True
 
 
 class Connection:
@@ -30,33 +42,60 @@ class Connection:
         self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
 
     async def request(
-        self, method: str, path: str, body: bytes | None = None, *, key: str | None = None, retry_s: float | None = None
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        key: str | None = None,
+        retry_s: float | None = None,
+        deadline: Deadline = NEVER,
     ) -> Json:
         headers = self._headers | ({"Idempotency-Key": key} if key else {})
         url = f"{self.url}/api/v1/{path}"
-        request = self.io.http.build_request(method, url, content=body, headers=headers, timeout=_TIMEOUT)
-        give_up = None
+        give_up, sent, throttled = None, False, False
         for failures in itertools.count():
             pause = min(0.1 * 2 ** min(failures, 8), _LONGEST_PAUSE_S) * random.uniform(0.5, 1)
+            request = self.io.http.build_request(method, url, content=body, headers=headers, timeout=_limits(deadline))
             try:
-                response = await self.io.send(request)
-            except httpx.TransportError as cause:
+                response = await self.io.send(request, deadline.answer_within_s)
+            except (httpx.TransportError, TimeoutError) as cause:
                 error = GateError(f"fcaudit at {self.url} did not answer: {cause!r}", "unreachable")
+                sent = sent or not isinstance(cause, _NEVER_SENT)
             else:
                 if response.is_success and (answer := _read(response)):
                     return answer
                 error = _refusal(response)
                 if response.status_code != 429 and not response.is_server_error:
-                    break
+                    raise _with_advice(error, key if failures else None)
+                sent, throttled = True, throttled or response.status_code == 429
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     pause += int(asked)
             give_up = give_up or time.monotonic() + (self.retry_s if retry_s is None else retry_s)
-            if time.monotonic() + pause > give_up:
+            if time.monotonic() + pause > min(give_up, deadline.at):
                 break
             await self.io.sleep(pause)
-        if key and give_up:
-            error.add_note(f"The turn may exist. To join it, send it again with idempotency_key={key!r}.")
-        raise error
+        failure = GaveUp(error.message, error.code, error.status)
+        failure.out_of_time, failure.maybe_received = pause >= deadline.left_s, sent
+        failure.unreachable = not throttled and _is_outage(error)
+        raise _with_advice(failure, key)
+
+
+def _limits(deadline: Deadline) -> httpx.Timeout:
+    """Connecting gives up before the request as a whole does, so that it is known when nothing was sent."""
+    within_s = deadline.answer_within_s
+    return httpx.Timeout(min(_READ_S, within_s), connect=min(_CONNECT_S, 0.8 * within_s))
+
+
+def _is_outage(error: GateError) -> bool:
+    """Nothing answered, or a load balancer did."""
+    return error.status is None or (error.code == "bad_answer" and error.status in (502, 503, 504))
+
+
+def _with_advice(error: GateError, key: str | None) -> GateError:
+    if key:
+        error.add_note(f"The turn may exist. To join it, send it again with idempotency_key={key!r}.")
+    return error
 
 
 def _read(response: httpx.Response) -> Any:

@@ -7,11 +7,14 @@ from typing import Any
 from uuid import UUID
 
 from fcaudit import dialects
-from fcaudit.client.connection import Connection
+from fcaudit.client.connection import Connection, GaveUp
 from fcaudit.client.encoding import encode, unpacked
 from fcaudit.client.following import Follower
 from fcaudit.client.functions import HandOut, Prepare, as_it_is
+from fcaudit.client.standby import Standby
+from fcaudit.client.unchecked import Outage, UncheckedTurns
 from fcaudit.client.values import GateError, Json, OnQuestion, Policy, Synced, Turn, new_id
+from fcaudit.client.waiting import Deadline
 
 log = logging.getLogger("fcaudit.client")
 
@@ -21,12 +24,18 @@ _CLOSING_S = 5
 
 
 class Core:
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.io = connection, connection.io
+    def __init__(self, connection: Connection, timeout: float | None, fail_open: bool | Collection[str]) -> None:
+        self.connection, self.io, self._timeout = connection, connection.io, timeout
         self.definitions: dict[str, Json] = {}
         self.functions: dict[str, Prepare] = {}
         self.in_sync = True
         self._server_has_rules: bool | None = None
+        self._fails_open = bool(fail_open)
+        self._standby = Standby(connection, self.definitions, fail_open)
+        self._unchecked = UncheckedTurns(self.io, self._standby)
+
+    def deadline(self, timeout: float | None = None) -> Deadline:
+        return Deadline.after(self._timeout if timeout is None else timeout)
 
     def declare(self, declarations: Iterable[Json], policies: Mapping[str, Policy] | None) -> None:
         declared, policies = {tool["name"]: tool for tool in declarations}, policies or {}
@@ -53,21 +62,24 @@ class Core:
         named = functions if isinstance(functions, Mapping) else {one.__name__: one for one in functions}
         self.functions |= {name: as_it_is(function) for name, function in named.items()}
 
-    async def sync(self, overwrite: bool = False) -> Synced:
+    async def sync(self, overwrite: bool, deadline: Deadline) -> Synced:
         body = encode({"tools": list(self.definitions.values()), "overwrite": overwrite})
-        report = await self.connection.request("POST", "tool-sync", body)
+        report = await self.connection.request("POST", "tool-sync", body, deadline=deadline)
         self.in_sync = True
+        if self._fails_open:
+            self._standby.note([])
+            await self._standby.refresh(deadline)
         for warning in report["warnings"]:
             log.warning("%s", warning)
         return Synced(*(report[field.name] for field in fields(Synced)))
 
     async def declarations(
-        self, dialect: str, allowed_tools: Collection[str] | None, roles: Collection[str] | None
+        self, dialect: str, allowed_tools: Collection[str] | None, roles: Collection[str] | None, deadline: Deadline
     ) -> list[Any]:
         writer = dialects.get(dialect)
         offered = [
             tool
-            for tool in (await self.connection.request("GET", "tools"))["tools"]
+            for tool in await self._tools(deadline)
             if tool["enabled"]
             and not tool.get("internal")
             and (allowed_tools is None or tool["name"] in allowed_tools)
@@ -77,6 +89,18 @@ class Core:
         for warning in exported.warnings:
             log.warning("%s", warning)
         return exported.tools
+
+    async def _tools(self, deadline: Deadline) -> list[Json]:
+        try:
+            tools = (await self.connection.request("GET", "tools", deadline=deadline))["tools"]
+        except GaveUp as failure:
+            if not self._stands_in(failure):
+                raise
+            log.warning("The model is offered the tools that the gate last reported. %s", failure)
+            return list(self._standby.tools.values())
+        if self._fails_open:
+            self._standby.note(tools)
+        return tools
 
     async def execute(
         self,
@@ -98,22 +122,40 @@ class Core:
         follower = self._follower(fields["actor"], timeout, prepare, on_question)
         # A server without rules refuses these two, even as null.
         fields = {name: value for name, value in fields.items() if value is not None or name not in ("context", "said")}
-        body = encode({**fields, "dialect": dialect, "proposal": proposal, "wait_s": follower.wait_s})
-        state = await self.connection.request("POST", "turns", body, key=key or new_id())
+        fields["dialect"] = dialect
+        body = encode({**fields, "proposal": proposal, "wait_s": follower.wait_s})
+        try:
+            state = await self.connection.request(
+                "POST", "turns", body, key=key or new_id(), deadline=follower.deadline
+            )
+        except GaveUp as failure:
+            if not self._stands_in(failure) or fields.get("mode", "execute") != "execute":
+                raise
+            return await self._unchecked.answer(Outage(proposal, fields, failure, bool(key)), follower.prepare)
         self._server_has_rules = "lookups" in state
-        return await follower.follow(state)
+        if not self._fails_open:
+            return await follower.follow(state)
+        self._standby.hear(state)
+        turn = await follower.follow(state)
+        await self._standby.keep_up(follower.deadline)
+        return turn
 
     async def resume(
         self, turn: Turn, timeout: float | None, prepare: Prepare | None = None, on_question: OnQuestion | None = None
     ) -> Turn:
         follower = self._follower(turn.actor, timeout, prepare, on_question)
-        return await follower.follow(await self.connection.request("GET", f"turns/{turn.id}"))
+        if turn.unchecked:
+            return turn
+        state = await self.connection.request("GET", f"turns/{turn.id}", deadline=follower.deadline)
+        return await follower.follow(state)
 
-    async def server_has_rules(self) -> bool:
+    async def server_has_rules(self, deadline: Deadline) -> bool:
         """Each turn's answer tells. Before the first, a route does: an older server would record a trial as refused."""
+        if self._standby.tools:
+            return any("rules" in tool for tool in self._standby.tools.values())
         if self._server_has_rules is None:
             try:
-                await self.connection.request("GET", f"calls/{UUID(int=0)}/confirmation")
+                await self.connection.request("GET", f"calls/{UUID(int=0)}/confirmation", deadline=deadline)
             except GateError as error:
                 if error.status not in (404, 405):
                     raise
@@ -124,11 +166,15 @@ class Core:
         """Gives calls that outlived their turn a moment to end and be reported."""
         await self.io.wait(list(self.io.unfinished), _CLOSING_S)
 
+    def _stands_in(self, failure: GaveUp) -> bool:
+        """The standby has tools only under `fail_open`, and once the gate has reported them."""
+        return failure.unreachable and bool(self._standby.tools)
+
     def _follower(
         self, actor: Any, timeout: float | None, prepare: Prepare | None, on_question: OnQuestion | None
     ) -> Follower:
         actor = None if actor is None else str(actor)
-        return Follower(self.connection, prepare or self.prepare, actor, timeout, on_question)
+        return Follower(self.connection, prepare or self.prepare, actor, self.deadline(timeout), on_question)
 
     def prepare(self, call: HandOut) -> Callable[[], Any]:
         if call.tool not in self.functions:

@@ -1,18 +1,16 @@
 """Following a turn to its end, running the calls that it hands out, and putting its questions to the user."""
 
 import logging
-import math
 import time
 from concurrent.futures import FIRST_COMPLETED
 from functools import partial
 
 from fcaudit.client import questions
-from fcaudit.client.connection import Connection
-from fcaudit.client.encoding import encode, encode_result
+from fcaudit.client.connection import Connection, GaveUp
 from fcaudit.client.functions import CallContext, HandOut, Prepare
+from fcaudit.client.performing import perform, unsuccessful
 from fcaudit.client.values import GateError, Json, OnQuestion, Turn
-from fcaudit.client.waiting import Task
-from fcaudit.handling import Refusal
+from fcaudit.client.waiting import NEVER, Deadline, Task
 
 log = logging.getLogger("fcaudit.client")
 
@@ -20,7 +18,6 @@ log = logging.getLogger("fcaudit.client")
 _LONGEST_WAIT_S = 10
 _LOOK_EVERY_S = 0.25
 _LAST_WORDS_S = 2
-_LONGEST_MESSAGE = 100_000
 
 
 class Follower:
@@ -29,24 +26,30 @@ class Follower:
         connection: Connection,
         prepare: Prepare,
         actor: str | None,
-        timeout: float | None,
+        deadline: Deadline,
         on_question: OnQuestion | None = None,
     ) -> None:
         self.connection, self.io, self.prepare, self.actor = connection, connection.io, prepare, actor
-        self.on_question = on_question
+        self.deadline, self.on_question = deadline, on_question
         self.changed_at = time.monotonic()
-        self.give_up = math.inf if timeout is None else time.monotonic() + timeout
+        self.latest: Json = {}
         self.tasks: dict[str, Task] = {}
         # The calls whose function is over, and only their report is left.
         self.reporting: set[str] = set()
 
     @property
     def wait_s(self) -> float:
-        return round(max(0, min(_LONGEST_WAIT_S, self.give_up - time.monotonic())), 3)
+        return round(min(_LONGEST_WAIT_S, self.deadline.left_s), 3)
 
     async def follow(self, state: Json) -> Turn:
+        self.latest = state
         try:
             state = await self._until_ended(state)
+        except GaveUp as failure:
+            if not failure.out_of_time:
+                raise
+            # The turn exists, so the caller can resume it once the gate is back.
+            return Turn.read(self.latest, self.actor)
         except GateError:
             raise
         except BaseException:
@@ -55,7 +58,8 @@ class Follower:
                     task.cancel()
             await self.io.wait(list(self.tasks.values()), _LAST_WORDS_S)
             raise
-        await self.io.wait([task for call_id, task in self.tasks.items() if call_id in self.reporting], _LAST_WORDS_S)
+        reports = [task for call_id, task in self.tasks.items() if call_id in self.reporting]
+        await self.io.wait(reports, min(_LAST_WORDS_S, self.deadline.answer_within_s))
         return Turn.read(state, self.actor)
 
     async def _until_ended(self, state: Json) -> Json:
@@ -80,9 +84,8 @@ class Follower:
                 if not self.on_question:
                     break
                 question = Turn.read(state, self.actor).questions[0]
-                await questions.pass_on(
-                    self.connection, question, await self.io.call(partial(self.on_question, question))
-                )
+                answer = await self.io.call(partial(self.on_question, question))
+                await questions.pass_on(self.connection, question, answer, self.deadline)
                 state = await self._look(state, 0)
             else:
                 state = await self._next_state(state)
@@ -108,7 +111,8 @@ class Follower:
         return self.wait_s
 
     async def _look(self, state: Json, wait_s: float) -> Json:
-        fresh = await self.connection.request("GET", f"turns/{state['id']}?wait_s={wait_s}")
+        path = f"turns/{state['id']}?wait_s={wait_s}"
+        fresh = self.latest = await self.connection.request("GET", path, deadline=self.deadline)
         if fresh != state:
             self.changed_at = time.monotonic()
         return fresh
@@ -119,21 +123,16 @@ class Follower:
         return HandOut(context, position, call["tool"], call["arguments"], bool(call["would_block"]), bool(fact_for))
 
     async def _perform(self, call: HandOut) -> None:
-        status_on_error = "failed"
         try:
-            function = self.prepare(call)
-            # From here on it may have had effect. For a read, the server makes `failed` of this.
-            status_on_error = "unknown"
-            outcome = b'{"status":"succeeded","result":%s}' % encode_result(await self.io.call(function))
-        except Refusal as refusal:
-            outcome = _unsuccessful("refused", str(refusal))
-        except Exception as error:
-            log.exception("The tool %s raised, in call %s.", call.tool, call.context.id)
-            outcome = _unsuccessful(status_on_error, f"{type(error).__name__}: {error}")
+            outcome = await perform(self.io, self.prepare, call)
         except BaseException as error:
-            await self._report(call, _unsuccessful("unknown", f"Interrupted by {type(error).__name__}."), retry_s=0)
+            await self._report(call, unsuccessful("unknown", f"Interrupted by {type(error).__name__}."), retry_s=0)
             raise
-        await self._report(call, outcome)
+        if self.io.side_by_side or self.deadline == NEVER:
+            await self._report(call, outcome)
+        else:
+            # This is the caller's thread. The report must outlast an outage, and the caller need not.
+            await self.io.wait([self.io.spawn(self._report(call, outcome))], self.deadline.answer_within_s)
 
     async def _report(self, call: HandOut, outcome: bytes, retry_s: float | None = None) -> None:
         self.reporting.add(call.context.id)
@@ -145,7 +144,3 @@ class Follower:
 
 def _has_question(state: Json) -> bool:
     return any(call.get("awaits") == "user" for call in state["calls"])
-
-
-def _unsuccessful(status: str, message: str) -> bytes:
-    return encode({"status": status, "message": message[:_LONGEST_MESSAGE]})

@@ -55,8 +55,11 @@ class _Declaring:
 class Gate(_Declaring):
     """`url` and `key` default to FCAUDIT_URL and FCAUDIT_KEY. Threads may share one Gate.
 
-    A request that fails is repeated for up to `retry_s`. With `threads=False`, functions run one at a time on the
-    caller's thread.
+    A request that fails is repeated for up to `retry_s`. `timeout` bounds each method that is not given one of its own,
+    retries included. With `threads=False`, functions run one at a time on the caller's thread.
+
+    With `fail_open`, reads and observed tools (or those of them that it names) run unchecked and unrecorded while the
+    gate is unreachable. Not even ownership is checked then.
     """
 
     def __init__(
@@ -65,21 +68,23 @@ class Gate(_Declaring):
         key: str | None = None,
         *,
         retry_s: float = 60,
+        timeout: float | None = None,
+        fail_open: bool | Collection[str] = False,
         threads: bool = True,
         http: httpx.Client | None = None,
     ) -> None:
         self._http, self._owns_http = http or httpx.Client(limits=_LIMITS), http is None
-        self.core = Core(Connection(BlockingIo(self._http, threads), url, key, retry_s))
+        self.core = Core(Connection(BlockingIo(self._http, threads), url, key, retry_s), timeout, fail_open)
 
     def sync(self, *, overwrite: bool = False) -> Synced:
         """Register the declared tools, all or none. What was set elsewhere stays, unless `overwrite`."""
-        return run_now(self.core.sync(overwrite))
+        return run_now(self.core.sync(overwrite, self.core.deadline()))
 
     def declarations(
         self, dialect: str, *, allowed_tools: Collection[str] | None = None, roles: Collection[str] | None = None
     ) -> list[Any]:
         """The tools that such a turn may call, ready for the provider's request."""
-        return run_now(self.core.declarations(dialect, allowed_tools, roles))
+        return run_now(self.core.declarations(dialect, allowed_tools, roles, self.core.deadline()))
 
     def execute(
         self,
@@ -106,7 +111,7 @@ class Gate(_Declaring):
 
     def confirm(self, question: Question, yes: bool, *, note: str = "") -> bool:
         """Give the user's answer, then resume the turn. False if the question had been answered, or had expired."""
-        return run_now(questions.confirm(self.core.connection, question, yes, note))
+        return run_now(questions.confirm(self.core.connection, question, yes, note, self.core.deadline()))
 
     def loop(
         self,
@@ -118,13 +123,17 @@ class Gate(_Declaring):
         fallback: Fallback,
         on_question: OnQuestion | None = None,
         resume: Answer | None = None,
+        timeout: float | None = None,
         **options: Unpack[TurnOptions],
     ) -> Answer:
         """Ask the model and run its calls, adding both to `messages`, until it answers or a limit stops it.
 
         Without `on_question`, a question stops it too. Confirm `Answer.questions`, and pass that answer as `resume`.
+        So does a turn that has not ended in `timeout` seconds, which gives the fallback and can be resumed likewise.
         """
-        return run_now(loop.answer(self.core, ask, messages, dialect, actor, fallback, options, on_question, resume))
+        return run_now(
+            loop.answer(self.core, ask, messages, dialect, actor, fallback, options, on_question, resume, timeout)
+        )
 
     def close(self) -> None:
         run_now(self.core.finish())
@@ -147,18 +156,20 @@ class AsyncGate(_Declaring):
         key: str | None = None,
         *,
         retry_s: float = 60,
+        timeout: float | None = None,
+        fail_open: bool | Collection[str] = False,
         http: httpx.AsyncClient | None = None,
     ) -> None:
         self._http, self._owns_http = http or httpx.AsyncClient(limits=_LIMITS), http is None
-        self.core = Core(Connection(AsyncIo(self._http), url, key, retry_s))
+        self.core = Core(Connection(AsyncIo(self._http), url, key, retry_s), timeout, fail_open)
 
     async def sync(self, *, overwrite: bool = False) -> Synced:
-        return await self.core.sync(overwrite)
+        return await self.core.sync(overwrite, self.core.deadline())
 
     async def declarations(
         self, dialect: str, *, allowed_tools: Collection[str] | None = None, roles: Collection[str] | None = None
     ) -> list[Any]:
-        return await self.core.declarations(dialect, allowed_tools, roles)
+        return await self.core.declarations(dialect, allowed_tools, roles, self.core.deadline())
 
     async def execute(
         self,
@@ -177,7 +188,7 @@ class AsyncGate(_Declaring):
         return await self.core.resume(turn, timeout, on_question=on_question)
 
     async def confirm(self, question: Question, yes: bool, *, note: str = "") -> bool:
-        return await questions.confirm(self.core.connection, question, yes, note)
+        return await questions.confirm(self.core.connection, question, yes, note, self.core.deadline())
 
     async def loop(
         self,
@@ -189,9 +200,12 @@ class AsyncGate(_Declaring):
         fallback: Fallback,
         on_question: OnQuestion | None = None,
         resume: Answer | None = None,
+        timeout: float | None = None,
         **options: Unpack[TurnOptions],
     ) -> Answer:
-        return await loop.answer(self.core, ask, messages, dialect, actor, fallback, options, on_question, resume)
+        return await loop.answer(
+            self.core, ask, messages, dialect, actor, fallback, options, on_question, resume, timeout
+        )
 
     async def close(self) -> None:
         await self.core.finish()

@@ -57,8 +57,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         policy: Mapping[str, Policy] | None = None,
         ungated: Collection[str] = (),
         send_said: bool = False,
+        timeout: float | None = None,
     ) -> None:
-        self._toolbox = Toolbox(gate, tools, policy, send_said)
+        self._toolbox = Toolbox(gate, tools, policy, send_said, timeout)
         self._fallback, self._gathering = fallback, Gathering()
         self.tools = self._toolbox.stand_ins
         self._ungated = frozenset(ungated)

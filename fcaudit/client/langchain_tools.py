@@ -63,9 +63,14 @@ class Toolbox:
     """Declares `tools` on `gate`, and is the only holder of their functions."""
 
     def __init__(
-        self, gate: Gate | AsyncGate, tools: Tools, policy: Mapping[str, Policy] | None, send_said: bool = False
+        self,
+        gate: Gate | AsyncGate,
+        tools: Tools,
+        policy: Mapping[str, Policy] | None,
+        send_said: bool,
+        timeout: float | None,
     ) -> None:
-        self._send_said = send_said
+        self._send_said, self._timeout = send_said, timeout
         self._core, self.is_async = gate.core, isinstance(gate, AsyncGate)
         self._runner = ToolNode(tools, handle_tool_errors=False)
         self.names = frozenset(self._runner.tools_by_name)
@@ -99,9 +104,11 @@ class Toolbox:
         # These are not in the key, so that resuming with another context is refused, and starts no second turn.
         fields["context"] = config["configurable"].get("fcaudit_context")
         fields["said"] = _said(messages) if self._send_said else None
-        turn = await self._core.execute(proposal, fields, key=key, prepare=prepare)
+        turn = await self._core.execute(proposal, fields, key=key, timeout=self._timeout, prepare=prepare)
         while turn.questions:
             turn = await self._ask(turn, asked[0].task, prepare)
+        if turn.next == "wait":
+            raise GateError("Some calls had not ended at the timeout. Run the node again to join them.", "waiting")
 
         replies = []
         for position, (one, ended, told) in enumerate(zip(asked, turn.calls, turn.append, strict=True)):
@@ -118,10 +125,11 @@ class Toolbox:
         if not isinstance(answers, Mapping):
             log.warning("An answer must name its call: Command(resume={call_id: True}). The gate asks again.")
             return turn
+        deadline = self._core.deadline(self._timeout)
         for question in turn.questions:
             if question.call_id in answers:
-                await questions.pass_on(self._core.connection, question, answers[question.call_id])
-        return await self._core.resume(turn, None, prepare)
+                await questions.pass_on(self._core.connection, question, answers[question.call_id], deadline)
+        return await self._core.resume(turn, deadline.left_s, prepare)
 
     def _invoke(self, call: Json, config: RunnableConfig, keep: Callable[[Reply], None]) -> Any:
         return _result(call, self._runner.invoke([call], config), keep)

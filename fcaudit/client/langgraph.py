@@ -30,8 +30,9 @@ class GatedTools:
         fallback: str,
         policy: Mapping[str, Policy] | None = None,
         send_said: bool = False,
+        timeout: float | None = None,
     ) -> None:
-        self._toolbox, self._fallback = Toolbox(gate, tools, policy, send_said), fallback
+        self._toolbox, self._fallback = Toolbox(gate, tools, policy, send_said, timeout), fallback
         self.tools = self._toolbox.stand_ins
         self.node: RunnableLambda[Any, Any] = RunnableLambda(
             self._run if self._toolbox.is_async else self._run_now, name="tools"

@@ -38,19 +38,21 @@ async def answer(
     options: TurnOptions,
     on_question: OnQuestion | None = None,
     paused: Answer | None = None,
+    timeout: float | None = None,
 ) -> Answer:
     if dialect not in _OWN_MESSAGES:
         raise ValueError(f"The loop speaks {', '.join(_OWN_MESSAGES)}, not {dialect!r}.")
     if paused:
-        if not paused.questions or paused.turns[-1].actor != (None if actor is None else str(actor)):
-            raise ValueError("`resume` takes an answer that stopped with questions for this actor.")
+        if paused.turns[-1].next != "wait" or paused.turns[-1].actor != (None if actor is None else str(actor)):
+            raise ValueError("`resume` takes an answer that stopped with questions, or at its timeout, for this actor.")
         options = options | {"conversation": paused.conversation, "run": paused.run}
     conversation, run = options.get("conversation") or new_id(), options.get("run") or new_id()
     fields = {**options, "actor": actor, "dialect": dialect, "conversation": conversation, "run": run}
+    deadline = core.deadline(timeout)
     if not core.in_sync:
-        await core.sync()
-    tools = await core.declarations(dialect, options.get("allowed_tools"), options.get("roles"))
-    if "said" not in options and (said := said_in(messages, dialect)) and await core.server_has_rules():
+        await core.sync(False, deadline)
+    tools = await core.declarations(dialect, options.get("allowed_tools"), options.get("roles"), deadline)
+    if "said" not in options and (said := said_in(messages, dialect)) and await core.server_has_rules(deadline):
         fields["said"] = said
     turns = paused.turns[:-1] if paused else []
     broken_in_a_row = 0
@@ -62,19 +64,20 @@ async def answer(
         except (LookupError, TypeError, AttributeError):
             raise TypeError(f"`ask` must give the model's whole response, in the {dialect} dialect.") from None
         if paused:
-            turn, paused = await core.resume(paused.turns[-1], None, on_question=on_question), None
+            turn, paused = await core.resume(paused.turns[-1], timeout, on_question=on_question), None
         else:
-            turn = await core.execute(whole, fields, on_question=on_question)
+            turn = await core.execute(whole, fields, timeout=timeout, on_question=on_question)
         turns.append(turn)
-        fields.pop("said", None)
+        if not turn.unchecked:
+            fields.pop("said", None)
         if turn.questions:
             return Answer("\n".join(one.text for one in turn.questions), True, response, turns, conversation, run)
-        if turn.calls or turn.next == "final":
+        if turn.next == "final" or (turn.calls and turn.next != "wait"):
             messages.extend([*own, *turn.append])
         if turn.next == "final":
             return Answer(_text(own), False, response, turns, conversation, run)
         broken_in_a_row = broken_in_a_row + 1 if turn.next == "regenerate" else 0
-        if turn.next == "stop" or broken_in_a_row > _MOST_REGENERATIONS:
+        if turn.next in ("stop", "wait") or broken_in_a_row > _MOST_REGENERATIONS:
             text = fallback if isinstance(fallback, str) else await core.io.call(partial(fallback, turn))
             return Answer(text, True, response, turns, conversation, run)
 

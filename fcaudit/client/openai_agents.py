@@ -18,7 +18,7 @@ from fcaudit.client.core import Core
 from fcaudit.client.encoding import encode
 from fcaudit.client.functions import HandOut
 from fcaudit.client.gates import AsyncGate
-from fcaudit.client.values import Json, OnQuestion, Policy, Turn, TurnOptions, new_id
+from fcaudit.client.values import GateError, Json, OnQuestion, Policy, Turn, TurnOptions, new_id
 
 # The SDK starts each call of a response on its own, after its guardrails. Those that start together make one turn.
 _GATHER_S = 0.02
@@ -44,9 +44,15 @@ class NobodyToAsk(AgentsException):
 
 class _Run:
     def __init__(
-        self, core: Core, fields: Json, on_question: OnQuestion | None, originals: Mapping[str, FunctionTool]
+        self,
+        core: Core,
+        fields: Json,
+        on_question: OnQuestion | None,
+        originals: Mapping[str, FunctionTool],
+        timeout: float | None,
     ) -> None:
         self.core, self.fields, self._on_question, self._originals = core, fields, on_question, originals
+        self._timeout = timeout
         self.stopped_by: Turn | None = None
         self._gathered: Gathered = []
         self._turn: asyncio.Task[Turn]
@@ -80,9 +86,13 @@ class _Run:
         return partial(_invoke, self._originals[call.tool], context, call.arguments)
 
     async def submit(self, calls: list[Json], prepare: Any = None, **fields: Any) -> Turn:
-        turn = await self.core.execute(calls, self.fields | fields, prepare=prepare, on_question=self._on_question)
+        turn = await self.core.execute(
+            calls, self.fields | fields, timeout=self._timeout, prepare=prepare, on_question=self._on_question
+        )
         if turn.questions:
             raise NobodyToAsk(turn)
+        if turn.next == "wait":
+            raise GateError("Some calls had not ended at the timeout.", "waiting")
         if turn.next == "stop":
             self.stopped_by = turn
         return turn
@@ -92,11 +102,16 @@ class GatedTools:
     """Declares `tools` on `gate`. Give the agent `.tools`, and run it inside `with .run(actor=…)`."""
 
     def __init__(
-        self, gate: AsyncGate, tools: Sequence[FunctionTool], *, policy: Mapping[str, Policy] | None = None
+        self,
+        gate: AsyncGate,
+        tools: Sequence[FunctionTool],
+        *,
+        policy: Mapping[str, Policy] | None = None,
+        timeout: float | None = None,
     ) -> None:
         if not isinstance(gate, AsyncGate):
             raise TypeError("The Agents SDK runs tools on an event loop, so it needs an AsyncGate.")
-        self._core = gate.core
+        self._core, self._timeout = gate.core, timeout
         self._current: ContextVar[_Run] = ContextVar("fcaudit_run")
         self._core.declare(map(_declaration, tools), policy)
         # By default the SDK turns an exception into a result, which would be recorded as a success.
@@ -118,7 +133,9 @@ class GatedTools:
         if isinstance(said := options.get("said"), str):
             # Every turn of the run sends it, and the server passes over a list that it already has.
             fields["said"] = [said]
-        run = _Run(self._core, fields | {"actor": actor, "dialect": "plain"}, on_question, self._originals)
+        run = _Run(
+            self._core, fields | {"actor": actor, "dialect": "plain"}, on_question, self._originals, self._timeout
+        )
         token = self._current.set(run)
         try:
             yield replace(

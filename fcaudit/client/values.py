@@ -104,6 +104,8 @@ class Turn:
     next: Literal["continue", "wait", "final", "regenerate", "stop"]
     calls: list[Call]
     _append: list[Any] | None = field(repr=False)
+    # The gate was unreachable, so the client answered the turn itself, under `fail_open`.
+    unchecked: bool = False
 
     @classmethod
     def read(cls, state: Json, actor: str | None) -> Self:

@@ -7,18 +7,44 @@ without an event loop.
 import asyncio
 import contextvars
 import inspect
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from concurrent import futures
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import httpx
 
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, None]
 Task = futures.Future[None] | asyncio.Task[None]
+
+# So that `timeout=0` means "do not wait", and an answer that hands out a call just at the deadline is still heard.
+_GRACE_S = 1
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float = math.inf
+
+    @classmethod
+    def after(cls, seconds: float | None) -> Self:
+        return cls() if seconds is None else cls(time.monotonic() + seconds)
+
+    @property
+    def left_s(self) -> float:
+        return max(0, self.at - time.monotonic())
+
+    @property
+    def answer_within_s(self) -> float:
+        """How long a request that starts now may take."""
+        return self.left_s + _GRACE_S
+
+
+NEVER = Deadline()
 
 
 def run_now(work: Coroutine[Any, Any, Result]) -> Result:
@@ -29,7 +55,7 @@ def run_now(work: Coroutine[Any, Any, Result]) -> Result:
     raise RuntimeError("Blocking work tried to suspend.")
 
 
-def _in_thread(function: Callable[[], Result]) -> futures.Future[Result]:
+def _in_thread(function: Callable[[], Result], daemon: bool | None = None) -> futures.Future[Result]:
     """A thread of its own: in a pool's queue, a call could start after its time had run out."""
     future: futures.Future[Result] = futures.Future()
     future.set_running_or_notify_cancel()
@@ -40,7 +66,7 @@ def _in_thread(function: Callable[[], Result]) -> futures.Future[Result]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fcaudit-call").start()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fcaudit-call", daemon=daemon).start()
     return future
 
 
@@ -66,7 +92,8 @@ class Io(ABC):
     def _start(self, work: Work) -> Task: ...
 
     @abstractmethod
-    async def send(self, request: httpx.Request) -> httpx.Response: ...
+    async def send(self, request: httpx.Request, within_s: float) -> httpx.Response:
+        """Raises TimeoutError after `within_s`. httpx's own timeouts are for each read, and none covers DNS."""
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
@@ -89,8 +116,10 @@ class BlockingIo(Io):
     def _start(self, work: Work) -> Task:
         return _in_thread(lambda: run_now(work))
 
-    async def send(self, request: httpx.Request) -> httpx.Response:
-        return self.http.send(request)
+    async def send(self, request: httpx.Request, within_s: float) -> httpx.Response:
+        if within_s > threading.TIMEOUT_MAX:
+            return self.http.send(request)
+        return _in_thread(lambda: self.http.send(request), daemon=True).result(within_s)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -113,8 +142,9 @@ class AsyncIo(Io):
     def _start(self, work: Work) -> Task:
         return asyncio.create_task(work)
 
-    async def send(self, request: httpx.Request) -> httpx.Response:
-        return await self.http.send(request)
+    async def send(self, request: httpx.Request, within_s: float) -> httpx.Response:
+        async with asyncio.timeout(None if math.isinf(within_s) else within_s):
+            return await self.http.send(request)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -8,10 +8,9 @@ from typing import Any
 from fcaudit.checks.problems import Problem
 from fcaudit.core.calls import Ended, EndStatus, Json
 from fcaudit.core.verdicts import Block, RuleProblem
-from fcaudit.reasons import REASONS
+from fcaudit.reasons import IN_DOUBT, REASONS
 
 _SENTENCES = 5
-_IN_DOUBT = "It may or may not have been carried out. Do not try it again; tell the user that it will be checked."
 _NO_MORE_TRIES = "No more tries are left for this request. Do not call a tool again."
 
 
@@ -41,7 +40,7 @@ def for_good(ended: Ended) -> Ended:
 def unsuccessful(now: datetime, status: EndStatus, reason: str, message: str = "") -> Ended:
     words = REASONS[reason].message
     if status == "unknown":
-        reply = _error(reason, f"{words} {_IN_DOUBT}", retryable=False)
+        reply = _error(reason, f"{words} {IN_DOUBT}", retryable=False)
     else:
         reply = _error(reason, message if status == "refused" and message else words)
     return Ended(status=status, at=now, reason=reason, message=message, model_reply=reply)

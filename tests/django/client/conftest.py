@@ -1,12 +1,13 @@
 import asyncio
 import inspect
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
-from fcaudit.client import AsyncGate, Gate
+from fcaudit.client import AsyncGate, Gate, waiting
 from tests.support.models import ModelServer, repairs_a_refund
+from tests.support.outages import Network
 
 
 @pytest.fixture
@@ -40,13 +41,41 @@ def either_gate(request, shop):
     if request.param == "sync":
         yield request.getfixturevalue("gate")
         return
+    with running_loop() as loop, closing(Awaited(AsyncGate(shop.url, shop.key), loop)) as client:
+        yield client
+
+
+@contextmanager
+def running_loop():
     with closing(asyncio.new_event_loop()) as loop:
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
-        with closing(Awaited(AsyncGate(shop.url, shop.key), loop)) as client:
-            yield client
+        yield loop
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
+
+
+@pytest.fixture(autouse=True)
+def grace(monkeypatch):
+    """Sets how long a request may overrun the timeout: short for a fault, and long for a busy machine."""
+    monkeypatch.setattr(waiting, "_GRACE_S", 10)
+    return lambda seconds: monkeypatch.setattr(waiting, "_GRACE_S", seconds)
+
+
+@pytest.fixture
+def network(shop):
+    with closing(Network(shop)) as breakable:
+        yield breakable
+
+
+@pytest.fixture(params=["sync", "async"])
+def connect(request, network):
+    """`connect(**options)` gives either kind of gate, behind `network`."""
+    if request.param == "sync":
+        yield network.gate
+        return
+    with running_loop() as loop:
+        yield lambda **options: Awaited(network.async_gate(**options), loop)
 
 
 @pytest.fixture
