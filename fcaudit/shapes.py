@@ -14,6 +14,8 @@ from fcaudit.errors import RequestError
 from fcaudit.models.fields import ID_LENGTH
 
 LARGEST_BODY = 2 * 2**20
+# A request to a model holds its whole context, and images.
+LARGEST_PROXIED_BODY = 64 * 2**20
 _MOST_FAULTS_NAMED = 5
 
 

@@ -8,6 +8,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularJSONAPIView, Sp
 from fcaudit.api import health, metrics
 from fcaudit.api.base import error_answer
 from fcaudit.api.mcp import Mcp
+from fcaudit.api.proxy import Proxy
 
 urlpatterns = [
     path("api/v1/", include("fcaudit.api.urls")),
@@ -17,6 +18,7 @@ urlpatterns = [
     path("metrics", metrics.Metrics.as_view(schema=None)),
     path("mcp", Mcp.as_view(schema=None)),
     path("mcp/", Mcp.as_view(schema=None)),
+    path("proxy/<str:name>/<path:rest>", Proxy.as_view(schema=None)),
     path("healthz", health.ready),
     path("livez", health.alive),
     path("admin/", admin.site.urls),
@@ -25,7 +27,7 @@ urlpatterns = [
 
 
 def _for_programs(request: HttpRequest) -> bool:
-    return request.path.startswith(("/api/", "/mcp", "/metrics"))
+    return request.path.startswith(("/api/", "/mcp", "/metrics", "/proxy/"))
 
 
 def handler400(request: HttpRequest, exception: Exception) -> HttpResponse:

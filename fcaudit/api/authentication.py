@@ -5,6 +5,7 @@ from rest_framework.request import Request
 
 from fcaudit.db import sql
 from fcaudit.models import App
+from fcaudit.proxy.forwarding import KEY_HEADERS, KEY_PARAMETER
 from fcaudit.registry import keys
 
 
@@ -12,11 +13,14 @@ class KeyAuthentication(BaseAuthentication):
     """Reads `Authorization: Bearer KEY`. Afterwards `request.user` is the app, and `request.auth` is the caller."""
 
     def authenticate(self, request: Request) -> tuple[App, keys.Caller]:
-        scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        caller = self._find(token.strip()) if scheme.lower() == "bearer" else None
+        caller = next(filter(None, map(self._find, self.tokens(request))), None)
         if caller is None:
             raise AuthenticationFailed("Send a valid key, as the header 'Authorization: Bearer KEY'.")
         return caller.app, caller
+
+    def tokens(self, request: Request) -> list[str]:
+        scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        return [token.strip()] if scheme.lower() == "bearer" else []
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
@@ -28,3 +32,11 @@ class KeyAuthentication(BaseAuthentication):
             # A request's first query is the one that meets a connection which a restart of the database broke.
             sql.recover()
             return keys.authenticate(token)
+
+
+class SdkKeyAuthentication(KeyAuthentication):
+    """Also finds the key wherever a provider's SDK puts one."""
+
+    def tokens(self, request: Request) -> list[str]:
+        elsewhere = [*map(request.headers.get, KEY_HEADERS), request.query_params.get(KEY_PARAMETER)]
+        return [*super().tokens(request), *filter(None, elsewhere)]

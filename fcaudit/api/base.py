@@ -1,7 +1,10 @@
 """The views that every route with a key builds on. REST_FRAMEWORK in the settings names the classes that they use."""
 
 import asyncio
+import base64
+import re
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -21,6 +24,7 @@ from fcaudit.registry.keys import Caller
 
 _QUICKLY_READ = 2**14
 _CHUNK = 2**16
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -68,6 +72,24 @@ class KeyedRequest(Request):
         return (
             self.data if length.isdecimal() and int(length) <= _QUICKLY_READ else await threads.run(lambda: self.data)
         )
+
+    def text_header(self, name: str) -> str | None:
+        given = self.META.get(f"HTTP_{name.upper().replace('-', '_')}")
+        if given is None:
+            return None
+        if given and given.isascii():
+            with suppress(ValueError):
+                encoded = _ENCODED.fullmatch(given)
+                return base64.b64decode(encoded[1], validate=True).decode() if encoded else given
+        raise RequestError(f"The header {name} needs a value in ASCII. Write other text as =?base64?…?=, from UTF-8.")
+
+    def context_header(self) -> dict[str, Any] | None:
+        if (text := self.text_header("Fcaudit-Context")) is None:
+            return None
+        with suppress(jsontext.JsonError):
+            if isinstance(context := jsontext.loads(text), dict):
+                return context
+        raise RequestError("Fcaudit-Context: it should be a JSON object.")
 
     def clean_data(self) -> Any:
         """The body, refused if there is poison anywhere in it."""

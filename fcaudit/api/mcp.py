@@ -1,9 +1,6 @@
 """`POST /mcp`: a stateless Streamable HTTP server for the app's worker-run tools."""
 
-import base64
-import re
 import time
-from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -20,7 +17,7 @@ from fcaudit import dialects
 from fcaudit.api import mcp_elicitation as elicitation
 from fcaudit.api.base import KeyedRequest, answer
 from fcaudit.api.turns import TakesTurns
-from fcaudit.checks.jsontext import JsonError, loads, plain, printable
+from fcaudit.checks.jsontext import plain, printable
 from fcaudit.db import threads
 from fcaudit.dialects.envelope import field
 from fcaudit.errors import Forbidden, RequestError, Unavailable
@@ -44,7 +41,6 @@ _CAPABILITIES: Json = {"capabilities": {"tools": {}}}
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # MCP's own way to put any text in a header.
-_ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 _DEFAULT_WAIT_S = 30
 _WAIT = forms.FloatField(min_value=0, max_value=LONGEST_WAIT_S)
 
@@ -152,7 +148,7 @@ class Mcp(TakesTurns):
     def _check_revision(self, message: Json) -> None:
         if self.revision == _WITHOUT_HANDSHAKE:
             # A proxy may have routed or allowed the request by these headers.
-            method, name = self._header("Mcp-Method"), self._header("Mcp-Name")
+            method, name = self.request.text_header("Mcp-Method"), self.request.text_header("Mcp-Name")
             named = method != "tools/call" or name == field(message.get("params"), "name")
             if "id" in message and (method != message.get("method") or not named):
                 raise _RpcError(_HEADER_MISMATCH, "The headers Mcp-Method and Mcp-Name must agree with the body.")
@@ -227,38 +223,20 @@ class Mcp(TakesTurns):
         offered = [{"name": one.name, **one.current.definition} for one in active if one.current and one.name in names]
         return dialects.get("mcp").write_tools(offered).tools
 
-    def _header(self, name: str) -> str | None:
-        given = self.request.META.get(f"HTTP_{name.upper().replace('-', '_')}")
-        if given is None:
-            return None
-        if given and given.isascii():
-            with suppress(ValueError):
-                encoded = _ENCODED.fullmatch(given)
-                return base64.b64decode(encoded[1], validate=True).decode() if encoded else given
-        raise RequestError(f"The header {name} needs a value in ASCII. Write other text as =?base64?…?=, from UTF-8.")
-
     def _asker(self) -> mcp_calls.Asker:
         return mcp_calls.Asker(
             caller=self.caller,
-            actor=self.caller.actor or self._header("Fcaudit-Actor"),
-            conversation=self._header("Fcaudit-Conversation"),
-            run=self._header("Fcaudit-Run"),
-            idempotency_key=self._header("Idempotency-Key"),
-            context=self._context(),
+            actor=self.caller.actor or self.request.text_header("Fcaudit-Actor"),
+            conversation=self.request.text_header("Fcaudit-Conversation"),
+            run=self.request.text_header("Fcaudit-Run"),
+            idempotency_key=self.request.text_header("Idempotency-Key"),
+            context=self.request.context_header(),
         )
-
-    def _context(self) -> Json | None:
-        if (text := self._header("Fcaudit-Context")) is None:
-            return None
-        with suppress(JsonError):
-            if isinstance(context := loads(text), dict):
-                return context
-        raise RequestError("Fcaudit-Context: it should be a JSON object.")
 
     def _wait_s(self) -> float:
         """The calls of a batch share one wait."""
         try:
-            allowed = _WAIT.clean(self._header("Fcaudit-Wait") or _DEFAULT_WAIT_S)
+            allowed = _WAIT.clean(self.request.text_header("Fcaudit-Wait") or _DEFAULT_WAIT_S)
         except forms.ValidationError:
             raise RequestError(f"Fcaudit-Wait: it should be a number from 0 to {LONGEST_WAIT_S}.") from None
         return max(0.0, allowed - (time.monotonic() - self.arrived))

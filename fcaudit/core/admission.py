@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
-from fcaudit.core import checks, claiming, endings, keyless, lines, patience
+from fcaudit.core import checks, claiming, endings, keyless, lines, patience, together
 from fcaudit.core.calls import SUCCESSES, Call, Ended, Footprint, Waiting
 from fcaudit.core.candidates import Candidate, Circumstances, Placement
 from fcaudit.core.checks import Judgement, Moment
-from fcaudit.core.needs import LastSuccess, Need, OpenTurn, RunSoFar, TurnById, TurnWithKey
+from fcaudit.core.needs import CallById, LastSuccess, Need, OpenTurn, RunSoFar, TurnById, TurnWithKey
 from fcaudit.core.resources import apart
 from fcaudit.core.snapshot import OpenCall, Snapshot, Steps
 from fcaudit.core.transitions import Transition
 from fcaudit.core.turns import ANY_UNKNOWN_NAME, Conclusion, Run, Turn
+from fcaudit.core.verdicts import Duplicate
 from fcaudit.errors import KeyReused, RequestError
 
 _CHECKS = checks.AT[Moment.ADMISSION]
@@ -104,6 +105,7 @@ def _needs(submission: Submission, snapshot: Snapshot) -> list[Need[Any]]:
     wanted: list[Need[Any]] = [RunSoFar(key) for key in (submission.turn.run_key, submission.executed_run_key) if key]
     for candidate in submission.candidates.values():
         wanted += [*checks.needs(_CHECKS, candidate, snapshot), *lines.of(candidate)]
+        wanted += [CallById(candidate.repeats)] if candidate.repeats else []
     if any(candidate.claim.keyless for candidate in submission.candidates.values()):
         wanted.append(_last_success(submission.circumstances))
     return wanted + _stopped_by_rules(submission)
@@ -162,6 +164,8 @@ def _place_writes(
             place=last_place,
         )
         placed[write] = _PlacedWrite(footprint, repeats_sequence)
+    if submission.circumstances.proxied:
+        latest = together.sure_to_be_judged(run.recent_writes, latest, repeats)
     recent = (*run.recent_writes, *latest)[-keyless.LONGEST_SEQUENCE :]
     return replace(run, keyless=True, last_place=last_place, recent_writes=recent), placed
 
@@ -207,8 +211,12 @@ def _record_calls(
             placement = replace(placement, behind_others=bool(call.waits_for))
             if call.sequential and any(one.ended and one.status not in SUCCESSES for one in earlier):
                 call = replace(call, state=endings.skipped(snapshot.now))
+            elif candidate.repeats:
+                judgement = Judgement(Duplicate(snapshot.call(candidate.repeats)), _CLAIMS_STAGE)
             else:
                 judgement = checks.judge(_AMONG_OTHERS, candidate, placement, snapshot)
+            if submission.circumstances.proxied and together.goes_along(judgement.verdict, earlier):
+                call, placement = replace(call, waits_for=()), replace(placement, behind_others=False)
         call, effects = (call, ()) if call.ended else claiming.enact(judgement, call, candidate, placement, snapshot)
 
         if isinstance(call.state, Ended) and _is_last_try(candidate, judgement, run, app.max_repairs):

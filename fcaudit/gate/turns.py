@@ -59,11 +59,16 @@ async def look(caller: Caller, turn_id: UUID, wait_s: float, hung_up: asyncio.Fu
 
 
 def prepare(
-    caller: Caller, document: Any, idempotency_key: str | None, app_runs_lookups: bool = True
+    caller: Caller,
+    document: Any,
+    idempotency_key: str | None,
+    app_runs_lookups: bool = True,
+    proxied_claims: str | None = None,
 ) -> tuple[Submission, float]:
     """All that can be done before the turn joins a batch, given its body as `jsontext.loads` reads it.
 
     Also gives how long its sender wants to wait. Raises RequestError to refuse it.
+    A turn from the proxy has `proxied_claims`: the name under which its writes without a key are unique.
     """
     asked, app, now = request.read(document), catalog.of(caller.app), timezone.now()
     body, proposal, turn_id = asked.body, asked.proposal, new_id(now)
@@ -98,11 +103,12 @@ def prepare(
         allowed_tools=None if body.allowed_tools is None else frozenset(body.allowed_tools),
         truncated=proposal.truncated,
         # The mode is left out, so that a check reads the claims of the executed run.
-        claim_run=app.digest("claims", body.conversation, body.run or [turn_id.hex], body.actor),
+        claim_run=proxied_claims or app.digest("claims", body.conversation, body.run or [turn_id.hex], body.actor),
         run_key=turn.run_key,
         said=body.said or (),
         context=body.context,
         app_runs_lookups=app_runs_lookups,
+        proxied=proxied_claims is not None,
     )
     refusal = backlog.refusal(app.id) if body.mode == "execute" and proposal.calls else None
     calls = () if refusal else proposal.calls

@@ -15,6 +15,7 @@ from fcaudit.models.problems import (
     Rejection,
     UnknownName,
 )
+from fcaudit.models.replies import Reply, ReplyMark
 from fcaudit.models.reports import Delivery, Report, ReportSchedule
 from fcaudit.models.rollups import CallCount, DurationCount, ProblemCount, RollupCursor
 from fcaudit.models.tools import Tool, ToolVersion
@@ -50,6 +51,8 @@ __all__ = [
     "ProblemCount",
     "ProblemNote",
     "Rejection",
+    "Reply",
+    "ReplyMark",
     "Report",
     "ReportSchedule",
     "Resolver",

@@ -13,7 +13,7 @@ from fcaudit.audit import signing, tombstones
 from fcaudit.audit.change import Change, commit
 from fcaudit.audit.verification import is_data_intact
 from fcaudit.db import sql
-from fcaudit.models import Call, Event, Status, Turn
+from fcaudit.models import Call, Event, Reply, Status, Turn
 from fcaudit.models.fields import to_json
 
 _TURNS_AT_ONCE = 25
@@ -63,6 +63,7 @@ def _erase_batch(turn_ids: list[UUID | str], spare: Collection[str], why: dict[s
             tally.waiting.append(str(turn.id))
             continue
         change.update_turn(turn, "turn_erased", why, **tombstones.of_turn(turn))
+        Reply.objects.filter(pk=turn.id).delete()
         tally.turns += 1
         for call in calls[turn.id]:
             for event in events[call.id]:

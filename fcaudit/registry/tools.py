@@ -86,6 +86,24 @@ def put_all(
     return commit(by, work)
 
 
+def adopt(app: App, name: str, document: Any, *, by: str) -> None:
+    """Save a tool that an app declares, unless it is retired or its present version is anyone else's."""
+
+    def work(change: Change) -> None:
+        apps.locked(change, app)
+        tool = Tool.objects.filter(app=app, name=name).select_related("current").first() or Tool(app=app, name=name)
+        if tool.current and (tool.retired_at or tool.current.created_by != by):
+            return
+        saved = _save(change, app, tool, document, keep_policy=False)
+        _refuse_broken_references(app, [saved])
+        if saved.changed:
+            apps.mark_registry_changed(app)
+
+    # One that will be refused takes no lock.
+    parse(name, document)
+    commit(by, work)
+
+
 def retire(app: App, name: str, *, by: str) -> None:
     def work(change: Change) -> None:
         apps.locked(change, app)

@@ -1,4 +1,4 @@
-"""HTTP connections to handlers, which are kept open between requests.
+"""HTTP connections to handlers and model providers, which are kept open between requests.
 
 They are those of httpcore2, the transport under the MCP SDK's httpx2. The pool is a stack, because the library's own
 looks through every connection for each request, and hundreds can be open at once.
@@ -32,10 +32,12 @@ def tls() -> ssl.SSLContext:
 
 
 @asynccontextmanager
-async def send(request: httpcore2.Request, before_sending: Callable[[], None]) -> AsyncIterator[httpcore2.Response]:
+async def send(
+    request: httpcore2.Request, before_sending: Callable[[], None], keep_idle_s: float = _KEEP_IDLE_S
+) -> AsyncIterator[httpcore2.Response]:
     """Nothing is awaited between `before_sending` and the first byte. If it raises, nothing is sent."""
     origin = request.url.origin
-    pool = _pool(origin.scheme, origin.host, origin.port)
+    pool = _pool(asyncio.get_running_loop(), origin.scheme, origin.host, origin.port)
     connection = await pool.take()
     try:
         connection.stream.before_sending = before_sending
@@ -43,7 +45,7 @@ async def send(request: httpcore2.Request, before_sending: Callable[[], None]) -
         yield response
         await response.aclose()
     finally:
-        pool.give_back(connection)
+        pool.give_back(connection, keep_idle_s)
 
 
 class _Stream(asyncio.Protocol, httpcore2.AsyncNetworkStream):
@@ -152,9 +154,9 @@ class _Pool:
         self._lookup, self._looked_up_at = loop.spawn(lookup), time.monotonic()
         return self._lookup
 
-    def give_back(self, connection: _Connection) -> None:
+    def give_back(self, connection: _Connection, keep_idle_s: float) -> None:
         if connection.is_reusable():
-            connection.expiry = asyncio.get_running_loop().call_later(_KEEP_IDLE_S, self._expire, connection)
+            connection.expiry = asyncio.get_running_loop().call_later(keep_idle_s, self._expire, connection)
             self._idle.append(connection)
         else:
             connection.close()
@@ -165,5 +167,6 @@ class _Pool:
 
 
 @lru_cache(maxsize=4096)
-def _pool(scheme: bytes, host: bytes, port: int) -> _Pool:
+def _pool(_loop: asyncio.AbstractEventLoop, scheme: bytes, host: bytes, port: int) -> _Pool:
+    """A connection belongs to the event loop that opened it."""
     return _Pool(httpcore2.Origin(scheme, host, port))

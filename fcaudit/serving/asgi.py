@@ -23,7 +23,7 @@ def create_application() -> Application:
     on_the_loop = wsgi.keyed_handler(_OnTheLoop)
 
     # This can be imported only once Django is set up.
-    from fcaudit.shapes import LARGEST_BODY
+    from fcaudit.shapes import LARGEST_BODY, LARGEST_PROXIED_BODY
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -32,7 +32,7 @@ def create_application() -> Application:
         keyed = path.startswith(wsgi.KEYED)
         limit = LARGEST_BODY if keyed else settings.DATA_UPLOAD_MAX_MEMORY_SIZE or LARGEST_BODY
         try:
-            incoming = await Incoming.read(receive, limit)
+            incoming = await Incoming.read(receive, LARGEST_PROXIED_BODY if path.startswith("/proxy/") else limit)
         except HungUp:
             return
         if keyed and _has_async_view(path):

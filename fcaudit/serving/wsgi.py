@@ -12,7 +12,7 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.core.signals import request_finished, request_started
 from django.urls import get_resolver
 
-KEYED = ("/api/v1/", "/mcp", "/metrics")
+KEYED = ("/api/v1/", "/mcp", "/metrics", "/proxy/")
 # Probes come over plain HTTP and by IP address, so no rule about TLS or host names applies to them.
 _PROBES = ("/healthz", "/livez")
 

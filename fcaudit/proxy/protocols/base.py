@@ -162,6 +162,10 @@ class Protocol(ABC):
     def read(self, path: str, query: Mapping[str, str], body: Json) -> Asked:
         """Raises RequestError for what cannot be gated, such as several choices. The provider finds other faults."""
 
+    def mend(self, response: Json) -> Json:
+        """A whole response, with whatever is put right that would keep its calls from being answered."""
+        return response
+
     def handles(self, body: Json, rounds: Sequence[Round]) -> list[str]:
         """The names by which a request may continue from this reply without sending it, such as each round's id."""
         return []

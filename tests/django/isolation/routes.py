@@ -33,6 +33,9 @@ def address(route, value):
 # They show no app's data.
 OPEN = ["", "healthz", "livez", "api/schema", "api/schema.yaml", "api/docs"]
 
+# Its errors have the providers' forms, so tests/django/proxy/test_access.py covers it.
+PROXIED = ["GET proxy/<str:name>/<path:rest>", "POST proxy/<str:name>/<path:rest>"]
+
 # In an order in which all succeed for the owner.
 ROUTES = [
     Route("GET", "api/v1/turns/<str:id>", "turns", "turn", bound=404),

@@ -1,0 +1,50 @@
+"""Behind the proxy, the app gets a turn's calls all at once. So none can wait for another's result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from uuid import UUID
+
+from fcaudit.core import endings
+from fcaudit.core.calls import Call, Ready, Waiting
+from fcaudit.core.changes import Change
+from fcaudit.core.snapshot import Snapshot, Steps
+from fcaudit.core.verdicts import Hold, Pass, Verdict
+
+_LEFT_OUT = (
+    "Not run, because it could not be checked before other calls had ended. If it is still needed, make it again."
+)
+
+
+def goes_along(verdict: Verdict, earlier: Sequence[Call]) -> bool:
+    """Whether a call need not wait: it was judged without the earlier ones' results, and cannot overtake them."""
+    return isinstance(verdict, Pass | Hold) and all(
+        call.ended or isinstance(call.state, Ready) or call.duplicate_of for call in earlier
+    )
+
+
+def sure_to_be_judged(earlier: Sequence[str], proposed: Sequence[str], repeats: Sequence[bool]) -> tuple[str, ...]:
+    """The writes that count towards a sequence.
+
+    In lock, unlock, lock the last is left out, and must not be taken for a repeat when the model proposes it again.
+    """
+    return tuple(
+        write
+        for place, write in enumerate(proposed)
+        if place == 0 or repeats[place] or write not in (*earlier, *proposed[:place])
+    )
+
+
+def is_unstarted(call: Call) -> bool:
+    return not (call.ended or call.attempts.count or call.duplicate_of)
+
+
+def leave_out(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
+    """End a call that the app will not get, and free what it claimed. One that a person has agreed to stays."""
+    change = yield from Change.of(snapshot, call_id, by)
+    call = change.call
+    is_agreed = call.review.decided_by is not None or call.rulings.confirmation is not None
+    if is_agreed or not is_unstarted(call) or not isinstance(call.state, Waiting | Ready):
+        return call
+    skipped = endings.skipped(snapshot.now)
+    assert skipped.model_reply
+    return change.end(replace(skipped, model_reply={"error": skipped.model_reply["error"] | {"message": _LEFT_OUT}}))

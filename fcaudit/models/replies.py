@@ -1,0 +1,49 @@
+from django.db import models
+from django.db.models import Q
+
+from fcaudit.models.fields import ID_LENGTH, JsonText, reference
+
+
+class Reply(models.Model):
+    """What the proxy must remember of one reply to an app, to know it in a later request. It is not audited."""
+
+    # That of its last turn, with which it is erased.
+    id = models.UUIDField(primary_key=True)
+    app = reference("App", related_name="+")
+    created_at = models.DateTimeField()
+    conversation = models.CharField(max_length=ID_LENGTH)
+    run = models.CharField(max_length=40)
+    # The latest reply in its request's history.
+    parent_id = models.UUIDField(null=True)
+    # A digest of the first request that followed it, where other replies may look the same.
+    followed_by = models.CharField(max_length=40, null=True)
+    # A digest of the actor and of all that they had said.
+    words = models.CharField(max_length=40)
+    # Once the run has a write: the name under which its writes without a key are unique.
+    claims = models.CharField(max_length=40, null=True)
+    # For each call that the app got: our id, the provider's id, and the name.
+    handed_out = JsonText(null=True)
+    # The ids of the writes that the app got, or that were left waiting for a person.
+    writes = JsonText(null=True)
+    # Its rounds, if the app did not see all of them.
+    encrypted_rounds = models.TextField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["app", "conversation"], name="reply_by_conversation"),
+            models.Index(fields=["run", "id"], name="reply_by_run"),
+            models.Index(fields=["words", "id"], condition=Q(claims__isnull=False), name="reply_with_claims"),
+        ]
+
+    def __str__(self) -> str:
+        return f"reply {self.id}"
+
+
+class ReplyMark(models.Model):
+    """A digest of one way in which a reply may show in a later request."""
+
+    mark = models.CharField(max_length=40, db_index=True)
+    reply = models.ForeignKey(Reply, models.CASCADE, related_name="marks")
+
+    def __str__(self) -> str:
+        return self.mark

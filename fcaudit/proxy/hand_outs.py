@@ -1,0 +1,149 @@
+"""Records one round's turn, and decides for each call whether the app gets it or the gate answers it."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import Error
+
+from fcaudit.core import endings, lifecycle, together
+from fcaudit.core.admission import Submission
+from fcaudit.core.calls import Call, Ended, Held, Json, Ready, Waiting
+from fcaudit.core.lifecycle import Started
+from fcaudit.core.snapshot import Operation
+from fcaudit.db import threads
+from fcaudit.dispatch import operations, wakeups
+from fcaudit.dispatch.wakeups import Watch
+from fcaudit.errors import Unavailable
+from fcaudit.gate import turns
+from fcaudit.store import following
+
+# Nobody announces news of another turn's calls to this request.
+_LOOK_AGAIN_S = 0.5
+_WAITS_FOR = {
+    "user": "is waiting for the user's confirmation",
+    "reviewer": "is waiting for a person's approval",
+    None: "has not finished yet",
+}
+
+
+@dataclass
+class Verdicts:
+    # By position: the calls that the app gets, and what the model is told of the others.
+    started: dict[int, Started] = field(default_factory=dict)
+    answers: dict[int, Json] = field(default_factory=dict)
+    # The run has reached a limit.
+    stops: bool = False
+    # The writes that the app gets or that still wait, and whether any call took a claim or met one.
+    writes: list[UUID] = field(default_factory=list)
+    has_claims: bool = False
+
+
+class HandOuts:
+    """One turn's. A call that repeats one which never started stands for it: the app gets that one in its place."""
+
+    def __init__(self, submission: Submission, hung_up: asyncio.Future[None]) -> None:
+        self._submission, self._turn, self._hung_up = submission, submission.turn, hung_up
+        self._own: list[UUID] = []
+        self._calls: dict[UUID, Call] = {}
+        self._started: dict[UUID, Started] = {}
+
+    async def judge(self, wait_until: float) -> Verdicts:
+        """`wait_until` is on the monotonic clock."""
+        with wakeups.watching(self._turn.id) as watch:
+            admitted = await turns.record(self._submission)
+            calls = await threads.run(following.calls_of, self._turn.id) if admitted.calls is None else admitted.calls
+            self._own = [call.id for call in calls if not call.fact_for]
+            self._note(calls)
+            if firsts := {call.duplicate_of for call in calls if call.duplicate_of and not call.ended} - {*self._own}:
+                self._note(await threads.run(following.by_id, list(firsts)))
+            await self._wait(watch, wait_until)
+        if not self._hung_up.done():
+            ready = [call.id for call in self._wanted() if isinstance(call.state, Ready) and call.run_by_app]
+            await self._perform(partial(lifecycle.start, one, self._turn.by, by_app=True) for one in ready)
+        await self._leave_out_the_rest()
+        stopped_by_rules = any(self._calls[one].rulings.stops_run for one in self._own)
+        return self._verdicts(stops=admitted.turn.conclusion == "stop" or stopped_by_rules)
+
+    async def withdraw(self) -> None:
+        """The app will never see this reply. If that cannot be recorded, its writes end `unknown`."""
+        started, self._started = self._started.values(), {}
+        with suppress(Error, Unavailable):
+            await self._perform(partial(lifecycle.take_back, one, self._turn.by) for one in started)
+            await self._leave_out_the_rest()
+
+    def _stands_for(self, call_id: UUID) -> Call:
+        call = self._calls[call_id]
+        return self._calls.get(call.duplicate_of, call) if call.duplicate_of and not call.ended else call
+
+    def _wanted(self) -> list[Call]:
+        """The calls that the app may yet get, in order."""
+        return list(
+            {call.id: call for call in map(self._stands_for, self._own) if together.is_unstarted(call)}.values()
+        )
+
+    async def _wait(self, watch: Watch, until: float) -> None:
+        """For people's decisions, and for facts."""
+        self._hung_up.add_done_callback(lambda _: watch.wake())
+        while any(map(self._may_move, self._wanted())) and not self._hung_up.done() and time.monotonic() < until:
+            await watch.wait(min(until - time.monotonic(), _LOOK_AGAIN_S))
+            unended = [call for call in self._calls.values() if not call.ended]
+            self._note((await threads.run(following.changed, unended)).values())
+
+    def _may_move(self, call: Call) -> bool:
+        """Whether it can come to be ready without a result from the app."""
+        if call.turn_id == self._turn.id and not all(self._calls[self._own[ahead]].ended for ahead in call.waits_for):
+            return False
+        return isinstance(call.state, Held | Waiting)
+
+    async def _leave_out_the_rest(self) -> None:
+        # Last first, or a call could move up when the one ahead of it ends.
+        rest = [one for one in reversed(self._own) if together.is_unstarted(self._calls[one])]
+        await self._perform(partial(together.leave_out, one, self._turn.by) for one in rest)
+
+    async def _perform(self, steps: Iterable[Operation[Any]]) -> None:
+        """Whatever succeeded is noted before any failure is raised, so that it can be withdrawn."""
+        performing = (operations.perform(self._turn.origin.app_id, step) for step in steps)
+        results = await asyncio.gather(*performing, return_exceptions=True)
+        self._started |= {result.call.id: result for result in results if isinstance(result, Started)}
+        self._note(one.call if isinstance(one, Started) else one for one in results if isinstance(one, Started | Call))
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+
+    def _note(self, calls: Iterable[Call]) -> None:
+        self._calls |= {call.id: call for call in calls}
+
+    def _verdicts(self, *, stops: bool) -> Verdicts:
+        verdicts, started = Verdicts(stops=stops), dict(self._started)
+        for position, call_id in enumerate(self._own):
+            call = self._stands_for(call_id)
+            if call.id in started:
+                verdicts.started[position] = started.pop(call.id)
+            else:
+                verdicts.answers[position] = _told(call, is_repeat=call.id != call_id)
+            if call.proposed.is_write and call.status not in ("blocked", "skipped"):
+                verdicts.has_claims = True
+                is_ours = position in verdicts.started or (call.id == call_id and together.is_unstarted(call))
+                verdicts.writes += [call.id] if is_ours else []
+        return verdicts
+
+
+def _told(call: Call, *, is_repeat: bool) -> Json:
+    if isinstance(call.state, Ended):
+        reply = (endings.like(call.state.at, call.state) if is_repeat else call.state).model_reply
+        assert reply is not None
+        return reply
+    if together.is_unstarted(call):
+        message = (
+            f"This call {_WAITS_FOR[call.awaits]}. Tell the user so, and do not try it another way. "
+            "To have it carried out once it may be, make exactly the same call in a later turn."
+        )
+    else:
+        message = "The same call was already made, and its result has not come back. Do not make it again."
+    return {"error": {"code": "pending", "message": message, "problems": [], "retryable": False}}

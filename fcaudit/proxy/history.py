@@ -1,0 +1,57 @@
+"""Takes a request's history in: finds its conversation, records its results, and puts back what the app never saw."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from uuid import UUID
+
+from fcaudit.dialects.values import Json
+from fcaudit.models import Reply
+from fcaudit.proxy import replies, results, runs
+from fcaudit.proxy.marks import Marks
+from fcaudit.proxy.protocols.base import Asked, Protocol, Replied, Result
+from fcaudit.proxy.runs import Standing
+from fcaudit.proxy.speaker import Speaker
+from fcaudit.registry import catalog
+
+
+@dataclass(frozen=True)
+class TakenIn:
+    standing: Standing
+    marks: Marks
+    # The body is no longer as the app sent it.
+    is_changed: bool
+
+
+def take_in(speaker: Speaker, protocol: Protocol, asked: Asked, body: Json) -> TakenIn:
+    """Changes `body` in place."""
+    history, caller = asked.history, speaker.caller
+    marks = Marks(caller.app, speaker.conversation, history)
+    found = replies.latest(speaker, history, marks)
+    ours = replies.earlier(speaker, history, marks, found) | {found.place: found.reply} if found else {}
+    replied = {place: entry for place, entry in enumerate(history) if isinstance(entry, Replied)}
+    pairs = {place: list(results.paired(replied[place].calls, replies.handed_out(ours[place]))) for place in ours}
+
+    latest: dict[UUID, Result] = {}
+    earlier: dict[UUID, Result] = {}
+    for place, some in pairs.items():
+        (latest if found and place == found.place else earlier).update((one.call_id, result) for one, result in some)
+    results.record(caller, latest, earlier)
+
+    # A request that continues from a handle does not name the calls that it answers.
+    named = [(one.name, result) for place in pairs if replied[place].handle for one, result in pairs[place]]
+    named += [(call.name, call.result) for entry in replied.values() for call in entry.calls if call.result]
+    tools = catalog.of(caller.app).catalog
+    masked = [results.mask(tools, name, result) for name, result in named]
+    restored = _restore(protocol, body, replied, ours)
+    return TakenIn(runs.standing(speaker, history, found), marks, restored or any(masked))
+
+
+def _restore(protocol: Protocol, body: Json, replied: Mapping[int, Replied], ours: Mapping[int, Reply]) -> bool:
+    restored = False
+    for place in sorted(ours, reverse=True):
+        entry, rounds = replied[place], replies.hidden_rounds(ours[place])
+        # An app that has edited the reply keeps its own version.
+        if rounds and (entry.handle or (entry.calls and len(entry.calls) == len(rounds[-1].passed))):
+            protocol.restore(body, entry, [*rounds[:-1], results.with_repeats_answered(rounds[-1], ours[place].id)])
+            restored = True
+    return restored

@@ -1,0 +1,179 @@
+"""The rounds of one request, and what the app and the model each get to see."""
+
+import json
+
+import openai
+import pytest
+
+from tests.django.proxy.chat import a_refund, proposed, told, user
+from tests.support.provider import Call, Failure, Raw, Reasoning, Reply
+from tests.support.services import until
+from tests.support.tools import REFUND, parameters, refund
+
+both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
+
+
+@both_ways
+def test_the_model_repairs_its_call_within_one_response(chat, streamed):
+    talk = chat(
+        Reply(Reasoning("Think."), Call("refnud", refund()[1])),
+        Reply(Call("refund", '{"ticket_id": "TKT')),
+        Reply("Refunding.", a_refund(amount=30.0)),
+        Reply(a_refund()),
+        Reply("Done."),
+        streamed=streamed,
+    )
+    message = talk.say("Refund me.")
+    assert (message.role, message.content) == ("assistant", "Refunding.")
+    assert [call.function.arguments for call in message.tool_calls] == [json.dumps(refund()[1], separators=(",", ":"))]
+    assert (talk.completion.usage.total_tokens, talk.completion.choices[0].finish_reason) == (45, "tool_calls")
+    assert talk.report({"refunded": 30}).content == "Done."
+
+    last = talk.model.received[-1]
+    assert told(last) == ["unknown_tool", "invalid_json", '{"refunded": 30}', "duplicate"]
+    assert last.body["messages"][1]["reasoning_content"] == "Think."
+    assert last.body["messages"][3]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert talk.verdicts() == ["unknown_tool", "invalid_json", "succeeded", "duplicate"]
+    assert len({(row["actor"], row["conversation"], row["run"]) for row in talk.rows()}) == 1
+    assert talk.rows()[2]["result"] == {"refunded": 30}
+
+
+@both_ways
+def test_of_a_mixed_turn_the_app_sees_what_passed_and_the_model_all(app, chat, streamed):
+    app.tool("refund", **REFUND)
+    app.own("u-7", "ticket", "TKT-A", "TKT-C")
+    mixed = Reply(a_refund(amount=90), a_refund(), a_refund(), a_refund("TKT-B"), a_refund("TKT-C"))
+    talk = chat(mixed, Reply("Done."), Reply("Bye."), app=app, streamed=streamed)
+    assert proposed(talk.say("Refund me.")) == [refund(), refund("TKT-C")]
+    talk.report("first", "second")
+    talk.say("Thanks.")
+    for received in talk.model.received[1:]:
+        assert told(received) == ["out_of_range", "first", "duplicate", "not_found", "second"]
+    assert talk.verdicts() == ["out_of_range", "succeeded", "duplicate", "not_found", "succeeded"]
+
+
+@both_ways
+def test_at_a_limit_the_app_gets_the_fallback(chat, streamed):
+    talk = chat(
+        Reply(a_refund(amount=90)), Reply(a_refund(amount=80)), Reply(a_refund()), streamed=streamed, fallback="No."
+    )
+    message = talk.say("Refund me.")
+    assert (message.content, message.tool_calls, talk.completion.choices[0].finish_reason) == ("No.", None, "stop")
+    assert proposed(talk.say("Try 30.")) == [refund()]
+
+
+@both_ways
+@pytest.mark.parametrize("breaks", ["cut", "ends"])
+def test_a_response_that_breaks_off_hands_out_nothing(chat, streamed, breaks):
+    talk = chat(Reply("Well", a_refund(), breaks=breaks), streamed=streamed)
+    with pytest.raises(openai.APIError, match="provider"):
+        talk.say("Refund me.")
+    assert talk.rows() == []
+
+
+@both_ways
+def test_a_call_from_a_model_that_ran_out_of_tokens_is_blocked(chat, streamed):
+    talk = chat(Reply(a_refund(), cut_off=True), Reply("Sor", cut_off=True), streamed=streamed)
+    assert talk.say("Refund me.").tool_calls is None
+    assert (talk.completion.choices[0].finish_reason, talk.verdicts()) == ("length", ["truncated"])
+
+
+@both_ways
+def test_several_choices_are_refused(chat, streamed):
+    talk = chat(Reply("One", alternatives=[Reply(a_refund())]), streamed=streamed)
+    with pytest.raises(openai.BadRequestError, match="one choice"):
+        talk.say("Refund me.", n=2)
+    assert talk.model.received == []
+    with pytest.raises(openai.APIError, match="choices"):
+        talk.say("Refund me.")
+    assert talk.rows() == []
+
+
+@both_ways
+def test_a_providers_error_keeps_its_status_body_and_headers(chat, streamed):
+    slow = Failure(429, "Slow down.", {"Retry-After": "7"})
+    talk = chat(slow, Reply("Hm.", a_refund(amount=90)), slow, streamed=streamed)
+    with pytest.raises(openai.RateLimitError) as refused:
+        talk.say("Refund me.")
+    assert (refused.value.body["message"], refused.value.response.headers["retry-after"]) == ("Slow down.", "7")
+    assert refused.value.request_id.startswith("req_")
+    with pytest.raises(openai.APIError, match="Slow down"):
+        talk.say("Refund me.")
+
+
+def test_what_is_not_judged_passes_unchanged(chat):
+    talk = chat(Reply("Hello", Raw({"novel": [1]}), headers={"x-ratelimit-remaining-tokens": "9"}))
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 5 * 2**20}}
+    body = json.dumps({"model": "m", "novel": 1.50, "messages": [user([image])]}, indent=1)
+    response = talk.app.post(f"{talk.url}/chat/completions?api-version=1", content=body, headers={"X-Own": "kept"})
+    assert response.json()["choices"][0]["message"]["novel"] == [1]
+    assert response.headers["x-ratelimit-remaining-tokens"] == "9"
+    [received] = talk.model.received
+    assert (received.path, received.headers["x-own"]) == ("/v1/chat/completions?api-version=1", "kept")
+    assert received.raw == body.encode()
+
+
+def test_text_streams_before_the_response_ends_and_calls_do_not(chat):
+    reply = Reply(a_refund(), "Hello", breaks="hangs")
+    talk = chat(reply)
+    chunks = talk.client.chat.completions.create(
+        model="m", messages=[user("Hi")], tools=talk.tools, user="u-7", stream=True
+    )
+    deltas = (chunk.choices[0].delta for chunk in chunks)
+    assert [(delta.content, delta.tool_calls) for delta in (next(deltas), next(deltas))] == [
+        (None, None),
+        ("Hello", None),
+    ]
+    reply.resume.set()
+    assert [call.function.name for delta in deltas for call in delta.tool_calls or ()] == ["refund"]
+
+
+@both_ways
+def test_when_the_app_hangs_up_so_does_the_proxy(chat, streamed):
+    talk = chat(Reply("Well", a_refund(), breaks="hangs"), streamed=streamed)
+    with pytest.raises(Exception, match="timed out"):
+        talk.say("Refund me.", timeout=0.3)
+    assert until(lambda: talk.model.received)[0].hung_up.wait(10)
+    assert talk.rows() == []
+
+
+@both_ways
+def test_calls_with_no_id_or_the_same_one_can_be_answered(chat, streamed):
+    talk = chat(Reply(Call(*refund(), id=""), Call(*refund("TKT-C"), id="")), Reply("Done."), streamed=streamed)
+    talk.say("Refund me.")
+    talk.report("first", "second")
+    assert [row["result"] for row in talk.rows()] == ["first", "second"]
+
+
+def test_the_app_runs_a_tool_whatever_its_handler_and_only_if_it_offered_it(desk, chat, endpoint):
+    tool = endpoint(lambda _: {})
+    desk.tool("look", effect="read", retries=2, handler=tool.handler)
+    talk = chat(Reply(Call("look"), a_refund()), Reply("Done."))
+    talk.tools = [one for one in talk.tools if one["function"]["name"] == "look"]
+    assert proposed(talk.say("Look.")) == [("look", {})]
+    talk.report("An error occurred while running the tool. Please try again.")
+    assert [(row["status"], row["reason"]) for row in talk.rows()] == [
+        ("failed", "tool_error"),
+        ("blocked", "tool_not_allowed"),
+    ]
+    assert not tool.received
+
+
+def test_with_adopt_a_tool_follows_its_declaration_until_someone_edits_it(desk, chat):
+    def declaring(most):
+        schema = parameters(size={"type": "integer", "maximum": most})
+        return [{"type": "function", "function": {"name": name, "parameters": schema}} for name in ("grow", "bad name")]
+
+    def passes(size, most, **upstream):
+        talk = chat(Reply(Call("grow", {"size": size})), Reply("No."), **upstream)
+        return bool(talk.say(f"Grow by {size} of {most}.", tools=declaring(most)).tool_calls)
+
+    assert not passes(1, 5)
+    assert passes(1, 5, adopt=True)
+    assert not passes(6, 5, adopt=True)
+    assert passes(7, 9, adopt=True)
+    assert desk.get("tools/grow").json()["effect"] == "write"
+    desk.tool("grow", parameters=parameters(size={"type": "integer", "maximum": 2}))
+    assert not passes(8, 9, adopt=True)
+    desk.delete("tools/grow")
+    assert not passes(2, 9, adopt=True)
