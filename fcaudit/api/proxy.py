@@ -14,7 +14,7 @@ from fcaudit.checks import jsontext
 from fcaudit.dialects.values import Json
 from fcaudit.errors import RequestError, TooLarge
 from fcaudit.gate.request import TurnSerializer
-from fcaudit.proxy import history, relay, routes
+from fcaudit.proxy import history, relay, routes, sse
 from fcaudit.proxy.ledger import Ledger
 from fcaudit.proxy.outbox import Head, HungUp, Outbox
 from fcaudit.proxy.protocols.base import Asked
@@ -42,13 +42,16 @@ class Proxy(AsyncKeyedView):
             raise NeedsAsgi("The proxy streams, which WSGI cannot. Run `fcaudit serve`, or config.asgi.")
         path, self.upstream = self._path, upstreams.find(self.caller.app, kwargs["name"])
         self.protocol = routes.gate_for(request.method, path)
-        self.provider = Provider(self.upstream, request.method, path, request.META["QUERY_STRING"], request.headers)
+        query = request.META["QUERY_STRING"]
+        self.provider = Provider(self.upstream, request.method, path, query, request.headers)
         self.sent = request.http_request.read(shapes.LARGEST_PROXIED_BODY + 1)
         if len(self.sent) > shapes.LARGEST_PROXIED_BODY:
             raise TooLarge(f"The body is larger than {shapes.LARGEST_PROXIED_BODY // 2**20} MiB.")
         if self.protocol:
             self.body = _parsed(self.sent)
             self.asked = self.protocol.read(path, request.query_params.dict(), self.body)
+            if self.asked.in_array:
+                self.provider = Provider(self.upstream, request.method, path, sse.asked_for(query), request.headers)
             speaker = self._speaker(self.asked)
             taken = history.take_in(speaker, self.protocol, self.asked, self.body)
             self.sent = relay.encoded(self.body) if taken.is_changed else self.sent
@@ -61,7 +64,7 @@ class Proxy(AsyncKeyedView):
         except HungUp:
             return HttpResponse(status=499)
         if head.body is None:
-            return _Streamed(outbox, head)
+            return _Streamed(outbox, head, in_array=self.asked.in_array)
         headers = head.headers | _INERT | {"content-length": str(len(head.body))}
         return HttpResponse(head.body, status=head.status, headers=headers)
 
@@ -122,8 +125,10 @@ class Proxy(AsyncKeyedView):
 
 
 class _Streamed(StreamingHttpResponse):
-    def __init__(self, outbox: Outbox, head: Head) -> None:
-        super().__init__(outbox.pieces(), status=head.status, headers=head.headers)
+    def __init__(self, outbox: Outbox, head: Head, *, in_array: bool) -> None:
+        pieces = sse.as_array(outbox.pieces()) if in_array else outbox.pieces()
+        headers = head.headers | ({"content-type": "application/json"} if in_array else {})
+        super().__init__(pieces, status=head.status, headers=headers)
         self._outbox = outbox
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Server-sent events, read and written."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
 from fcaudit.proxy.protocols.base import Event, Unreadable
 
@@ -52,3 +52,18 @@ def written(events: Iterable[Event]) -> bytes:
         lines += [f"event: {event.name}\n"] if event.name else []
         lines += [*(f"data: {line}\n" for line in event.data.split("\n")), "\n"]
     return "".join(lines).encode()
+
+
+async def as_array(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Written events as the items of a JSON array, which is how Gemini streams without `alt=sse`."""
+    reader, before = Reader(), "["
+    async for piece in pieces:
+        yield (before + ",\r\n".join(event.data for event in reader.feed(piece))).encode()
+        before = ",\r\n"
+    yield b"]"
+
+
+def asked_for(query: str) -> str:
+    """Gemini's query, changed to ask for events."""
+    others = [pair for pair in query.split("&") if pair.partition("=")[0] not in ("", "alt", "$alt", "%24alt")]
+    return "&".join([*others, "alt=sse"])

@@ -60,7 +60,7 @@ class Anthropic(Protocol):
             history=list(_history(items(body.get("messages")))),
         )
 
-    def whole(self, response: Json) -> Json:
+    def mend(self, response: Json) -> Json:
         if any(block.get("type") == "tool_result" for block in blocks_of(response)):
             raise Unreadable("It holds a result for a call of its own.")
         return response

@@ -96,6 +96,8 @@ class Asked:
     """What the gate needs to know of a request."""
 
     streamed: bool
+    # The app wants its stream as one JSON array. The provider is asked for events all the same, with `alt=sse`.
+    in_array: bool = False
     user: str | None = None
     model: str | None = None
     # The entries of its tool list as they are, for the dialect to read.

@@ -58,12 +58,13 @@ class Gemini(Protocol):
             raise RequestError("The gate hands out only whole calls. Leave out `streamFunctionCallArguments`.")
         return Asked(
             streamed=path.endswith(_STREAMED),
+            in_array=path.endswith(_STREAMED) and "sse" not in (query.get("alt"), query.get("$alt")),
             model=path.rpartition("/")[2].rpartition(":")[0],
             declarations=_listed(body.get("tools")),
             history=list(_history(_listed(body.get("contents")))),
         )
 
-    def whole(self, response: Json) -> Json:
+    def mend(self, response: Json) -> Json:
         """Gemini leaves a malformed call out. It is put in here, so that the audit has it and the model is told."""
         parts = response_parts(response)
         if any(field(part, *RESULT) for part in parts):
@@ -112,7 +113,7 @@ class Gemini(Protocol):
         by_position = {position: told[0]["parts"][0] for position, told in self.answers(round_).items()} | {**from_app}
         results = [by_position[position] for position in sorted(by_position)]
         if _is_malformed(round_.response):
-            # The call that `whole` put in has no signature, so the provider would refuse it. The model is told in text.
+            # The call that `mend` put in has no signature, so the provider would refuse it. The model is told in text.
             parts.pop()
             results[-1] = {"text": f"Your function call was malformed: {as_text(results[-1]['functionResponse'])}"}
         contents = [{"role": "model", "parts": parts}, {"role": "user", "parts": results}]

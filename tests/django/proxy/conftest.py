@@ -3,6 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.django.proxy.chat import Chat
+from tests.support.api import ok
 from tests.support.tools import REFUND
 
 
@@ -26,3 +27,21 @@ def chat(request, provider):
             return started
 
         yield start
+
+
+@pytest.fixture
+def proxied(desk, provider):
+    """`proxied(*script)` is such a model as `desk`'s upstream. An SDK reaches it at its `base_url`."""
+
+    def start(*script, **fields):
+        model = provider.model(*script)
+        ok(desk.put("upstreams/model", json={"url": model.url, **fields}))
+        model.base_url = f"{desk.url}/proxy/model"
+        return model
+
+    return start
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def streamed(request):
+    return request.param
