@@ -1,7 +1,7 @@
 """Takes a request's history in: finds its conversation, records its results, and puts back what the app never saw."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from uuid import UUID
 
 from fcaudit.dialects.values import Json
@@ -29,6 +29,7 @@ def take_in(speaker: Speaker, protocol: Protocol, asked: Asked, body: Json) -> T
     found = replies.latest(speaker, history, marks)
     ours = replies.earlier(speaker, history, marks, found) | {found.place: found.reply} if found else {}
     replied = {place: entry for place, entry in enumerate(history) if isinstance(entry, Replied)}
+    _join_parts(replied, ours)
     pairs = {place: list(results.paired(replied[place].calls, replies.handed_out(ours[place]))) for place in ours}
 
     latest: dict[UUID, Result] = {}
@@ -37,13 +38,23 @@ def take_in(speaker: Speaker, protocol: Protocol, asked: Asked, body: Json) -> T
         (latest if found and place == found.place else earlier).update((one.call_id, result) for one, result in some)
     results.record(caller, latest, earlier)
 
-    # A request that continues from a handle does not name the calls that it answers.
-    named = [(one.name, result) for place in pairs if replied[place].handle for one, result in pairs[place]]
+    # A request that continues from a handle, or only refers to a call, does not name the calls that it answers.
+    nameless = [place for place in pairs if not all(call.name for call in replied[place].calls)]
+    named = [(one.name, result) for place in nameless for one, result in pairs[place]]
     named += [(call.name, call.result) for entry in replied.values() for call in entry.calls if call.result]
     tools = catalog.of(caller.app).catalog
     masked = [results.mask(tools, name, result) for name, result in named]
     restored = _restore(protocol, body, replied, ours)
-    return TakenIn(runs.standing(speaker, history, found), marks, restored or any(masked))
+    return TakenIn(runs.standing(speaker, history, found), marks, asked.is_changed or restored or any(masked))
+
+
+def _join_parts(replied: dict[int, Replied], ours: dict[int, Reply]) -> None:
+    """An app may put each result straight after its call, so that one reply reads as several."""
+    for place in sorted(ours):
+        if place - 1 in ours and ours[place - 1].id == ours[place].id:
+            first, rest = replied.pop(place - 1), replied[place]
+            replied[place] = replace(first, calls=first.calls + rest.calls, end=rest.end)
+            del ours[place - 1]
 
 
 def _restore(protocol: Protocol, body: Json, replied: Mapping[int, Replied], ours: Mapping[int, Reply]) -> bool:

@@ -50,10 +50,9 @@ class Marks:
 
     def _as_it_is(self, actor: str | None, place: int, calls: Sequence[PastCall]) -> list[str]:
         exact = self._by_place(actor, place, calls, [call.id for call in calls])
-        # An id alone still finds the reply when the app has shortened the history before it.
-        return (
-            [exact, self._mark(actor, "id", calls[0].id)] if is_unmistakable(Replied(calls=tuple(calls))) else [exact]
-        )
+        # An id alone still finds the reply when the app has shortened the history before it, or has split the reply.
+        distinct = [call for call in calls if is_unmistakable(Replied(calls=(call,)))]
+        return [exact, *(self._mark(actor, "id", call.id) for call in distinct)]
 
     def _by_place(self, actor: str | None, place: int, calls: Sequence[PastCall], ids: object) -> str:
         return self._mark(actor, "place", self._before[place], [call.name for call in calls], ids)

@@ -84,12 +84,14 @@ def latest(speaker: Speaker, history: Sequence[Said | Replied], marks: Marks) ->
 
 
 def earlier(speaker: Speaker, history: Sequence[Said | Replied], marks: Marks, found: Found) -> dict[int, Reply]:
-    """By place, the replies with calls that come before the latest one."""
-    places = [place for place, entry in enumerate(history[: found.place]) if isinstance(entry, Replied) and entry.calls]
+    """By place, the replies with calls or a handle that come before the latest one, or are an earlier part of it."""
+    before = enumerate(history[: found.place])
+    places = [place for place, entry in before if isinstance(entry, Replied) and (entry.calls or entry.handle)]
     if not places:
         return {}
     of_conversation = Reply.objects.filter(app=speaker.caller.app, conversation=found.reply.conversation)
-    stored = {reply.id: reply for reply in of_conversation.filter(handed_out__isnull=False, id__lt=found.reply.id)}
+    of_use = of_conversation.exclude(handed_out__isnull=True, encrypted_rounds__isnull=True)
+    stored = {reply.id: reply for reply in of_use.filter(id__lte=found.reply.id)}
     rows = ReplyMark.objects.filter(reply__in=of_conversation).order_by("id").values_list("mark", "reply")
     marked = {mark: stored[reply_id] for mark, reply_id in rows if reply_id in stored}
     known = {place: [marked[one] for one in _wanted(speaker, marks, place) if one in marked] for place in places}

@@ -87,7 +87,7 @@ class Replied:
     # The reply and its results are `[start:end]` in the request's list of messages.
     start: int = 0
     end: int = 0
-    # Set for a reply that only the provider holds. It is one of the `Protocol.handles` of that reply.
+    # One of the `Protocol.handles` of a reply that only the provider holds, or that has no call to be known by.
     handle: str | None = None
 
 
@@ -104,6 +104,8 @@ class Asked:
     declarations: Sequence[Any] = ()
     # Oldest first. With `previous_response_id` it opens with a `Replied` that has a handle, and a call for each result.
     history: Sequence[Said | Replied] = ()
+    # Reading changed the body, so the provider is not to get the bytes that the app sent.
+    is_changed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

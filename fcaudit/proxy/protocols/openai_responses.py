@@ -8,7 +8,17 @@ from fcaudit.dialects.values import Json
 from fcaudit.errors import RequestError
 from fcaudit.proxy.protocols.base import Asked, Protocol, Replied, Round, Stream
 from fcaudit.proxy.protocols.responses_history import continues, forget_own_ids, input_of, is_result, read_history
-from fcaudit.proxy.protocols.responses_output import as_input, for_app, output_of, own_message, text_of, whole
+from fcaudit.proxy.protocols.responses_output import (
+    as_input,
+    for_app,
+    output_of,
+    own_message,
+    reasoning_id,
+    run_by_provider,
+    text_of,
+    whole,
+    with_distinct_ids,
+)
 from fcaudit.proxy.protocols.responses_stream import ResponsesStream
 
 
@@ -25,7 +35,7 @@ class OpenAIResponses(Protocol):
     def read(self, path: str, query: Mapping[str, str], body: Json) -> Asked:
         if body.get("background") not in (None, False):
             raise RequestError("`background` cannot be gated: the calls would be fetched later, unchecked.")
-        forget_own_ids(body)
+        is_changed = forget_own_ids(body)
         added = [item.get("tools") for item in input_of(body) if text(item, "type") == "additional_tools"]
         return Asked(
             streamed=body.get("stream") is True,
@@ -33,12 +43,19 @@ class OpenAIResponses(Protocol):
             model=text(body, "model"),
             declarations=[tool for tools in (body.get("tools"), *added) for tool in items(tools)],
             history=read_history(body),
+            is_changed=is_changed,
         )
+
+    def mend(self, response: Json) -> Json:
+        return with_distinct_ids(response)
 
     def handles(self, body: Json, rounds: Sequence[Round]) -> list[str]:
         if body.get("conversation"):
-            return [conversation] if (conversation := continues(body)) else []
-        return [id_ for one in rounds if (id_ := text(one.response, "id"))]
+            names = [continues(body)]
+        else:
+            names = [text(one.response, "id") for one in rounds]
+            names += [] if rounds[-1].passed else [reasoning_id(output_of(one.response)) for one in rounds]
+        return list(filter(None, names))
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         given = body["input"] = input_of(body)
@@ -85,7 +102,9 @@ class OpenAIResponses(Protocol):
         return body | {"input": input_of(body) + self._exchange(last, body)}
 
     def reply(self, rounds: Sequence[Round], fallback: str | None = None) -> Json:
-        output = for_app(rounds[-1]) if fallback is None else [own_message(fallback)]
+        *earlier, last = rounds
+        output = [item for one in earlier for item in run_by_provider(one)]
+        output += for_app(last) if fallback is None else [*run_by_provider(last), own_message(fallback)]
         return whole(rounds, output, fell_back=fallback is not None)
 
     def stream(self, body: Json) -> Stream:

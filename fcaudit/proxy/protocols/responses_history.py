@@ -6,7 +6,7 @@ from typing import Any
 from fcaudit.dialects.envelope import items, text
 from fcaudit.dialects.values import Json
 from fcaudit.proxy.protocols.base import PastCall, Replied, Result, Said
-from fcaudit.proxy.protocols.responses_output import OWN_MESSAGE, text_of
+from fcaudit.proxy.protocols.responses_output import OWN_MESSAGE, reasoning_id, text_of
 
 
 def input_of(body: Json) -> list[Any]:
@@ -27,15 +27,16 @@ def is_reference(item: Any) -> bool:
     return (text(item, "type") or text(item, "role") or "item_reference") == "item_reference"
 
 
-def forget_own_ids(body: Json) -> None:
-    """A message that the gate wrote goes on without its id. A mere reference to one is left out."""
+def forget_own_ids(body: Json) -> bool:
+    """A message that the gate wrote goes on without its id, and a reference to one not at all. True if there is any."""
     given = items(body.get("input"))
-    for index in reversed(range(len(given))):
-        if (text(given[index], "id") or "").startswith(OWN_MESSAGE):
-            if is_reference(given[index]):
-                del given[index]
-            else:
-                del given[index]["id"]
+    own = [index for index, item in enumerate(given) if (text(item, "id") or "").startswith(OWN_MESSAGE)]
+    for index in reversed(own):
+        if is_reference(given[index]):
+            del given[index]
+        else:
+            del given[index]["id"]
+    return bool(own)
 
 
 @dataclass
@@ -45,14 +46,14 @@ class _Reply:
     start: int
     end: int
     handle: str | None = None
-    text: str = ""
+    output: list[Json] = field(default_factory=list)
     calls: list[PastCall] = field(default_factory=list)
     # It may have calls that the request does not show.
     is_partly_unseen: bool = False
     has_results: bool = False
 
     def add(self, item: Json) -> None:
-        self.text += text_of(item)
+        self.output.append(item)
         self.is_partly_unseen |= is_reference(item)
         if text(item, "type") == "function_call":
             self.calls.append(PastCall(text(item, "call_id") or "", text(item, "name") or ""))
@@ -66,7 +67,10 @@ class _Reply:
         return False
 
     def frozen(self) -> Replied:
-        return Replied(text=self.text, calls=tuple(self.calls), start=self.start, end=self.end, handle=self.handle)
+        # Reasoning that led to a blocked call is refused without it, so even a reply with no call must be found again.
+        handle = self.handle or (None if self.calls else reasoning_id(self.output))
+        words = "".join(map(text_of, self.output))
+        return Replied(text=words, calls=tuple(self.calls), start=self.start, end=self.end, handle=handle)
 
 
 def read_history(body: Json) -> list[Said | Replied]:

@@ -12,6 +12,7 @@ from fcaudit.proxy.protocols.base import Round, summed
 
 # Starts the id of a message that the gate wrote. The provider would refuse that id as one that it never gave.
 OWN_MESSAGE = "msg_fcaudit_"
+_SHORTEST_RANDOM_ID = 16
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -35,6 +36,33 @@ def for_app(round_: Round) -> list[Json]:
         for position, item in numbered(output_of(round_.response))
         if position is None or position in round_.passed
     ]
+
+
+def run_by_provider(round_: Round) -> list[Json]:
+    """What an earlier round did with the provider's own tools, with the reasoning that must go before it."""
+    output = [item for position, item in numbered(output_of(round_.response)) if position is None]
+    output = [item for item in output if item.get("type") != "message"]
+    while output and output[-1].get("type") == "reasoning":
+        output.pop()
+    return output
+
+
+def with_distinct_ids(response: Json) -> Json:
+    """Some compatible servers give a call no id, or that of another, so that it could not be answered."""
+    output, taken = [], set()
+    for item in items(response.get("output")):
+        if text(item, "type") == "function_call":
+            if (call_id := text(item, "call_id")) in taken or not call_id:
+                item = item | {"call_id": f"call_{uuid4().hex}"}
+            taken.add(item["call_id"])
+        output.append(item)
+    return response | {"output": output} if taken else response
+
+
+def reasoning_id(output: Sequence[Json]) -> str | None:
+    """That of the first reasoning item, or reference to one, if it is long enough to be the only one of its kind."""
+    ids = (text(item, "id") or "" for item in output)
+    return next((id_ for id_ in ids if id_.startswith("rs_") and len(id_) >= _SHORTEST_RANDOM_ID), None)
 
 
 def own_message(words: str) -> Json:

@@ -12,7 +12,7 @@ from fcaudit.dialects.envelope import text
 from fcaudit.dialects.openai_responses import awaits_answer
 from fcaudit.dialects.values import Json
 from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable
-from fcaudit.proxy.protocols.responses_output import checked, numbered, own_message, whole
+from fcaudit.proxy.protocols.responses_output import checked, numbered, own_message, whole, with_distinct_ids
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 _ENDS = ("response.completed", "response.incomplete")
@@ -104,8 +104,8 @@ class ResponsesStream(Stream):
         final = self._response.get("output") or [output.item for output in self._outputs]
         if not isinstance(final, list) or not all(isinstance(item, dict) for item in final):
             raise Unreadable("Its output is not a list of items.")
-        response = self._response | {"output": final}
-        for position, item in numbered(final):
+        response = with_distinct_ids(self._response | {"output": final})
+        for position, item in numbered(response["output"]):
             output = self._streamed_as(item)
             _update(output, item)
             output.position = position

@@ -1,4 +1,4 @@
-"""OpenAI's Responses. `memory` holds each stored response's whole history, and each item, by id."""
+"""OpenAI's Responses. `memory` holds, by id, each item and the history of each stored response and conversation."""
 
 import json
 
@@ -34,7 +34,7 @@ def frame(event):
 def _history(request, memory):
     previous, items = request.get("previous_response_id"), request.get("input", [])
     require(previous is None or previous in memory, f"Previous response with id '{previous}' not found.")
-    history = list(memory.get(previous, []))
+    history = list(memory.get(previous or request.get("conversation"), []))
     for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
         is_reference = item.get("type") == "item_reference"
         require(not is_reference or item["id"] in memory, f"Item with id '{item.get('id')}' not found.")
@@ -90,6 +90,8 @@ def write(reply, request, memory):
         body["incomplete_details"] = {"reason": "max_output_tokens"}
     if request.get("store") is not False:
         memory |= {body["id"]: _history(request, memory) + output} | {item["id"]: item for item in output}
+    if "conversation" in request:
+        memory[request["conversation"]] = memory[body["id"]]
     events.append({"type": f"response.{status}", "response": body})
     *events, last = [event | {"sequence_number": number} for number, event in enumerate(events)]
     return Written(body, events, [last])
