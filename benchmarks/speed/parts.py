@@ -11,6 +11,7 @@ import psutil
 from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed import peer
 from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, rate, verdict
+from benchmarks.speed.streams import proxy
 from benchmarks.speed.targets import Bare, Gate, Tool, Turns
 from tests.support import release as releases
 from tests.support.services import Postgres
@@ -125,4 +126,4 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, slow, full, soak)}
+PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, slow, proxy, full, soak)}
