@@ -11,6 +11,8 @@ class Reason(NamedTuple):
 
 
 FAULTS = ("model", "policy", "business", "tool", "gate")
+# Their problems name a rule, where others have a path.
+RULE_REASONS = ("rule_failed", "rule_error")
 
 # What the model is also told of a write that ended `unknown`.
 IN_DOUBT = "It may or may not have been carried out. Do not try it again; tell the user that it will be checked."
