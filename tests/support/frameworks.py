@@ -87,25 +87,42 @@ def google_genai(base_url, key, streamed, refund):
         return chat.send_message(QUESTION).text
 
 
-def pydantic_ai(base_url, key, streamed, refund, model_class="OpenAIChatModel"):
+def _pydantic_agent(model, streamed, refund):
     from pydantic_ai import Agent
-    from pydantic_ai.models import openai
-    from pydantic_ai.providers.openai import OpenAIProvider
 
     async def watch(context, events):
         async for _ in events:
             pass
 
     async def run():
-        model = getattr(openai, model_class)("m", provider=OpenAIProvider(base_url=base_url, api_key=key))
         async with Agent(model, tools=[refund]) as agent:
             return (await agent.run(QUESTION, event_stream_handler=watch if streamed else None)).output
 
     return asyncio.run(run())
 
 
+def pydantic_ai(base_url, key, streamed, refund):
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=base_url, api_key=key))
+    return _pydantic_agent(model, streamed, refund)
+
+
 def pydantic_ai_responses(base_url, key, streamed, refund):
-    return pydantic_ai(base_url, key, streamed, refund, "OpenAIResponsesModel")
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIResponsesModel("m", provider=OpenAIProvider(base_url=base_url, api_key=key))
+    return _pydantic_agent(model, streamed, refund)
+
+
+def pydantic_ai_gemini(base_url, key, streamed, refund):
+    """It makes up ids for calls that have none."""
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    return _pydantic_agent(GoogleModel("m", provider=GoogleProvider(base_url=base_url, api_key=key)), streamed, refund)
 
 
 def langchain(base_url, key, streamed, refund, use_responses_api=False):
@@ -123,14 +140,5 @@ def langchain_responses(base_url, key, streamed, refund):
     return langchain(base_url, key, streamed, refund, use_responses_api=True)
 
 
-APPS = [
-    openai_chat,
-    openai_responses,
-    openai_responses_chained,
-    anthropic,
-    google_genai,
-    pydantic_ai,
-    pydantic_ai_responses,
-    langchain,
-    langchain_responses,
-]
+SDKS = [openai_chat, openai_responses, openai_responses_chained, anthropic, google_genai]
+FRAMEWORKS = [pydantic_ai, pydantic_ai_responses, pydantic_ai_gemini, langchain, langchain_responses]

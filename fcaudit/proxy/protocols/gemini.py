@@ -6,7 +6,7 @@ from typing import Any
 
 from fcaudit.checks.jsontext import plain
 from fcaudit.dialects.envelope import as_text, field, items, text
-from fcaudit.dialects.values import Json
+from fcaudit.dialects.values import Json, ProposedCall
 from fcaudit.errors import RequestError
 from fcaudit.proxy.protocols.base import Asked, PastCall, Protocol, Replied, Result, Round, Said, Stream, Unreadable
 from fcaudit.proxy.protocols.gemini_parts import (
@@ -87,6 +87,7 @@ class Gemini(Protocol):
         }
         restored = [content for each in rounds[:-1] for content in self._exchange(each, {})]
         restored += self._exchange(rounds[-1], results)
+        _give_ids_back(results, self.dialect.read(rounds[-1].response).calls)
         placed = {id(part) for part in results.values()}
         restored[-1]["parts"] += [part for part in sent if id(part) not in placed]
         body["contents"][replied.start : replied.end] = restored
@@ -175,6 +176,15 @@ def _past_call(call: Any, results: list[Json]) -> PastCall:
     result = results.pop(fitting[0])
     response = result.setdefault("response", {})
     return PastCall(id_, name, Result(result, "response", bool(field(response, "error"))))
+
+
+def _give_ids_back(results: Mapping[int, Json], calls: Sequence[ProposedCall]) -> None:
+    """A framework may have made ids up, or dropped them. The restored calls have the model's own."""
+    for position, part in results.items():
+        result = field(part, *RESULT)
+        result.pop("id", None)
+        if id_ := calls[position].wire["id"]:
+            result["id"] = id_
 
 
 def _sendable(part: Json) -> Json:

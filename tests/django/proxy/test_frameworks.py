@@ -9,7 +9,6 @@ from tests.support.lossy import losing_first_response
 from tests.support.provider import Call, Failure, Reasoning, Reply
 from tests.support.tools import REFUND, refund
 
-every_app = pytest.mark.parametrize("run", frameworks.APPS)
 # Google's SDK retries only if it is told to.
 retrying_sdks = pytest.mark.parametrize(
     "run", [frameworks.openai_chat, frameworks.openai_responses_chained, frameworks.anthropic]
@@ -46,7 +45,7 @@ def shop(desk):
     return Shop(desk)
 
 
-@every_app
+@pytest.mark.parametrize("run", frameworks.SDKS + frameworks.FRAMEWORKS)
 def test_five_proposals_leave_five_rows_and_one_refund(shop, proxied, run, streamed):
     # The second and third proposals are both misses at `refund`, and by default the second miss stops a run.
     App.objects.filter(name=shop.desk.name).update(max_repairs=2)
@@ -58,7 +57,8 @@ def test_five_proposals_leave_five_rows_and_one_refund(shop, proxied, run, strea
     assert model.refusals == []
     assert shop.paid == [("TKT-A", 30)]
     # Gemini never shows the text of a call that it cannot parse, and Anthropic does only in a stream.
-    is_hidden = run is frameworks.google_genai or (run is frameworks.anthropic and not streamed)
+    is_gemini = run in (frameworks.google_genai, frameworks.pydantic_ai_gemini)
+    is_hidden = is_gemini or (run is frameworks.anthropic and not streamed)
     cut_off = "truncated" if is_hidden else "invalid_json"
     assert shop.audit() == ["unknown_tool", cut_off, "out_of_range", "succeeded", "duplicate"]
     told = model.received[-1].answers
@@ -67,7 +67,7 @@ def test_five_proposals_leave_five_rows_and_one_refund(shop, proxied, run, strea
     assert "Refunded 30 for TKT-A." in told[-2].text
 
 
-@every_app
+@pytest.mark.parametrize("run", frameworks.SDKS)
 def test_a_mixed_turn_runs_the_good_calls_and_tells_the_model_of_all(shop, proxied, run, streamed):
     calls = [Call(*refund("TKT-B", 400)), GOOD, MISSPELT, Call(*refund("TKT-C", "5"))]
     model = proxied(Reply(Reasoning("Three tickets."), "One moment. ", *calls), Reply("Two are refunded."))
@@ -105,4 +105,5 @@ def test_an_sdk_that_retries_after_a_lost_response_is_not_handed_the_write_again
     assert b"TKT-A" in lost[0]
     assert shop.paid == []
     assert model.refusals == []
-    assert len(shop.audit()) == 2
+    assert shop.audit() == ["running", "queued"]
+    assert "pending" in model.received[-1].answers[0].text

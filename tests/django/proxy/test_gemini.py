@@ -132,9 +132,8 @@ def test_a_malformed_call_is_audited_and_the_model_is_told(ask, proxied, desk):
     assert "malformed" in model.received[1].body["contents"][-1]["parts"][0]["text"]
 
 
-@pytest.mark.parametrize("finish", ["MAX_TOKENS", "SAFETY"])
-def test_a_call_in_an_unfinished_reply_is_not_handed_out(ask, proxied, desk, finish):
-    assert calls(ask(proxied(Reply(GOOD, finish=finish), Reply("Sorry.")))) == []
+def test_a_call_in_an_unfinished_reply_is_not_handed_out(ask, proxied, desk):
+    assert calls(ask(proxied(Reply(GOOD, cut_off=True), Reply("Sorry.")))) == []
     assert [row["reason"] for row in rows(desk)] == ["truncated"]
 
 
