@@ -44,7 +44,7 @@ class Proxy(AsyncKeyedView):
         self.protocol = routes.gate_for(request.method, path)
         query = request.META["QUERY_STRING"]
         self.provider = Provider(self.upstream, request.method, path, query, request.headers)
-        self.sent = request.http_request.read(shapes.LARGEST_PROXIED_BODY + 1)
+        self.sent = request.http_request.read(shapes.LARGEST_PROXIED_BODY + 1) if request.method == "POST" else b""
         if len(self.sent) > shapes.LARGEST_PROXIED_BODY:
             raise TooLarge(f"The body is larger than {shapes.LARGEST_PROXIED_BODY // 2**20} MiB.")
         if self.protocol:
@@ -84,7 +84,8 @@ class Proxy(AsyncKeyedView):
             outbox=outbox,
         )
         task = loop.spawn(relaying.run())
-        await asyncio.wait([outbox.head, task], return_when=asyncio.FIRST_COMPLETED)
+        ends: list[asyncio.Future[Any]] = [outbox.head, task]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if not outbox.head.done():
             task.result()
             raise HungUp
@@ -112,7 +113,7 @@ class Proxy(AsyncKeyedView):
             roles=[role.strip() for role in roles.split(",") if role.strip()] if roles else None,
             context=self.request.context_header(),
         )
-        fields = speaker.turn_fields() | {
+        fields: Json = speaker.turn_fields() | {
             "conversation": speaker.conversation,
             "run": "-",
             "dialect": "",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from uuid import UUID
 
 from fcaudit.core import endings
-from fcaudit.core.calls import Call, Ready, Waiting
+from fcaudit.core.calls import Call, Held, Ready, Waiting
 from fcaudit.core.changes import Change
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.verdicts import Hold, Pass, Verdict
@@ -15,11 +15,10 @@ _LEFT_OUT = (
 )
 
 
-def goes_along(verdict: Verdict, earlier: Sequence[Call]) -> bool:
+def goes_along(verdict: Verdict, earlier: Sequence[Call], snapshot: Snapshot) -> bool:
     """Whether a call need not wait: it was judged without the earlier ones' results, and cannot overtake them."""
-    return isinstance(verdict, Pass | Hold) and all(
-        call.ended or isinstance(call.state, Ready) or call.duplicate_of for call in earlier
-    )
+    ahead = (snapshot.call(call.duplicate_of) if call.duplicate_of else call for call in earlier if not call.ended)
+    return isinstance(verdict, Pass | Hold) and not any(isinstance(call.state, Held | Waiting) for call in ahead)
 
 
 def sure_to_be_judged(earlier: Sequence[str], proposed: Sequence[str], repeats: Sequence[bool]) -> tuple[str, ...]:

@@ -57,19 +57,20 @@ def _erase_batch(turn_ids: list[UUID | str], spare: Collection[str], why: dict[s
     for event in Event.objects.filter(call__turn__in=turn_ids, data__isnull=False):
         events[event.call_id].append(event)
 
-    tally = Tally()
+    tally, erased = Tally(), []
     for turn in Turn.objects.filter(id__in=turn_ids).exclude(body_digest=tombstones.ERASED):
         if any(call.status in spare for call in calls[turn.id]):
             tally.waiting.append(str(turn.id))
             continue
         change.update_turn(turn, "turn_erased", why, **tombstones.of_turn(turn))
-        Reply.objects.filter(pk=turn.id).delete()
+        erased.append(turn.id)
         tally.turns += 1
         for call in calls[turn.id]:
             for event in events[call.id]:
                 reduce_data(change, event, None)
             change.update_call(call, "erased", why, **tombstones.of_call(call))
             tally.add(Tally(calls=1, unknown=int(call.status == Status.UNKNOWN)))
+    Reply.objects.filter(pk__in=erased).delete()
     return tally
 
 

@@ -22,7 +22,7 @@ _NOT_FOR_THE_APP = re.compile(
     "|access-control-.*|content-security-policy|etag|content-md5"
 )
 # Any other header of an upstream is taken for a secret.
-_PUBLIC = re.compile("version|beta|referer|title|agent|accept|content-type|organization|project", re.IGNORECASE)
+_PUBLIC = re.compile("(.*-)?(version|beta|referer|title|agent|accept|type|organization|project)", re.IGNORECASE)
 _OUR_KEY = re.compile("fca_[0-9a-f]{64}")
 # A shorter value, such as the dummy key of a local server, may well be a word that a model says.
 _SHORTEST_KEY = 16
@@ -49,7 +49,7 @@ class Secrets:
 
     def __init__(self, headers: Mapping[str, str]) -> None:
         # The last word of `Bearer KEY` is the key.
-        keys = {word for name, value in headers.items() if not _PUBLIC.search(name) for word in value.split()[-1:]}
+        keys = {word for name, value in headers.items() if not _PUBLIC.fullmatch(name) for word in value.split()[-1:]}
         escaped = {json.dumps(key)[1:-1] for key in keys}
         spellings = keys | escaped | {key.replace("/", "\\/") for key in escaped} | {quote(key, "") for key in keys}
         self._spellings = sorted(spellings, key=len, reverse=True)

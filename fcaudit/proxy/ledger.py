@@ -77,7 +77,10 @@ class Ledger:
             for position, started in last.started.items()
         ]
         handles = self._protocol.handles(body, rounds)
-        seen = [PastCall(one.provider_id, one.name) for one in handed]
+        seen = [
+            PastCall(one.provider_id, one.name, None, arguments)
+            for one, arguments in zip(handed, rounds[-1].passed.values(), strict=True)
+        ]
         reply = Reply(
             id=turn_id,
             app_id=self._speaker.caller.app.pk,

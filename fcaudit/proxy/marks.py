@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from hashlib import sha256
 
+from fcaudit.checks.jsontext import JsonError, canonical, loads
 from fcaudit.models import App
 from fcaudit.models.fields import to_json
 from fcaudit.proxy.protocols.base import PastCall, Replied, Said
 
 _SHORTEST_RANDOM_ID = 16
+# In place of the ids that a provider gave.
+_DROPPED: list[str] = []
 
 
 def is_unmistakable(replied: Replied) -> bool:
@@ -37,25 +40,35 @@ class Marks:
         assert isinstance(replied, Replied)
         if replied.handle is not None:
             return [self._mark(actor, "handle", replied.handle)]
+        calls, ids = replied.calls, [call.id for call in replied.calls]
         # Some frameworks drop the ids that a provider gave, and some make up those that it did not.
-        has_ids = any(call.id for call in replied.calls)
-        changed = self._by_place(actor, place, replied.calls, "no ids" if has_ids else "ids dropped")
-        return [*self._as_it_is(actor, place, replied.calls), changed]
+        spellings = [ids, [""] * len(calls) if any(ids) else _DROPPED]
+        by_place = [mark for given in spellings for mark in self._by_place(actor, place, calls, given)]
+        return [*self._by_id(actor, calls), *by_place]
 
     def to_keep(self, actor: str | None, calls: Sequence[PastCall], handles: Sequence[str]) -> list[str]:
         """For the reply to this request."""
-        place, has_ids = len(self._history), any(call.id for call in calls)
-        changed = [self._by_place(actor, place, calls, "ids dropped" if has_ids else "no ids")] if calls else []
-        return [*self._as_it_is(actor, place, calls), *changed, *(self._mark(actor, "handle", one) for one in handles)]
+        place, ids = len(self._history), [call.id for call in calls]
+        spellings = [ids, _DROPPED] if any(ids) else [ids]
+        by_place = [mark for given in spellings for mark in self._by_place(actor, place, calls, given)]
+        return [*self._by_id(actor, calls), *by_place, *(self._mark(actor, "handle", one) for one in handles)]
 
-    def _as_it_is(self, actor: str | None, place: int, calls: Sequence[PastCall]) -> list[str]:
-        exact = self._by_place(actor, place, calls, [call.id for call in calls])
-        # An id alone still finds the reply when the app has shortened the history before it, or has split the reply.
-        distinct = [call for call in calls if is_unmistakable(Replied(calls=(call,)))]
-        return [exact, *(self._mark(actor, "id", call.id) for call in distinct)]
+    def _by_id(self, actor: str | None, calls: Sequence[PastCall]) -> list[str]:
+        """An id still finds the reply when the app has shortened the history before it, or has split the reply."""
+        return [self._mark(actor, "id", call.id) for call in calls if is_unmistakable(Replied(calls=(call,)))]
 
-    def _by_place(self, actor: str | None, place: int, calls: Sequence[PastCall], ids: object) -> str:
-        return self._mark(actor, "place", self._before[place], [call.name for call in calls], ids)
+    def _by_place(self, actor: str | None, place: int, calls: Sequence[PastCall], ids: Sequence[str]) -> list[str]:
+        """With the arguments and, since a framework may rewrite those, without."""
+        parts = ("place", self._before[place], [call.name for call in calls], ids)
+        arguments = [_spelled_alike(call.arguments) for call in calls]
+        return [*([self._mark(actor, *parts, arguments)] if calls else []), self._mark(actor, *parts)]
 
     def _mark(self, actor: str | None, *parts: object) -> str:
         return self._app.digest("reply", actor, self._conversation, *parts)
+
+
+def _spelled_alike(arguments: object) -> str:
+    try:
+        return canonical(loads(arguments) if isinstance(arguments, str) else arguments)
+    except JsonError:
+        return ""

@@ -139,7 +139,7 @@ class Relay:
             else:
                 reply = jsontext.dumps(self._protocol.reply(rounds, fallback))
                 self._outbox.begin(replace(self._head, body=reply.encode()))
-        except HungUp:
+        except Exception:
             with suppress(Error):
                 await threads.run(replies.forget, turn_id)
             raise

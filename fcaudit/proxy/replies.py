@@ -78,7 +78,8 @@ def latest(speaker: Speaker, history: Sequence[Said | Replied], marks: Marks) ->
             return Found(place, candidates[0], candidates[0].conversation)
         reply, is_first = _follow(candidates, marks.of_request)
         # Text alone does not tell one unidentified user from another, who must not share what rules see.
-        is_certain = is_first or speaker.actor or any(some and some[0].handed_out for some in alike.values())
+        is_identified = speaker.actor and any(marked[mark] for mark in marks.to_find(place, speaker.actor))
+        is_certain = is_first or is_identified or any(some and some[0].handed_out for some in alike.values())
         return Found(place, reply, reply.conversation if is_certain else None)
     return None
 
@@ -94,8 +95,8 @@ def earlier(speaker: Speaker, history: Sequence[Said | Replied], marks: Marks, f
     stored = {reply.id: reply for reply in of_use.filter(id__lte=found.reply.id)}
     rows = ReplyMark.objects.filter(reply__in=of_conversation).order_by("id").values_list("mark", "reply")
     marked = {mark: stored[reply_id] for mark, reply_id in rows if reply_id in stored}
-    known = {place: [marked[one] for one in _wanted(speaker, marks, place) if one in marked] for place in places}
-    return {place: some[0] for place, some in known.items() if some}
+    known = {place: next(filter(None, map(marked.get, _wanted(speaker, marks, place))), None) for place in places}
+    return {place: reply for place, reply in known.items() if reply}
 
 
 def _wanted(speaker: Speaker, marks: Marks, place: int) -> list[str]:

@@ -76,7 +76,7 @@ def _content(result: Result) -> Any:
     content = result.holder.get(result.key)
     if isinstance(content, list) and content and all(text(part, "text") is not None for part in content):
         return "".join(part["text"] for part in content)
-    return content[key] if (key := _wrapper(content)) else content
+    return result.holder[result.key][key] if (key := _wrapper(content)) else content
 
 
 def _wrapper(content: Any) -> str | None:

@@ -99,9 +99,10 @@ def adopt(app: App, name: str, document: Any, *, by: str) -> None:
         if saved.changed:
             apps.mark_registry_changed(app)
 
-    # One that will be refused takes no lock.
+    # Every request declares its tools, so one that will not be saved must take no lock.
     parse(name, document)
-    commit(by, work)
+    if not Tool.objects.filter(app=app, name=name).exclude(current__created_by=by).exists():
+        commit(by, work)
 
 
 def retire(app: App, name: str, *, by: str) -> None:

@@ -75,6 +75,8 @@ class PastCall:
     id: str
     name: str
     result: Result | None = None
+    # An object, or its JSON text. Where ids are missing or reused, they tell one conversation's call from another's.
+    arguments: Any = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

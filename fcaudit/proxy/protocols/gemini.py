@@ -172,10 +172,10 @@ def _past_call(call: Any, results: list[Json]) -> PastCall:
         if text(result, "name") == name and not (id_ and text(result, "id"))
     ]
     if not fitting:
-        return PastCall(id_, name)
+        return PastCall(id_, name, None, field(call, "args") or {})
     result = results.pop(fitting[0])
     response = result.setdefault("response", {})
-    return PastCall(id_, name, Result(result, "response", bool(field(response, "error"))))
+    return PastCall(id_, name, Result(result, "response", bool(field(response, "error"))), field(call, "args") or {})
 
 
 def _give_ids_back(results: Mapping[int, Json], calls: Sequence[ProposedCall]) -> None:

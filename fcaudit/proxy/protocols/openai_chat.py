@@ -58,6 +58,8 @@ class OpenAIChat(Protocol):
 
     def mend(self, response: Json) -> Json:
         """Some servers give calls no id, or the same one. Their results could not be told apart."""
+        if not isinstance(response.get("choices"), list):
+            raise Unreadable("It has no `choices`.")
         seen = set()
         for call in items(field(_message(response), "tool_calls")):
             if isinstance(call, dict):
@@ -85,8 +87,6 @@ class OpenAIChat(Protocol):
 
     def reply(self, rounds: Sequence[Round], fallback: str | None = None) -> Json:
         response = rounds[-1].response
-        if not items(response.get("choices")):
-            raise Unreadable("It has no choice.")
         message = {key: value for key, value in _message(response).items() if key not in _CALL_FIELDS}
         choice = response["choices"][0] | {"message": message | _passed(rounds[-1])}
         if fallback is not None:
@@ -237,7 +237,8 @@ def _past_calls(message: Json, results: list[Json]) -> Iterator[PastCall]:
         call_id = text(call, "id") or ""
         place = next((at for at, one in enumerate(results) if (text(one, "tool_call_id") or "") == call_id), None)
         result = None if place is None else Result(results.pop(place), "content")
-        yield PastCall(call_id, text(field(call, "function", "custom"), "name") or "", result)
+        function = field(call, "function", "custom")
+        yield PastCall(call_id, text(function, "name") or "", result, field(function, "arguments"))
 
 
 def _text_of(message: Json) -> str:

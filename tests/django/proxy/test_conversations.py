@@ -53,6 +53,21 @@ def test_two_conversations_with_the_same_words_are_two(chat, call_id, actor):
     assert len({row["conversation"] for row in talk.rows()}) == 2
 
 
+def test_where_ids_are_reused_a_result_goes_to_the_call_with_its_arguments(desk, chat):
+    desk.tool("look", effect="read", parameters=parameters(who="string"))
+    people = ("Ada", "Bob", "Cy")
+    talk = chat(*(Reply(Call("look", {"who": who}, id="call_0")) for who in people), *[Reply("Hm.")] * 3)
+    histories = []
+    for _ in people:
+        talk.messages = []
+        talk.say("Who am I?", user=None)
+        histories.append(talk.messages)
+    for who, history in zip(people, histories, strict=True):
+        talk.messages = history
+        talk.report(who, user=None)
+    assert [row["result"] for row in talk.rows()] == list(people)
+
+
 def test_unidentified_users_who_share_a_greeting_share_no_conversation(chat):
     talk = chat(Reply("Hello."), Reply(LOCK), Reply(MAIL))
     talk.say("Hi.", user=None)
