@@ -14,6 +14,9 @@ FAULTS = ("model", "policy", "business", "tool", "gate")
 # Their problems name a rule, where others have a path.
 RULE_REASONS = ("rule_failed", "rule_error")
 
+# What the model is also told of a write that ended `unknown`.
+IN_DOUBT = "It may or may not have been carried out. Do not try it again; tell the user that it will be checked."
+
 _BAD_ARGUMENTS = Reason(4, "model", True, "The arguments are not valid.")
 
 REASONS = {

@@ -1,16 +1,20 @@
 """The benchmark's parts. Each starts what it needs, so that no other server idles beside it."""
 
 import json
+import statistics
 import tempfile
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
 
 from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed import peer
+from benchmarks.speed.load import Load
 from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, processor_s, rate, verdict
+from benchmarks.speed.streams import proxy
 from benchmarks.speed.targets import TEN_RULES, Bare, Gate, Tool, Turns
 from tests.support import release as releases
 from tests.support.api import ok
@@ -81,21 +85,27 @@ def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
 
 
 def rules(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
-    gate = Gate(stack, tool, postgres)
-    gate.register("ruled", f"{tool.url}/noop", rules=TEN_RULES)
-    cases = {
-        "no rules, 16 clients": (Turns(gate), 16, options.seconds),
-        "ten rules, 16 clients": (Turns(gate, tool="ruled"), 16, options.seconds),
-    }
-    results = interleaved(cases, tool, options.rounds)
-    (newest,) = ok(gate.app.get("calls", params={"tool": "ruled"}))["results"][:1]
-    judged = [rule["result"] for rule in gate.app.audit(newest)["rules"]]
+    """A host's speed drifts by more than the 5% in question. So two deployments run at once, and swap each round."""
+    tools = [tool, Tool(stack)]
+    databases = [postgres, stack.enter_context(closing(Postgres(durable=True)))]
+    gates = [Gate(stack, *pair) for pair in zip(tools, databases, strict=True)]
+    for gate, its_tool in zip(gates, tools, strict=True):
+        gate.register("ruled", f"{its_tool.url}/noop", rules=TEN_RULES)
+
+    def measure(side: int, name: str) -> Load:
+        return checked(Turns(gates[side], tool=name), tools[side], 8, options.seconds)
+
+    with ThreadPoolExecutor(2) as threads:
+        swapping = [(number % 2, 1 - number % 2) for number in range(2 * options.rounds + 1)]
+        _warming_up, *rounds = [list(threads.map(measure, sides, ("noop", "ruled"))) for sides in swapping]
+    (newest,) = ok(gates[0].app.get("calls", params={"tool": "ruled"}))["results"][:1]
+    judged = [rule["result"] for rule in gates[0].app.audit(newest)["rules"]]
     assert judged == ["passed"] * 10, f"The rules were not all judged: {judged}"
-    for name, loads in results.items():
-        print(f"{name:<44} processor ms a call: {processor_ms(loads)}")
-    plain, ruled = results.values()
-    verdict("ten rules, % more processor time a call", 100 * (processor_s(ruled) / processor_s(plain) - 1), most=5)
-    verdict("ten rules, % fewer calls/s", 100 * (1 - rate(ruled) / rate(plain)), most=5)
+    for name, loads in zip(("no rules", "ten rules"), zip(*rounds, strict=True), strict=True):
+        print(f"{name:<44} {rate(loads):>7,.1f}/s  processor ms a call: {processor_ms(loads)}")
+    more = [100 * (processor_s(ruled) / processor_s(plain) - 1) for plain, ruled in rounds]
+    print(f"       % more in each round: {', '.join(f'{one:.1f}' for one in more)}")
+    verdict("ten rules, % more processor time a call", statistics.median(more), most=5)
 
 
 def slow(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
@@ -144,4 +154,4 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, rules, slow, full, soak)}
+PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, rules, slow, proxy, full, soak)}

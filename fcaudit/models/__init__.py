@@ -15,11 +15,13 @@ from fcaudit.models.problems import (
     Rejection,
     UnknownName,
 )
+from fcaudit.models.replies import Reply, ReplyMark
 from fcaudit.models.reports import Delivery, Report, ReportSchedule
 from fcaudit.models.rollups import CallCount, DurationCount, ProblemCount, RollupCursor
 from fcaudit.models.tools import Tool, ToolVersion
 from fcaudit.models.trail import Checkpoint, Erasure, RetentionMark
 from fcaudit.models.turns import Turn, WaitingRequest
+from fcaudit.models.upstreams import Upstream
 from fcaudit.models.workers import Worker
 
 __all__ = [
@@ -48,6 +50,8 @@ __all__ = [
     "ProblemCount",
     "ProblemNote",
     "Rejection",
+    "Reply",
+    "ReplyMark",
     "Report",
     "ReportSchedule",
     "Resolver",
@@ -61,6 +65,7 @@ __all__ = [
     "TrueResult",
     "Turn",
     "UnknownName",
+    "Upstream",
     "WaitingRequest",
     "Worker",
 ]

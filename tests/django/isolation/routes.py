@@ -33,6 +33,9 @@ def address(route, value):
 # They show no app's data.
 OPEN = ["", "healthz", "livez", "api/schema", "api/schema.yaml", "api/docs"]
 
+# Its errors have the providers' forms, so tests/django/proxy/test_access.py covers it.
+PROXIED = ["GET proxy/<str:name>/<path:rest>", "POST proxy/<str:name>/<path:rest>"]
+
 # In an order in which all succeed for the owner.
 ROUTES = [
     Route("GET", "api/v1/turns/<str:id>", "turns", "turn", bound=404),
@@ -43,6 +46,7 @@ ROUTES = [
     Route("GET", "metrics", "audit", bound=403),
     Route("GET", "api/v1/ownership", "ownership"),
     Route("GET", "api/v1/resolvers/<str:type>", "ownership", "resolver", bound=403),
+    Route("GET", "api/v1/upstreams/<str:name>", "tools", "upstream_name", bound=403),
     Route("GET", "api/v1/tools", "tools"),
     Route("GET", "api/v1/tools/import", "tools"),
     Route("GET", "api/v1/tools/<str:name>", "tools", "tool_name"),
@@ -56,6 +60,8 @@ ROUTES = [
     Route("POST", "api/v1/ownership/revoke", "ownership", body="records", bound=403),
     Route("PUT", "api/v1/resolvers/<str:type>", "ownership", "resolver", "resolver", bound=403),
     Route("DELETE", "api/v1/resolvers/<str:type>", "ownership", "resolver", bound=403),
+    Route("PUT", "api/v1/upstreams/<str:name>", "tools", "upstream_name", "upstream", bound=403),
+    Route("DELETE", "api/v1/upstreams/<str:name>", "tools", "upstream_name", bound=403),
     Route("GET", "api/v1/tool-file", "tools"),
     Route("POST", "api/v1/tool-file", "tools", body="file", bound=403),
     Route("POST", "api/v1/tool-sync", "tools", body="sync", bound=403),
@@ -123,6 +129,8 @@ PAGES = [
     *_model("fcaudit/tool", "tool", changes=True),
     Page("admin/fcaudit/tool/version/<int:version_id>/", "version"),
     Page("admin/fcaudit/tool/<int:tool_id>/retire/", "tool", changes=True),
+    *_model("fcaudit/upstream", "upstream", adds=True, changes=True),
+    Page("admin/fcaudit/upstream/<int:upstream_id>/remove/", "upstream", changes=True),
     *_model("fcaudit/apikey", "key", adds=True),
     Page("admin/fcaudit/apikey/<int:key_id>/revoke/", "key", changes=True),
     *_model("fcaudit/app", "app", changes=True),
