@@ -62,8 +62,11 @@ class Loader:
         return found
 
     def runs(self, wanted: Sequence[needs.RunSoFar]) -> Iterable[Any]:
-        found = self._read_one_each(statements.LATEST_TURN_OF_RUN, wanted)
-        return [columns.run_from(one[0], json.loads(one[1])) if one else Run() for one in found]
+        found = {
+            place: Run() if ordinal is None else columns.run_from(ordinal, json.loads(state))
+            for place, ordinal, state in self._read(statements.LATEST_TURN_OF_RUN, wanted)
+        }
+        return [found[place] for place in range(len(wanted))]
 
     def turns(self, wanted: Sequence[needs.TurnById | needs.TurnWithKey | needs.OpenTurn]) -> Iterable[Any]:
         found = self._read_one_each(_TURN_STATEMENTS[type(wanted[0])], wanted)

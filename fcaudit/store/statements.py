@@ -71,10 +71,11 @@ STATUSES_IN_TURN = Statement(
     """SELECT given.place, call."position", call.status FROM {given}
     CROSS JOIN fcaudit_call call WHERE call.turn_id = given.turn_id""",
 )
+# Not a join: planned while the table is small, that would go on reading all of it.
+_OF_LATEST_TURN = "(SELECT {} FROM fcaudit_turn WHERE run_key = given.run_key ORDER BY ordinal DESC LIMIT 1)"
 LATEST_TURN_OF_RUN = Statement(
     {"run_key": "text"},
-    """SELECT given.place, turn.ordinal, turn.run_state FROM {given} CROSS JOIN fcaudit_turn turn
-    WHERE turn.id = (SELECT id FROM fcaudit_turn WHERE run_key = given.run_key ORDER BY ordinal DESC LIMIT 1)""",
+    f"SELECT given.place, {_OF_LATEST_TURN.format('ordinal')}, {_OF_LATEST_TURN.format('run_state')} FROM {{given}}",
 )
 TURN_BY_ID = Statement(
     {"id": "uuid"},
@@ -245,9 +246,9 @@ CALL_IDS_OF_TURN = Statement(
     """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
     WHERE call.turn_id = given.turn_id ORDER BY "position" """,
 )
-# Those that a waiting request may have to do something about: they have ended, have rules, or are the app's to run.
+# Those that a waiting request may have to do something about: they have ended, wait under rules, or are the app's.
 _HAS_NEWS = """call.id = given.id AND call.revision <> given.revision AND (call.ended_at IS NOT NULL
-    OR call.rulings IS NOT NULL
+    OR (call.rulings IS NOT NULL AND call.status <> 'running')
     OR (call.handler_type = 'app' AND call.status = 'queued' AND call.due_at IS NOT NULL))"""
 WITH_NEWS = Statement(
     {"id": "uuid", "revision": "integer"},
