@@ -47,9 +47,9 @@ def latency(loads: list[Load]) -> float:
     return statistics.median(one.median_ms for one in loads)
 
 
-def processor_s(loads: list[Load]) -> float:
+def processor_s(one: Load) -> float:
     """For each answer, all roles together."""
-    return statistics.median(sum(one.processor_seconds.values()) / len(one.latencies) for one in loads)
+    return sum(one.processor_seconds.values()) / len(one.latencies)
 
 
 def processor_ms(loads: list[Load]) -> str:

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -171,7 +172,9 @@ class Gate:
 
     def catch_up(self) -> None:
         """Its background work must not fall in another target's time."""
-        services.until(lambda: not self.deployment.sql("SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT 1"), 300)
+        # Seldom, as each look opens a connection, which counts in PostgreSQL's processor time.
+        while self.deployment.sql("SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT 1"):
+            time.sleep(1)
 
 
 class Turns:
