@@ -42,9 +42,8 @@ class Marks:
             return [self._mark(actor, "handle", replied.handle)]
         calls, ids = replied.calls, [call.id for call in replied.calls]
         # Some frameworks drop the ids that a provider gave, and some make up those that it did not.
-        spellings = [ids, [""] * len(calls) if any(ids) else _DROPPED]
-        by_place = [mark for given in spellings for mark in self._by_place(actor, place, calls, given)]
-        return [*self._by_id(actor, calls), *by_place]
+        changed = self._by_place(actor, place, calls, [""] * len(calls) if any(ids) else _DROPPED)
+        return [*self._by_place(actor, place, calls, ids), *self._by_id(actor, calls), *changed]
 
     def to_keep(self, actor: str | None, calls: Sequence[PastCall], handles: Sequence[str]) -> list[str]:
         """For the reply to this request."""

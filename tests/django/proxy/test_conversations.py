@@ -68,6 +68,14 @@ def test_where_ids_are_reused_a_result_goes_to_the_call_with_its_arguments(desk,
     assert [row["result"] for row in talk.rows()] == list(people)
 
 
+def test_where_even_long_ids_are_reused_a_result_goes_to_the_call_with_its_history(chat):
+    talk = chat(*[Reply(Call("mail", id="call_" + "0" * 24))] * 2, Reply("Sent."))
+    talk.say("Mail Ada.")
+    reply_to(talk, "Mail Bob.")
+    talk.report("ok")
+    assert talk.verdicts() == ["succeeded", "running"]
+
+
 def test_unidentified_users_who_share_a_greeting_share_no_conversation(chat):
     talk = chat(Reply("Hello."), Reply(LOCK), Reply(MAIL))
     talk.say("Hi.", user=None)
