@@ -12,6 +12,18 @@ SINGLE = (
 )
 LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
 MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+# Every keyword of drafts 4 to 2020-12.
+KEYWORDS = frozenset(
+    (
+        *(*REFERENCES, *SINGLE, *LISTS, *MAPS),
+        *("$schema", "$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$comment"),
+        *("type", "enum", "const", "multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+        *("minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"),
+        *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
+        *("minProperties", "maxProperties", "required", "dependentRequired"),
+        *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    )
+)
 
 
 def join(base: str, reference: str) -> tuple[str, str]:

@@ -1,11 +1,9 @@
 """OpenAPI's `nullable`, spelled out as JSON Schema."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from fcaudit.checks.layout import BASE, LISTS, MAPS, REFERENCES, SINGLE, fragment_of, join, steps_of
+from fcaudit.checks.layout import REFERENCES
+from fcaudit.checks.survey import Pointer, survey, unshared
 
 Subschema = dict[str, Any]
 
@@ -27,15 +25,6 @@ _OUTER = (
 )
 
 
-@dataclass(frozen=True)
-class _Pointer:
-    """A reference by path. Each step is kept with the object or array that it is taken from."""
-
-    holder: Subschema
-    keyword: str
-    steps: list[tuple[Any, str]]
-
-
 def spell_out_nullable(document: Any, *, at_root: bool = True) -> Any:
     """An equal schema that any validator or model reads rightly. What is malformed is left for others to refuse.
 
@@ -43,8 +32,9 @@ def spell_out_nullable(document: Any, *, at_root: bool = True) -> Any:
     """
     if "nullable" not in repr(document):
         return document
-    document = _unshared(document)
-    subschemas, pointers = _survey(document)
+    document = unshared(document)
+    parts, pointers = survey(document)
+    subschemas = [part.keywords for part in parts]
     nullable = [schema for schema in subschemas if _is_nullable(schema) and (at_root or schema is not document)]
     for schema in subschemas:
         for keyword in _MARKS:
@@ -56,55 +46,6 @@ def spell_out_nullable(document: Any, *, at_root: bool = True) -> Any:
     for schema in nullable:
         (_add_null_branch if id(schema) in branched else _add_null)(schema)
     return document
-
-
-def _unshared(value: Any) -> Any:
-    """A copy in which no part stands in two places, as one may in Python or YAML."""
-    if isinstance(value, dict):
-        return {key: _unshared(child) for key, child in value.items()}
-    return [_unshared(child) for child in value] if isinstance(value, list) else value
-
-
-def _survey(document: Any) -> tuple[list[Subschema], list[_Pointer]]:
-    """Every subschema, with those that only a reference leads to, as under `components`. Never a `default` or such."""
-    found: dict[int, Subschema] = {}
-    resources = {BASE: document}
-    references: list[tuple[Subschema, str, str]] = []
-
-    def visit(schema: Any, base: str) -> None:
-        if not isinstance(schema, dict) or id(schema) in found:
-            return
-        found[id(schema)] = schema
-        if isinstance(identifier := schema.get("$id", schema.get("id")), str):
-            with suppress(ValueError):
-                base, _ = join(base, identifier)
-            resources.setdefault(base, schema)
-        references.extend((schema, keyword, base) for keyword in REFERENCES if isinstance(schema.get(keyword), str))
-        for part in _parts(schema):
-            visit(part, base)
-
-    visit(document, BASE)
-    pointers = []
-    for holder, keyword, base in references:  # grows, as a target may hold more
-        with suppress(LookupError, TypeError, ValueError):
-            address, fragment = join(base, holder[keyword])
-            target, steps = resources[address], []
-            for step in steps_of(fragment):
-                steps.append((target, step))
-                target = target[int(step) if isinstance(target, list) else step]
-            pointers.append(_Pointer(holder, keyword, steps))
-            visit(target, address)
-    return list(found.values()), pointers
-
-
-def _parts(schema: Subschema) -> Iterator[Any]:
-    for keyword, value in schema.items():
-        if keyword in LISTS and isinstance(value, list):
-            yield from value
-        elif keyword in MAPS and isinstance(value, dict):
-            yield from value.values()
-        elif keyword in SINGLE:
-            yield value
 
 
 def _is_nullable(schema: Subschema) -> bool:
@@ -137,11 +78,9 @@ def _add_null_branch(schema: Subschema) -> None:
     schema["anyOf"] = [branch, {"type": "null"}]
 
 
-def _redirect(pointer: _Pointer, branched: set[int]) -> None:
+def _redirect(pointer: Pointer, branched: set[int]) -> None:
     """A path that leads through a schema must follow its keywords into their new branch."""
     path: list[str] = []
     for parent, step in pointer.steps:
         path += ["anyOf", "0", step] if id(parent) in branched and step not in _OUTER else [step]
-    if len(path) > len(pointer.steps):
-        address, _, _ = pointer.holder[pointer.keyword].partition("#")
-        pointer.holder[pointer.keyword] = address + fragment_of(path)
+    pointer.redirect(path)
