@@ -22,6 +22,8 @@ class Exchange:
     model: str | None = None
     actor: str | None = None
     conversation: str | None = None
+    # Equal for two records of one request, such as a span and its log event, which may lie lines apart.
+    identity: str | None = None
 
 
 @dataclass(frozen=True)
