@@ -17,6 +17,7 @@ from fcaudit.core.calls import EndStatus
 from fcaudit.dialects.envelope import kind_of
 from fcaudit.loaders.documents import read_document
 from fcaudit.loaders.errors import FilePath, LoadError, place
+from fcaudit.loaders.files import UTF8
 from fcaudit.reasons import REASONS
 
 Tools = Mapping[str, ToolDefinition]
@@ -58,9 +59,9 @@ class Case:
     anyone: bool
 
 
-def read_cases(path: FilePath, tools: Tools) -> list[Case]:
+def read_cases(path: FilePath, tools: Tools, encoding: str = UTF8) -> list[Case]:
     """Refuses the file if any case is bad, and names each that is."""
-    document = read_document(path)
+    document = read_document(path, encoding)
     if not isinstance(document.value, list) or not document.value:
         cause = "the file has no cases. Expected a list, each with `tool`, `arguments` and `expect`."
         raise LoadError.at(path, document.line_of(document.value), cause)

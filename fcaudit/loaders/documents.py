@@ -8,7 +8,7 @@ from typing import Any
 
 from fcaudit.checks import jsontext
 from fcaudit.loaders.errors import FilePath, LoadError
-from fcaudit.loaders.files import NOT_UTF8, is_text, opened
+from fcaudit.loaders.files import UTF8, is_text, not_text, opened
 from fcaudit.loaders.yamltext import parse_yaml
 
 MAX_CHARACTERS = 16 * 1024 * 1024
@@ -32,8 +32,8 @@ class Document:
         return line
 
 
-def read_document(path: FilePath) -> Document:
-    text = _read_text(path)
+def read_document(path: FilePath, encoding: str = UTF8) -> Document:
+    text = _read_text(path, encoding)
     suffix = Path(path).suffix.lower()
     if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith(("[", "{"))):
         document = _parse_json(path, text)
@@ -45,15 +45,15 @@ def read_document(path: FilePath) -> Document:
     return document
 
 
-def _read_text(path: FilePath) -> str:
-    with opened(path) as file:
+def _read_text(path: FilePath, encoding: str) -> str:
+    with opened(path, encoding) as file:
         text = file.read(MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
         raise LoadError.at(path, None, f"the file has more than {MAX_CHARACTERS:,} characters. Split it.")
-    text = re.sub("\r\n?", "\n", text)
+    text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
     if not is_text(text):
         number = next(number for number, line in enumerate(text.split("\n"), 1) if not is_text(line))
-        raise LoadError.at(path, number, f"{NOT_UTF8}.")
+        raise LoadError.at(path, number, f"{not_text(encoding)}.")
     if not text.strip():
         raise LoadError.at(path, 1, "the file is empty.")
     return text

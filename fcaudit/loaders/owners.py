@@ -8,7 +8,7 @@ from typing import TextIO
 
 from fcaudit.checks.jsontext import printable
 from fcaudit.loaders.errors import FilePath, LoadError
-from fcaudit.loaders.files import NOT_UTF8, is_text, opened
+from fcaudit.loaders.files import UTF8, is_text, not_text, opened
 
 COLUMNS = ("resource_type", "resource_id", "owner")
 SEPARATORS = ",;\t|"
@@ -42,10 +42,10 @@ class _Header:
     width: int
 
 
-def read_owners(path: FilePath) -> Iterator[OwnerRow]:
+def read_owners(path: FilePath, encoding: str = UTF8) -> Iterator[OwnerRow]:
     """Rows come before later ones are checked, so load them in one transaction."""
-    with opened(path) as file:
-        lines = _lines(path, file)
+    with opened(path, encoding) as file:
+        lines = _lines(path, file, encoding)
         header = _find_header(path, lines)
         reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
         line = header.line + 1
@@ -64,13 +64,13 @@ class _RowError(Exception):
     pass
 
 
-def _lines(path: FilePath, file: TextIO) -> Iterator[str]:
+def _lines(path: FilePath, file: TextIO, encoding: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
         if not is_text(line):
-            raise LoadError.at(path, number, f'{NOT_UTF8}; in Excel, choose "CSV UTF-8".')
+            raise LoadError.at(path, number, f"{not_text(encoding)}.")
         if len(line) > MAX_LINE:
             raise LoadError.at(path, number, f"the line is longer than {MAX_LINE:,} characters.")
-        yield line
+        yield line.removeprefix("\ufeff") if number == 1 else line
 
 
 def _find_header(path: FilePath, lines: Iterator[str]) -> _Header:

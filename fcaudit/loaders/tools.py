@@ -11,6 +11,7 @@ from fcaudit.dialects.declarations import entries_of
 from fcaudit.dialects.envelope import field, has, kind_of
 from fcaudit.loaders.documents import Document, read_document
 from fcaudit.loaders.errors import FilePath, LoadError
+from fcaudit.loaders.files import UTF8
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class ToolFile:
         }
 
 
-def read_tool_file(path: FilePath) -> ToolFile:
-    document = read_document(path)
+def read_tool_file(path: FilePath, encoding: str = UTF8) -> ToolFile:
+    document = read_document(path, encoding)
     try:
         tool_file = _read(document)
     except dialects.DialectError as error:

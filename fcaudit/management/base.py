@@ -18,6 +18,7 @@ from fcaudit.db import sql
 from fcaudit.errors import RequestError
 from fcaudit.loaders.errors import LoadError
 from fcaudit.management import preflight
+from fcaudit.management.encoding import add_encoding_option
 
 _MIGRATION_LOCK = 0x66636175646974
 
@@ -96,3 +97,12 @@ class Command(BaseCommand):
 class AppCommand(Command):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--app", required=True, metavar="NAME", help="the app's name")
+
+
+class AppFileCommand(AppCommand):
+    """Loads a file into an app. Pass `encoding` on to `loaders.files.opened`."""
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("file")
+        add_encoding_option(parser)

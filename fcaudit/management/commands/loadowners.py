@@ -1,4 +1,3 @@
-from argparse import ArgumentParser
 from typing import Any
 
 from fcaudit.loaders.owners import read_owners
@@ -6,13 +5,10 @@ from fcaudit.management import base
 from fcaudit.registry import apps, ownership
 
 
-class Command(base.AppCommand):
+class Command(base.AppFileCommand):
     help = "Load ownership records from a CSV file with the columns resource_type, resource_id and owner. All or none."
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
-        super().add_arguments(parser)
-        parser.add_argument("file")
-
-    def handle(self, *args: Any, app: str, file: str, **options: Any) -> None:
-        records = (ownership.Record(row.resource_type, row.resource_id, row.owner) for row in read_owners(file))
+    def handle(self, *args: Any, app: str, file: str, encoding: str, **options: Any) -> None:
+        rows = read_owners(file, encoding)
+        records = (ownership.Record(row.resource_type, row.resource_id, row.owner) for row in rows)
         self.stdout.write(f"Ownership records loaded: {ownership.add(apps.find(app), records, by=self.by):,}.")

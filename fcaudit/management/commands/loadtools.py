@@ -5,6 +5,7 @@ from fcaudit.checks.definition.loads import Load, LoadEntry, LoadReport
 from fcaudit.loaders import diffs
 from fcaudit.loaders.errors import place
 from fcaudit.loaders.tools import read_tool_file
+from fcaudit.management.encoding import add_encoding_option
 from fcaudit.management.toolfiles import ToolFileCommand
 
 
@@ -14,6 +15,7 @@ class Command(ToolFileCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
         parser.add_argument("file")
+        add_encoding_option(parser)
         parser.add_argument(
             "--replace", action="store_true", help="remove the policy that an entry leaves out, even a bare declaration"
         )
@@ -21,7 +23,7 @@ class Command(ToolFileCommand):
         parser.add_argument("--dry-run", action="store_true", help="print a diff, and change nothing")
 
     def handle(self, *args: Any, file: str, replace: bool, prune: bool, dry_run: bool, **options: Any) -> None:
-        target, found = self.target(**options), read_tool_file(file)
+        target, found = self.target(**options), read_tool_file(file, options["encoding"])
         bare = set() if replace else found.bare
         entries = [
             LoadEntry(name=one.name, definition=one.document, place=place(file, one.line), keep_policy=one.name in bare)

@@ -8,6 +8,7 @@ from fcaudit.loaders.definitions import definitions_in
 from fcaudit.loaders.errors import LoadError
 from fcaudit.loaders.tools import read_tool_file
 from fcaudit.management import trials
+from fcaudit.management.encoding import add_encoding_option
 
 
 class Command(BaseCommand):
@@ -17,12 +18,13 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("tools", metavar="TOOLS", help="a file for loadtools")
         parser.add_argument("cases", metavar="CASES", help="a JSON or YAML list of {tool, arguments, expect}")
+        add_encoding_option(parser)
 
-    def handle(self, *args: Any, tools: str, cases: str, **options: Any) -> None:
+    def handle(self, *args: Any, tools: str, cases: str, encoding: str, **options: Any) -> None:
         try:
-            found = read_tool_file(tools)
+            found = read_tool_file(tools, encoding)
             definitions = definitions_in(tools, found)
-            to_try = read_cases(cases, definitions)
+            to_try = read_cases(cases, definitions, encoding)
         except LoadError as error:
             raise CommandError(str(error)) from None
         for warning in found.warnings:

@@ -70,7 +70,7 @@ def test_rows_carry_the_line_on_which_they_start(load):
         (CLEAN + "ticket,8\0,ana\n", "line 4: .*NUL"),
         (CLEAN + f"ticket,{'8' * 256},ana\n", "line 4: resource_id has 256 characters"),
         pytest.param(CLEAN + "8" * 2**21, "line 4: the line is longer", id="endless line"),
-        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8.*CSV UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8.*--encoding"),
         (CLEAN.encode("cp1252"), "line 2: this is not UTF-8"),
     ],
 )
