@@ -16,7 +16,8 @@ def server(embedded_server):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "mark"), [("gbk", ""), ("utf-16", ""), ("UTF-16LE", "\ufeff"), ("gb18030", "\ufeff"), ("utf8", "\ufeff")]
+    ("encoding", "mark"),
+    [("gbk", ""), ("utf-16", ""), ("UTF-16LE", "\ufeff"), ("gb18030", "\ufeff"), ("utf8", "\ufeff")],
 )
 def test_a_file_is_read_in_the_encoding_that_is_named(app, tmp_path, capsys, encoding, mark):
     owners, tools, cases = tmp_path / "owners.csv", tmp_path / "tools.json", tmp_path / "cases.yaml"
