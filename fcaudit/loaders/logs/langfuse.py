@@ -78,7 +78,7 @@ def _call(observation: Json, trace: Any) -> TracedCall:
         input=given,
         output=observation.get("output"),
         tools=tools,
-        finish_reason=field(metadata, "finish_reason"),
+        finish_reason=(text(metadata, "finish_reason") or "").strip('"'),  # The SDK writes it as JSON.
         failed=observation.get("level") == "ERROR",
         trace=logged("traceId", "trace_id") or identifier(field(trace, "id")),
         span=identifier(observation.get("id")),

@@ -80,6 +80,9 @@ def _calls(run: Json, metadata: Json) -> Iterator[TracedCall]:
 
 def _pairs(inputs: Any, outputs: Any) -> list[tuple[Any, Any]]:
     """Each input with its output. LangChain logs a list of prompts, and a list of generations for each."""
+    if field(outputs, "object") == "chat.completion.chunk":
+        # The wrapper of OpenAI's client joins a stream into its last chunk.
+        return [(inputs, outputs | {"object": "chat.completion"})]
     if not has(outputs, "generations"):
         # What a traced function returns is put under one key, unless it is an object.
         is_wrapped = isinstance(outputs, dict) and outputs.keys() - {"usage_metadata"} in ({"output"}, {"outputs"})

@@ -111,7 +111,8 @@ def _unreadable(error: dialects.DialectError) -> Skipped:
 
 def _own_dialect(output: Any) -> str | None:
     """The dialect, if the output is still as the provider sent it."""
-    if any(has(choice, "message", "delta") for choice in items(field(output, "choices"))):
+    # Choices that are logged by hand often leave out the finish reason, which the dialect would take for a cut.
+    if any(has(choice, "finish_reason", "delta") for choice in items(field(output, "choices"))):
         return "openai-chat"
     if text(output, "object") == "response" or any(map(_is_responses_item, as_list(field(output, "output") or output))):
         return "openai-responses"

@@ -159,6 +159,11 @@ AGENT = {"gen_ai.operation.name": "invoke_agent"}
         "langsmith: wrapped Anthropic": run(
             samples.message() | {"stop_reason": "tool_use"}, inputs={"messages": HISTORY}
         ),
+        "langsmith: wrapped stream": run(
+            samples.completion() | {"object": "chat.completion.chunk"}, inputs={"messages": HISTORY}
+        ),
+        "langsmith: logged by hand": run({"choices": [{"message": samples.message()}]}, inputs={"messages": HISTORY}),
+        "langfuse: stream": samples.langfuse() | {"metadata": {"finish_reason": '"tool_calls"'}},
         "langsmith: tree": chain(
             chain(samples.langsmith() | {"extra": {"invocation_params": {"model": MODEL, "tools": [ANTHROPIC_TOOL]}}}),
             {"id": "tool", "run_type": "tool", "outputs": samples.message()},
