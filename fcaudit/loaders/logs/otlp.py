@@ -56,13 +56,16 @@ class _Span:
     failed: bool = False
 
 
+_SpansById = dict[tuple[str | None, str | None], _Span]
+
+
 def recognises(record: Json) -> bool:
     return any(isinstance(record.get(key), list) for key in ("resourceSpans", "resourceLogs", "resourceMetrics"))
 
 
 def exchanges(record: Json) -> Iterator[Exchange | Skipped]:
     spans = _spans(record)
-    by_id = {(span.trace, span.id): span for span in spans if span.id}
+    by_id: _SpansById = {(span.trace, span.id): span for span in spans if span.id}
     calls = []
     for span in spans:
         if not _operation(span.values).startswith(_OTHER_OPERATIONS):
@@ -86,7 +89,7 @@ def _entries(record: Json, resources: str, scopes: str, entries: str) -> Iterato
 def _spans(record: Json) -> list[_Span]:
     """The spans with their events. Log records join their span, or stand for it if it is elsewhere."""
     spans = [_span(entry, resource) for entry, resource in _entries(record, "resourceSpans", "scopeSpans", "spans")]
-    by_id = {(span.trace, span.id): span for span in spans if span.id}
+    by_id: _SpansById = {(span.trace, span.id): span for span in spans if span.id}
     for entry, resource in _entries(record, "resourceLogs", "scopeLogs", "logRecords"):
         key = (identifier(field(entry, "traceId")), identifier(field(entry, "spanId")))
         if key not in by_id:
@@ -145,7 +148,7 @@ def _operation(values: Json) -> str:
     return (text(values, *_OPERATION_KEYS) or "").lower()
 
 
-def _call(span: _Span, by_id: dict[tuple[str | None, str], _Span]) -> TracedCall | None:
+def _call(span: _Span, by_id: _SpansById) -> TracedCall | None:
     values, operation = span.values, _operation(span.values)
     choices = [event.values for event in span.events if event.name == _CHOICE]
     output = (
@@ -201,7 +204,7 @@ def _tools(values: Json) -> list[Any]:
     return [field(field(tool, "tool"), "json_schema") or tool for tool in listed]
 
 
-def _ancestors(span: _Span, by_id: dict[tuple[str | None, str], _Span]) -> Iterator[Json]:
+def _ancestors(span: _Span, by_id: _SpansById) -> Iterator[Json]:
     for _ in range(_MOST_ANCESTORS):
         if span.parent is None or (span.trace, span.parent) not in by_id:
             return

@@ -147,6 +147,7 @@ def _request(call: TracedCall, dialect: str) -> Json | None:
     messages = field(given, "messages", "input", "contents", "prompt") if isinstance(given, dict) else given
     messages = given if messages is None and has(given, "role") else messages
     tools = decoded(call.tools) or field(given, "tools", "functions") or field(field(given, "config"), "tools")
+    request: Json
     if dialect == "openai-chat":
         request = {"messages": chat_form.history(messages), "tools": list(chat_form.tools(tools))}
     else:
