@@ -72,7 +72,8 @@ FIXUPS = {
     "fence_removed": "a Markdown fence was removed",
     "whole_number": "a whole number lost its decimals",
     "null_dropped": "a null was dropped",
-    "coerced": "text was read as the declared type",
+    "empty_dropped": "an empty string was dropped",
+    "coerced": "it was read as the declared type",
     "normalized": "it was normalized",
     "field_dropped": "an undeclared field was dropped",
 }

@@ -97,7 +97,7 @@ class Redaction:
         masked = []
         for fixup in fixups:
             path, rules = self._locate(fixup.path)
-            if true_arguments is None and isinstance(fixup.before, str):
+            if true_arguments is None and (isinstance(fixup.before, str) or isinstance(fixup.after, str)):
                 rules = EVERYTHING
             before, after = (echoes.scrub(self._shown(rules, value)) for value in (fixup.before, fixup.after))
             masked.append(

@@ -13,7 +13,8 @@ from fcaudit.checks.jsontext import JsonError, Location, Poison, find_poison, lo
 from fcaudit.checks.problems import Problem, poison_problem
 from fcaudit.checks.schema import wording
 from fcaudit.checks.schema.branches import allowed_types, applicable, certain, is_tag, members_of, with_schemas
-from fcaudit.checks.schema.node import FORMATS, Node, all_different, exact, has_type
+from fcaudit.checks.schema.formats import FORMATS
+from fcaudit.checks.schema.node import Node, all_different, exact, has_type
 
 # Far more than are reported, so that the gravest is nearly always among them.
 _MOST_FOUND = 500
@@ -127,7 +128,7 @@ def _form(branch: Node) -> str:
 
 
 def _text(node: Node, text: str, location: Location) -> Iterator[Problem]:
-    if node.format and not FORMATS[node.format].is_valid(text):
+    if node.format and not FORMATS[node.format](text):
         yield _problem("bad_format", location, wording.FORMAT_WORDS[node.format], text)
     if node.pattern and not node.pattern.matches(text):
         limit = f", of at most {node.pattern.longest} characters" if len(text) > node.pattern.longest else ""

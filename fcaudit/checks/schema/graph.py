@@ -11,7 +11,8 @@ from jsonschema_rs import Draft4, Draft6, Draft7, Draft201909, Draft202012
 from fcaudit.checks.jsontext import Location, printable
 from fcaudit.checks.layout import BASE, LISTS, MAPS, REFERENCES, SINGLE, fragment_of, join, steps_of
 from fcaudit.checks.nullable import spell_out_nullable
-from fcaudit.checks.schema.node import FORMATS, NODES_BY_ID, OWN_KEYWORD, Node, OwnChecks
+from fcaudit.checks.schema.formats import FORMATS
+from fcaudit.checks.schema.node import NODES_BY_ID, OWN_KEYWORD, Node, OwnChecks
 from fcaudit.checks.schema.patterns import LINEAR, compile_pattern
 
 _DRAFTS = {

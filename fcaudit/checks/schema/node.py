@@ -10,17 +10,13 @@ from typing import Any
 import jsonschema_rs
 
 from fcaudit.checks.jsontext import JsonError, RoundedFloat, canonical, find_poison, loads
+from fcaudit.checks.schema.formats import FORMATS
 from fcaudit.checks.schema.patterns import Pattern, give_up
 
 # "number" here is a number that need not be whole; a schema's `number` allows both it and "integer".
 ALL_TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
 _TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 
-_EMAIL = jsonschema_rs.EmailOptions(allow_display_text=False)
-FORMATS = {
-    name: jsonschema_rs.Draft202012Validator({"format": name}, validate_formats=True, email_options=_EMAIL)
-    for name in ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
-}
 _LOCAL_KEYWORDS = (
     *("enum", "const", "multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
@@ -131,7 +127,7 @@ class Node:
             return not self.unique or all_different(value)
         if not isinstance(value, str):
             return True
-        if self.format and not FORMATS[self.format].is_valid(value):
+        if self.format and not FORMATS[self.format](value):
             return False
         if self.pattern and not self.pattern.matches(value):
             return False

@@ -111,3 +111,20 @@ def test_ownership_is_checked_again_after_waiting(app, refunds, endpoint):
 
     app.own("u-7", "ticket", "TKT-A")
     assert app.call(*refund())["status"] == "succeeded"
+
+
+def test_ownership_and_keys_see_the_coerced_arguments(app):
+    schema = parameters(["id"], id="string", urgent="boolean", seats="integer")
+    resources = [{"path": "$.id", "type": "ticket"}]
+    app.tool("close", parameters=schema, resources=resources, key=["$.id"], coerce=True, handler=ECHO)
+    app.own("u-7", "ticket", "7")
+    app.own("u-8", "ticket", "8")
+    first = app.audit(app.call("close", {"id": 7, "urgent": "True", "seats": ""}))
+    assert (first["status"], first["arguments"]) == ("succeeded", {"id": "7", "urgent": True})
+    assert [(fixup["code"], fixup["path"]) for fixup in first["fixups"]] == [
+        ("empty_dropped", "$.seats"),
+        ("coerced", "$.id"),
+        ("coerced", "$.urgent"),
+    ]
+    assert app.call("close", {"id": "7", "urgent": True})["status"] == "duplicate"
+    assert app.call("close", {"id": 8})["reason"] == "forbidden"

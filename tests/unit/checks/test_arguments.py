@@ -68,6 +68,15 @@ def test_fixups_that_are_always_made(check_field, schema, text, after, codes):
         (INT, "30.0", 30),
         (NUMBER, "-1.5", -1.5),
         ({"type": "boolean"}, "false", False),
+        ({"type": "boolean"}, "True", True),
+        ({"type": ["boolean", "null"]}, "FALSE", False),
+        ({"type": ["boolean", "string"]}, "True", "True"),
+        (STR, 9007199254740993, "9007199254740993"),
+        ({"enum": ["1", "2"]}, 2, "2"),
+        (array({"anyOf": [STR, NULL]}), [7, "8", None], ["7", "8", None]),
+        (array({"anyOf": [STR, NUMBER]}), [7, 2.0], [7, 2.0]),
+        (obj(a=INT, b=STR, c=STR | {"format": "date"}, d={"enum": ["x"]}), dict.fromkeys("abcd", ""), {"b": ""}),
+        ({"anyOf": [obj(a=STR | {"minLength": 1}), NULL]}, {"a": ""}, {}),
         ({"anyOf": [INT, NULL]}, "7", 7),
         ({"anyOf": [INT, STR]}, "7", "7"),
         ({}, "7", "7"),
@@ -81,9 +90,32 @@ def test_coerce(check_field, schema, sent, after):
     assert (checked.reason, dumps(checked.arguments["x"])) == (None, dumps(after))
 
 
-@pytest.mark.parametrize("sent", ["true", "007", "1_000", "0x1f", "NaN", "1e999", "", "٣", "1.5", "9" * 5000, "[1"])
+@pytest.mark.parametrize("sent", ["true", "007", "1_000", "0x1f", "NaN", "1e999", "True", "٣", "1.5", "9" * 5000, "[1"])
 def test_what_is_not_an_integer_is_not_coerced(check_field, sent):
     assert check_field(INT, json.dumps(sent), coerce=True).reason == "wrong_type"
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent", "reason"),
+    [
+        ({"type": "boolean"}, "yes", "wrong_type"),
+        ({"type": "boolean"}, 1, "wrong_type"),
+        (STR, True, "wrong_type"),
+        (STR, 1.0, "wrong_type"),
+        (STR | {"pattern": "^0[0-9]{4}$"}, 2134, "bad_format"),
+        (obj(["a"], a=INT), {"a": ""}, "wrong_type"),
+        (obj(a=INT, b=INT) | {"dependentRequired": {"b": ["a"]}}, {"a": "", "b": 1}, "missing_field"),
+        (array(INT), [""], "wrong_type"),
+    ],
+)
+def test_coerce_makes_no_guess(check_field, schema, sent, reason):
+    assert check_field(schema, json.dumps(sent), coerce=True).reason == reason
+
+
+@pytest.mark.parametrize(("schema", "sent"), [({"type": "boolean"}, "True"), (STR, 7), (INT, "")])
+def test_nothing_is_coerced_unasked(check_field, schema, sent):
+    checked = check_field(schema, json.dumps(sent))
+    assert (checked.reason, checked.fixups) == ("wrong_type", ())
 
 
 @pytest.mark.parametrize(
