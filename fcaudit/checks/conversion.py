@@ -16,6 +16,8 @@ _LATEST = 2020
 # Null is a value for the first two. In YAML, `type: null` may well mean the type "null", so it cannot just go.
 _NULL_MATTERS = ("const", "default", "type")
 _BOUNDS = (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
+# `$recursiveRef` means more than `$ref` only where one resource in the document extends another.
+_SUCCESSORS = {"definitions": "$defs", "$recursiveRef": "$ref"}
 _ANCHOR = re.compile(r"#[A-Za-z_][-A-Za-z0-9._]*")
 # What has a use beside `$ref` in a draft that ignores the keywords there.
 _KEPT_BESIDE_REFERENCE = ("$ref", "$defs", "definitions", "title", "description", "default", "examples", "deprecated")
@@ -48,7 +50,7 @@ class _Conversion:
     """Of one subschema, in place. Each step yields a note for what it changes."""
 
     def __init__(self, part: Part, to_latest: bool) -> None:
-        self.part, self.schema = part, part.keywords
+        self.part, self.schema, self.to_latest = part, part.keywords, to_latest
         named = _OLD_DRAFT.fullmatch(part.draft)
         self.written_in = int(named[1] or named[2]) if named else _LATEST
         self.draft = _LATEST if to_latest else self.written_in
@@ -62,6 +64,9 @@ class _Conversion:
         yield from self._repeats()
         if self.draft != self.written_in:
             yield from self._leave_old_draft()
+        if self.to_latest:
+            yield from self._retired_keywords()
+            yield from self._dependencies()
         for bound, exclusive in _BOUNDS:
             yield from self._exclusive_bound(bound, exclusive)
         if self.draft == _LATEST:
@@ -179,6 +184,26 @@ class _Conversion:
             # A reference may still point into it.
             self._move(keyword, f"x-{keyword}")
             yield f"`{keyword}` has no effect in its draft, so it became `x-{keyword}`"
+
+    def _retired_keywords(self) -> Iterator[str]:
+        for old, new in _SUCCESSORS.items():
+            if old in self.schema and new not in self.schema:
+                self._move(old, new)
+                yield f"`{old}` became `{new}`"
+        if isinstance(self.schema.get("$recursiveAnchor"), bool):
+            del self.schema["$recursiveAnchor"]
+            yield "`$recursiveAnchor` was left out"
+
+    def _dependencies(self) -> Iterator[str]:
+        given = self.schema.get("dependencies")
+        if not isinstance(given, dict) or self.schema.keys() & {"dependentRequired", "dependentSchemas"}:
+            return
+        del self.schema["dependencies"]
+        self.moved["dependencies"] = "dependentSchemas"
+        for name, needed in given.items():
+            keyword = "dependentRequired" if isinstance(needed, list) else "dependentSchemas"
+            self.schema.setdefault(keyword, {})[name] = needed
+        yield "`dependencies` became `dependentRequired` and `dependentSchemas`"
 
 
 def _is_number(value: Any) -> bool:

@@ -9,6 +9,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
+from fcaudit.checks.conversion import convert
 from fcaudit.checks.jsontext import plain, printable
 from fcaudit.checks.nullable import spell_out_nullable
 from fcaudit.dialects.declarations import Declared, Skipped, entries_of, refuse_policy, tool_from
@@ -31,6 +32,7 @@ class Dialect(ABC):
     expects: str  # Completes "… is not {name}: expected …".
     tool_names: re.Pattern[str] | None = None
     argument_names: re.Pattern[str] | None = None
+    most_tools: int | None = None  # In one request.
     policy_fields: tuple[str, ...] = ()  # Those that its declarations carry.
 
     @abstractmethod
@@ -59,6 +61,10 @@ class Dialect(ABC):
 
     def adapt(self, schema: Json) -> tuple[Json, list[str]]:
         """The schema as the provider accepts it, and the keywords that had to go. Leaves `schema` unchanged."""
+        return schema, []
+
+    def vet(self, schema: Json) -> tuple[Json, list[str]]:
+        """An adapted schema without the inner parts that the provider refuses, and a remark on each refusal."""
         return schema, []
 
     def bundle(self, declarations: list[Json]) -> list[Json]:
@@ -109,7 +115,7 @@ class Dialect(ABC):
     def write_tools(self, tools: Sequence[Json]) -> Exported:
         declarations, warnings = [], []
         for tool in tools:
-            schema, left_out = self.adapt(object_root(tool.get("parameters")))
+            schema, left_out = self.adapt(object_root(convert(tool.get("parameters"), to_latest=True).schema))
             if refusal := self._refusal(tool["name"], schema):
                 warnings.append(f"Left out the tool '{tool['name']}': {refusal}.")
                 continue
@@ -118,7 +124,13 @@ class Dialect(ABC):
                     f"Left {', '.join(left_out)} out of the top level of the schema of '{tool['name']}', "
                     f"where {self.name} refuses it. Calls are still checked against the whole schema."
                 )
-            declarations.append(self.declare(tool, spell_out_nullable(schema, at_root=False)))
+            schema, remarks = self.vet(spell_out_nullable(schema, at_root=False))
+            warnings += [f"In the schema of '{tool['name']}', {remark}." for remark in remarks]
+            declarations.append(self.declare(tool, schema))
+        if self.most_tools and len(declarations) > self.most_tools:
+            warnings.append(
+                f"There are {len(declarations)} tools, and {self.name} accepts {self.most_tools} in one request."
+            )
         return Exported(self.bundle(declarations) if declarations else [], warnings)
 
     def _refusal(self, name: str, schema: Json) -> str | None:

@@ -23,6 +23,7 @@ from fcaudit.dialects.envelope import (
     unanswered,
 )
 from fcaudit.dialects.openapi import to_json_schema
+from fcaudit.dialects.refusals import loops_that_gemini_refuses
 from fcaudit.dialects.schemas import for_gemini
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, Result
 
@@ -39,6 +40,7 @@ _OTHER_DIALECTS_KEYS = ("type", "function", "toolSpec", "systemTool", "cachePoin
 class Gemini(Dialect):
     name = "gemini"
     expects = "a response with `candidates`, or a Content with `parts`"
+    most_tools = 512
     tool_names = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
     argument_names = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 
@@ -91,6 +93,9 @@ class Gemini(Dialect):
 
     def adapt(self, schema: Json) -> tuple[Json, list[str]]:
         return for_gemini(schema)
+
+    def vet(self, schema: Json) -> tuple[Json, list[str]]:
+        return schema, loops_that_gemini_refuses(schema)
 
     def declare(self, tool: Json, schema: Json) -> Json:
         return named(tool) | {"parametersJsonSchema": schema}

@@ -20,6 +20,7 @@ from fcaudit.dialects.envelope import (
     unanswered,
 )
 from fcaudit.dialects.gemini import Gemini
+from fcaudit.dialects.refusals import loops_that_gemini_refuses
 from fcaudit.dialects.schemas import for_gemini
 from fcaudit.dialects.values import Json, Proposal, Result
 
@@ -74,6 +75,9 @@ class GeminiInteractions(Dialect):
 
     def adapt(self, schema: Json) -> tuple[Json, list[str]]:
         return for_gemini(schema)
+
+    def vet(self, schema: Json) -> tuple[Json, list[str]]:
+        return schema, loops_that_gemini_refuses(schema)
 
     def declare(self, tool: Json, schema: Json) -> Json:
         return {"type": "function"} | named(tool) | {"parameters": schema}

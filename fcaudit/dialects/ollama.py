@@ -19,6 +19,7 @@ from fcaudit.dialects.envelope import (
     proposed,
     stream_fragment,
 )
+from fcaudit.dialects.schemas import for_ollama
 from fcaudit.dialects.values import Json, Proposal, ProposedCall, Result
 
 # The keywords that the Python client dumps as null when they are unset.
@@ -64,6 +65,9 @@ class Ollama(Dialect):
     def declared(self, entry: Json) -> Iterator[Declared | Skipped]:
         function = an_object(entry["function"], "function")
         yield Declared(function, _json_schema(function.get("parameters")))
+
+    def adapt(self, schema: Json) -> tuple[Json, list[str]]:
+        return for_ollama(schema)
 
     def declare(self, tool: Json, schema: Json) -> Json:
         return {"type": "function", "function": named(tool) | {"parameters": schema}}

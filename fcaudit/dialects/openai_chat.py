@@ -22,6 +22,7 @@ from fcaudit.dialects.envelope import (
     stream_fragment,
     text,
 )
+from fcaudit.dialects.refusals import without_patterns_that_openai_refuses
 from fcaudit.dialects.schemas import for_openai
 from fcaudit.dialects.values import Json, Proposal, ProposedCall, Result
 
@@ -31,6 +32,7 @@ NORMAL_ENDS = ("tool_calls", "function_call", "stop")
 class OpenAIChat(Dialect):
     name = "openai-chat"
     expects = "a completion with `choices`, or an assistant message"
+    most_tools = 128
     tool_names = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def fit(self, proposal: Any) -> Fit:
@@ -78,6 +80,9 @@ class OpenAIChat(Dialect):
 
     def adapt(self, schema: Json) -> tuple[Json, list[str]]:
         return for_openai(schema)
+
+    def vet(self, schema: Json) -> tuple[Json, list[str]]:
+        return without_patterns_that_openai_refuses(schema)
 
     def declare(self, tool: Json, schema: Json) -> Json:
         return {"type": "function", "function": named(tool) | {"parameters": schema}}

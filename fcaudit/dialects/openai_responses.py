@@ -20,6 +20,7 @@ from fcaudit.dialects.envelope import (
     text,
     unanswered,
 )
+from fcaudit.dialects.refusals import without_patterns_that_openai_refuses
 from fcaudit.dialects.schemas import for_openai
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, Result
 
@@ -96,6 +97,9 @@ class OpenAIResponses(Dialect):
 
     def adapt(self, schema: Json) -> tuple[Json, list[str]]:
         return for_openai(schema)
+
+    def vet(self, schema: Json) -> tuple[Json, list[str]]:
+        return without_patterns_that_openai_refuses(schema)
 
     def declare(self, tool: Json, schema: Json) -> Json:
         # Left unsaid, `strict` is on wherever the schema allows, and that makes optional arguments required.

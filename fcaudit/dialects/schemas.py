@@ -5,22 +5,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from fcaudit.checks.layout import LISTS, MAPS, SINGLE, steps_of
 from fcaudit.dialects.envelope import an_object, field, items, text
 from fcaudit.dialects.values import Json
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_SCHEMA_HOLDERS = (
-    *COMBINATORS,
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames", "not", "if", "then", "else"),
-)
+_DROPPED = "top-level-branches"
 
 
 def object_root(schema: Any) -> Json:
     """Every provider wants `type: object` at the top, and the arguments as objects under `properties`."""
     root = dict(schema) if isinstance(schema, dict) else {}
-    target = _resolve(root, text(root, "$ref"))
+    target = resolve(root, text(root, "$ref"))
     if isinstance(target, dict) and target is not root:
         del root["$ref"]
         properties = an_object(target.get("properties"), "properties") | root.get("properties", {})
@@ -36,12 +32,13 @@ def _as_object(schema: Any) -> Any:
     return schema
 
 
-def _resolve(root: Json, reference: str | None) -> Any:
-    if not reference or not reference.startswith("#/"):
+def resolve(root: Json, reference: str | None) -> Any:
+    """What a reference by path points to, or None."""
+    if not reference or not f"{reference}/".startswith("#/"):
         return None
     target: Any = root
-    for step in unquote(reference[2:]).split("/"):
-        target = field(target, step.replace("~1", "/").replace("~0", "~"))
+    for step in steps_of(unquote(reference)):
+        target = field({str(index): member for index, member in enumerate(target)} if items(target) else target, step)
     return target
 
 
@@ -62,7 +59,22 @@ def without_at_root(schema: Json, keywords: tuple[str, ...]) -> tuple[Json, list
     kept["properties"] = hoisted | {
         name: own for name, own in schema["properties"].items() if own or name not in hoisted
     }
-    return kept | ({"required": list(dict.fromkeys(required))} if required else {}), dropped
+    if required:
+        kept["required"] = list(dict.fromkeys(required))
+    return _with_targets_kept(kept, {keyword: schema[keyword] for keyword in dropped}), dropped
+
+
+def _with_targets_kept(root: Json, dropped: Json) -> Json:
+    """Zod writes a repeated part as a reference to its first use, which may be in a branch that was dropped."""
+    paths = tuple(f"#/{keyword}/" for keyword in dropped)
+
+    def redirect(schema: Json) -> Json:
+        reference = text(schema, "$ref") or ""
+        return schema | {"$ref": f"#/$defs/{_DROPPED}{reference[1:]}"} if reference.startswith(paths) else schema
+
+    if rewritten(root, redirect) == root:
+        return root
+    return rewritten(root | {"$defs": root.get("$defs", {}) | {_DROPPED: dropped}}, redirect)
 
 
 def _branches(root: Json) -> Iterator[tuple[Json, bool]]:
@@ -71,7 +83,7 @@ def _branches(root: Json) -> Iterator[tuple[Json, bool]]:
     while waiting:
         schema, always = waiting.popleft()
         members = [(branch, keyword == "allOf") for keyword in COMBINATORS for branch in items(schema.get(keyword))]
-        for branch, certain in [*members, (_resolve(root, text(schema, "$ref")), True)]:
+        for branch, certain in [*members, (resolve(root, text(schema, "$ref")), True)]:
             if isinstance(branch, dict) and id(branch) not in seen:
                 seen.add(id(branch))
                 waiting.append((branch, always and certain))
@@ -86,9 +98,9 @@ def rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
         return schema
     copy = dict(schema)
     for key, value in schema.items():
-        if key in _SCHEMA_HOLDERS:
+        if key in SINGLE or key in LISTS:
             copy[key] = rewritten(value, change)
-        elif key in _SCHEMA_MAPS and isinstance(value, dict):
+        elif key in MAPS and isinstance(value, dict):
             copy[key] = {name: rewritten(member, change) for name, member in value.items()}
     return change(copy)
 
@@ -104,7 +116,17 @@ def _with_items(schema: Json) -> Json:
 
 
 def for_gemini(schema: Json) -> tuple[Json, list[str]]:
-    return rewritten(schema, _with_required_declared), []
+    root = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+    return rewritten(rewritten(root, _with_required_declared), _with_reference_alone), []
+
+
+def _with_reference_alone(schema: Json) -> Json:
+    """Beside a `$ref`, Gemini allows only keywords that start with `$`."""
+    if "$ref" not in schema or all(keyword.startswith("$") for keyword in schema):
+        return schema
+    holder = "allOf" if "anyOf" in schema else "anyOf"
+    reference = {"$ref": schema.pop("$ref")}
+    return schema | {holder: [*items(schema.get(holder)), reference]}
 
 
 def _with_required_declared(schema: Json) -> Json:
@@ -115,3 +137,16 @@ def _with_required_declared(schema: Json) -> Json:
     if not missing:
         return schema
     return schema | {"properties": properties | {name: other if isinstance(other, dict) else {} for name in missing}}
+
+
+def for_ollama(schema: Json) -> tuple[Json, list[str]]:
+    return rewritten(schema, _with_members_as_objects), []
+
+
+def _with_members_as_objects(schema: Json) -> Json:
+    """Ollama reads each property and each `anyOf` branch into a struct, so it refuses `true` and `false` there."""
+    if "properties" in schema:
+        schema["properties"] = {name: _as_object(member) for name, member in schema["properties"].items()}
+    if "anyOf" in schema:
+        schema["anyOf"] = [_as_object(branch) for branch in schema["anyOf"]]
+    return schema

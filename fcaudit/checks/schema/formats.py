@@ -7,6 +7,7 @@ from urllib.parse import quote, urlsplit
 import jsonschema_rs
 
 _EMAIL = jsonschema_rs.EmailOptions(allow_display_text=False)
+_LONGEST_HOST = 253
 
 _AMOUNT = r"[0-9]+(?:[.,][0-9]+(?=.$))?"  # Only the last may have a fraction.
 _DURATION = re.compile(
@@ -60,6 +61,8 @@ def _is_email(text: str) -> bool:
 
 
 def _is_host(name: str) -> bool:
+    if len(name) > _LONGEST_HOST:
+        return False
     return _is_ascii_hostname(name) if name.isascii() else _is_international_hostname(name.lower())
 
 

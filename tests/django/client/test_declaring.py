@@ -161,3 +161,14 @@ def test_a_nullable_argument_reaches_the_function_as_none(gate):
     assert (call.result, call.fixups) == ({"assignee": None}, [])
     [shown] = gate.declarations("anthropic")
     assert shown["input_schema"]["properties"]["assignee"] == {"type": ["string", "null"]}
+
+
+def test_the_client_logs_the_warnings_that_the_api_gives(gate, shop, caplog):
+    parameters = {"type": "object", "properties": {"name": {"type": "string", "pattern": r"^\p{L}+$"}}}
+    gate.adopt([{"name": "greet", "parameters": parameters}], {"greet": lambda name: name}).sync()
+    exported = ok(shop.get("tools?dialect=openai-chat"))
+    [warning] = exported["warnings"]
+    assert gate.declarations("openai-chat") == exported["tools"]
+    assert warning in caplog.messages
+    [call] = gate.execute([{"name": "greet", "arguments": {"name": "R2"}}], actor="u-7").calls
+    assert call.reason == "bad_format"
