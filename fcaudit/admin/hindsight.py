@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from fcaudit.reasons import REASONS
 from fcaudit.store import columns, conversations
 
 _OF_RULES = [name for name, reason in REASONS.items() if reason.stage == 7]
+_GAVE_FACTS = (Status.SUCCEEDED, Status.ALLOWED)
 _JUDGING = Q(revision=0) | Q(kind__in=["ready", "held"]) | Q(kind="blocked", reason__in=_OF_RULES)
 
 
@@ -35,6 +37,11 @@ class Hindsight:
         """The last step of the call at which rules are judged."""
         return Event.objects.filter(_JUDGING, call=self.call).only("at").latest("revision")
 
+    @property
+    def now(self) -> datetime:
+        """A replayed call was judged as of its time in the log."""
+        return self.call.created_at if self.call.mode == "check" else self.judging.at
+
     @cached_property
     def fact_calls(self) -> dict[str, Call]:
         ids = columns.rulings_from(self.call.rulings).facts
@@ -46,7 +53,7 @@ class Hindsight:
         """None if the conversation is too long to read, as with `calls`."""
         if (whole := conversations.said(self.app, self._conversation)) is None:
             return None
-        last = max(self.turn.pk, first_id_at(self.judging.at))
+        last = max(self.turn.pk, first_id_at(self.now))
         earlier = [one for one in whole if one.turn_id <= last]
         # The store gives the true words, which no page may show.
         shown = dict(Turn.objects.filter(pk__in=[one.turn_id for one in earlier]).values_list("pk", "said"))
@@ -76,7 +83,7 @@ class Hindsight:
             "args": arguments,
             "actor": self.call.actor,
             "roles": self.turn.roles or [],
-            "now": self.judging.at,
+            "now": self.now,
             "context": self.turn.context,
             "said": grounds.merged(self.said or []) if "said" in uses else [],
             "calls": [
@@ -89,7 +96,7 @@ class Hindsight:
 
     def scope(self, uses: Collection[str]) -> Scope:
         """With the call's own arguments and facts."""
-        facts = {name: one.result for name, one in self.fact_calls.items() if one.status == Status.SUCCEEDED}
+        facts = {name: one.result for name, one in self.fact_calls.items() if one.status in _GAVE_FACTS}
         return Scope(**self.variables(uses, self.call.arguments, facts))
 
 

@@ -139,7 +139,7 @@ def _case(candidate: Candidate, then: Hindsight) -> _Case:
     circumstances = replace(candidate.circumstances, context=then.turn.context)
     return _Case(
         replace(candidate, circumstances=circumstances, facts=variables["facts"], facts_failure=failure),
-        then.judging.at,
+        then.now,
         {
             SaidSoFar(conversation): then.said if "said" in uses else [],
             CallsSoFar(conversation): then.calls if "calls" in uses else [],

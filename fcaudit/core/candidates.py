@@ -89,6 +89,8 @@ class Candidate:
     facts_failure: Block | None = None
     # The earlier call that this one proposes again, where no claim would show that.
     repeats: UUID | None = None
+    # In a replay: what the log says that it gave, as that may be shown.
+    logged_result: Any = None
 
     @property
     def arguments(self) -> Json:

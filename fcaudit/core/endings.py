@@ -14,8 +14,8 @@ _SENTENCES = 5
 _NO_MORE_TRIES = "No more tries are left for this request. Do not call a tool again."
 
 
-def allowed(now: datetime) -> Ended:
-    return Ended(status="allowed", at=now)
+def allowed(now: datetime, logged_result: Any = None) -> Ended:
+    return Ended(status="allowed", at=now, result=logged_result)
 
 
 def succeeded(now: datetime, result: Any) -> Ended:

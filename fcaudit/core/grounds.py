@@ -33,7 +33,8 @@ class Grounds:
         self._shared: Json = {
             "actor": turn.origin.actor,
             "roles": list(turn.roles),
-            "now": snapshot.now,
+            # A turn from a log is judged as of its own time.
+            "now": turn.origin.created_at if turn.origin.mode == "check" else snapshot.now,
             "context": turn.context or {},
             "said": self._said() if "said" in uses else [],
             "calls": self._calls() if "calls" in uses else [],

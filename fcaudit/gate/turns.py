@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -64,13 +65,15 @@ def prepare(
     idempotency_key: str | None,
     app_runs_lookups: bool = True,
     proxied_claims: str | None = None,
+    at: datetime | None = None,
 ) -> tuple[Submission, float]:
     """All that can be done before the turn joins a batch, given its body as `jsontext.loads` reads it.
 
     Also gives how long its sender wants to wait. Raises RequestError to refuse it.
     A turn from the proxy has `proxied_claims`: the name under which its writes without a key are unique.
+    A turn from a log was made `at` an earlier time.
     """
-    asked, app, now = request.read(document), catalog.of(caller.app), timezone.now()
+    asked, app, now = request.read(document), catalog.of(caller.app), at or timezone.now()
     body, proposal, turn_id = asked.body, asked.proposal, new_id(now)
     caller.must_speak_for(body.actor)
     model = body.model or proposal.model

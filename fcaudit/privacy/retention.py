@@ -25,8 +25,14 @@ def apply(now: datetime | None = None) -> None:
         flush_log()
 
 
+def look_again_from(app_id: int, moment: datetime) -> None:
+    """Turns from a log may lie behind the place that retention has reached."""
+    before = UUID(int=first_id_at(moment).int - 1)
+    RetentionMark.objects.filter(app=app_id, reached__gt=before).update(reached=before)
+
+
 def _apply_to(app_id: int, days: int, before: datetime) -> int:
-    mark = RetentionMark.objects.filter(app=app_id).first() or RetentionMark(app_id=app_id, reached=UUID(int=0))
+    mark = RetentionMark.objects.get_or_create(app_id=app_id, defaults={"reached": UUID(int=0)})[0]
     why, end, total = {"retention_days": days}, first_id_at(before), Tally()
     # If the period has been lengthened, some of the turns that waited are no longer due.
     due = [turn for turn in mark.waiting_turns if UUID(turn) < end]
@@ -36,9 +42,10 @@ def _apply_to(app_id: int, days: int, before: datetime) -> int:
         page = list(found.values_list("id", flat=True)[:_TURNS_BETWEEN_MARKS])
         total.add(erase_turns([*due, *page], spare=_SPARED, why=why, by=_BY))
         more = len(page) == _TURNS_BETWEEN_MARKS
-        mark.reached, mark.waiting_turns, due = page[-1] if more else max(end, mark.reached), total.waiting, []
-        mark.save()
-        if not more:
+        # If a replay has moved the mark back meanwhile, it stays there for the next run.
+        unmoved = RetentionMark.objects.filter(app=app_id, reached=mark.reached)
+        mark.reached, due = page[-1] if more else max(end, mark.reached), []
+        if not (unmoved.update(reached=mark.reached, waiting_turns=total.waiting) and more):
             break
     if total.turns:
         data = why | {"before": proofs.time_text(before), "turns": total.turns, "calls": total.calls}

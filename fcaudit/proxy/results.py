@@ -49,7 +49,7 @@ def record(caller: Caller, latest: Mapping[UUID, Result], earlier: Mapping[UUID,
     results = {one: earlier[one] for one in lacking.values_list("id", flat=True)} if lacking is not None else {}
     reporter = Reporter(by=caller.by, is_app=True)
     reports = [
-        partial(settling.record_outcome, call_id, _outcome(result), reporter)
+        partial(settling.record_outcome, call_id, outcome_of(result), reporter)
         for call_id, result in (results | dict(latest)).items()
     ]
     for outcome in operations.perform_all_now(caller.app.pk, reports) if reports else ():
@@ -58,7 +58,7 @@ def record(caller: Caller, latest: Mapping[UUID, Result], earlier: Mapping[UUID,
             raise outcome
 
 
-def _outcome(result: Result) -> Outcome:
+def outcome_of(result: Result) -> Outcome:
     """A write that raised may have had its effect first. `refused_when` can say that it had none."""
     value = _value(result)
     if result.is_error or (isinstance(value, str) and _FRAMEWORK_ERROR.search(value)):

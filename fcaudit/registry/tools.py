@@ -86,23 +86,26 @@ def put_all(
     return commit(by, work)
 
 
-def adopt(app: App, name: str, document: Any, *, by: str) -> None:
-    """Save a tool that an app declares, unless it is retired or its present version is anyone else's."""
+def adopt(app: App, name: str, document: Any, *, by: str) -> bool:
+    """Save a tool that an app declares, unless it is retired or its present version is anyone else's.
 
-    def work(change: Change) -> None:
+    Gives whether that made a version.
+    """
+
+    def work(change: Change) -> bool:
         apps.locked(change, app)
         tool = Tool.objects.filter(app=app, name=name).select_related("current").first() or Tool(app=app, name=name)
         if tool.current and (tool.retired_at or tool.current.created_by != by):
-            return
+            return False
         saved = _save(change, app, tool, document, keep_policy=False)
         _refuse_broken_references(app, [saved])
         if saved.changed:
             apps.mark_registry_changed(app)
+        return saved.changed
 
     # Every request declares its tools, so one that will not be saved must take no lock.
     parse(name, document)
-    if not Tool.objects.filter(app=app, name=name).exclude(current__created_by=by).exists():
-        commit(by, work)
+    return not Tool.objects.filter(app=app, name=name).exclude(current__created_by=by).exists() and commit(by, work)
 
 
 def retire(app: App, name: str, *, by: str) -> None:

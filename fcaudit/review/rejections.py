@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from datetime import datetime
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -36,10 +37,12 @@ class Rejections:
     def _file(
         self, call_id: Any, app_id: int, at: Any, tool: str, version: int | None, reason: str, *more: Any
     ) -> None:
-        hour, problems, turn_id, *speaker = more
+        hour, problems, turn_id, mode, created_at, *speaker = more
         call_id, at, echo_of = sql.as_uuid(call_id), store.aware(at), None
+        # A replayed call was made when its log says, and not when it was judged.
+        judged_at, at = at, store.aware(created_at) if mode == "check" else at
         if reason == "unknown_tool":
-            echo_of = self._note_name(echoes.Sent(app_id, tool, call_id, sql.as_uuid(turn_id), at, *speaker))
+            echo_of = self._note_name(echoes.Sent(app_id, tool, call_id, sql.as_uuid(turn_id), judged_at, *speaker), at)
         path = ""
         if version is None:
             tool = counts.NONE
@@ -52,11 +55,11 @@ class Rejections:
         self._tallies[app_id, hour, problem_id]["count"] += 1
         self._new[call_id] = Rejection(call_id=call_id, app_id=app_id, problem_id=problem_id, at=at, echo_of=echo_of)
 
-    def _note_name(self, sent: echoes.Sent) -> str | None:
+    def _note_name(self, sent: echoes.Sent, at: datetime) -> str | None:
         if sent.app_id not in self._books:
             self._books[sent.app_id] = NameBook(sent.app_id)
         echo = echoes.find(sent)
-        self._books[sent.app_id].note(sent.name, sent.at, echo.tool if echo else None)
+        self._books[sent.app_id].note(sent.name, at, echo.tool if echo else None)
         return echo.tool if echo and echo.same_actor else None
 
     def _judged(self, block: repairs.Try, repaired: bool) -> None:
@@ -96,7 +99,8 @@ class Rejections:
 def _read(after: int, through: int) -> list[tuple[Any, ...]]:
     return store.select(
         f"SELECT c.id, c.app_id, e.at, c.tool, c.tool_version_id, e.reason, {store.hour('c.created_at')}, c.problems,"
-        " c.turn_id, c.actor, c.conversation, c.run FROM fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
+        " c.turn_id, c.mode, c.created_at, c.actor, c.conversation, c.run"
+        " FROM fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
         " WHERE e.seq > %s AND e.seq <= %s AND e.status IN ('blocked', 'duplicate') AND c.fact_for_id IS NULL"
         " AND (e.revision = 0 OR e.previous_status NOT IN ('blocked', 'duplicate'))",
         after,

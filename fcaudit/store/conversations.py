@@ -32,7 +32,8 @@ def calls(app: AppSetup, conversation: Conversation) -> list[PastCall] | None:
             id=sql.as_uuid(call_id),
             tool=tool,
             arguments=json.loads(arguments or "null"),
-            status=status,
+            # A replayed call has a result only if the log shows that it succeeded.
+            status="succeeded" if status == "allowed" and result not in (None, "null") else status,
             result=json.loads(result or "null"),
             is_write=is_write,
             is_fact=fact_for is not None,

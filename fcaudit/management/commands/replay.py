@@ -1,77 +1,118 @@
 import logging
-import os
+import sqlite3
 import time
 from argparse import ArgumentParser
-from collections import Counter
+from contextlib import closing
 from typing import Any
-from uuid import uuid4
+from urllib.parse import urlencode
 
+from django.contrib.auth.models import User
 from django.core.management import CommandError
+from django.urls import reverse
+from django.utils import timezone
 
-from fcaudit.core.calls import Call
-from fcaudit.errors import RequestError
-from fcaudit.gate import refusals, turns
-from fcaudit.loaders.turns import LoggedTurn, read_turns
+from fcaudit.checks.jsontext import printable
+from fcaudit.loaders.errors import place
+from fcaudit.loaders.logs import turns
+from fcaudit.loaders.logs.exchange import Skipped
+from fcaudit.loaders.logs.records import LogFile
+from fcaudit.loaders.logs.spool import Spool
 from fcaudit.management import base
+from fcaudit.management.replaying import Replay, Summary
+from fcaudit.models import App
 from fcaudit.registry import apps
-from fcaudit.registry.keys import Caller
+from fcaudit.review import buckets
+from fcaudit.review.reports.rendering import site_address
 
 _PROGRESS_EVERY_S = 2
-_MOST_FAULTS_SHOWN = 20
 
 
-class Command(base.AppCommand):
-    help = "Check logged turns (JSON Lines of turn bodies) and record the verdicts. Nothing is executed."
+class Command(base.AppFileCommand):
+    help = "Check the calls in a log of responses, transcripts or traces, and record the verdicts. Nothing is executed."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
-        parser.add_argument("file")
+        parser.add_argument(
+            "--adopt", action="store_true", help="register the tools that the log declares, and the app if it is new"
+        )
 
-    def handle(self, *args: Any, app: str, file: str, **options: Any) -> None:
+    def handle(self, *args: Any, app: str, file: str, encoding: str, adopt: bool, **options: Any) -> None:
         # A line for each call would bury the progress and the summary.
         logging.getLogger("fcaudit.calls").setLevel(logging.WARNING)
-        # Runs of its own, so that replaying a log again gives the same verdicts.
-        caller = Caller(apps.find(app), self.by, run_space=uuid4().hex)
-        verdicts: Counter[tuple[str, str]] = Counter()
-        checked = refused = 0
-        next_report = time.monotonic() + _PROGRESS_EVERY_S
-        for logged in read_turns(file):
+        self.skipped = self.without_calls = 0
+        self.next_report = time.monotonic() + _PROGRESS_EVERY_S
+        found = App.objects.filter(name=app).first() if adopt else apps.find(app)
+        with closing(Spool(timezone.now())) as spool:
             try:
-                verdicts.update(map(_verdict, _check(caller, logged)))
-                checked += 1
-            except RequestError as error:
-                refused += 1
-                if refused <= _MOST_FAULTS_SHOWN:
-                    self.stderr.write(f"{file}, line {logged.line}: {error.message}")
-            if time.monotonic() > next_report:
-                next_report = time.monotonic() + _PROGRESS_EVERY_S
-                share = f" ({logged.position / size:.0%})" if (size := os.path.getsize(file)) else ""
-                self.stderr.write(f"{checked:,} turns checked{share}", str)
-        self._tabulate(checked, verdicts)
-        if refused:
-            raise CommandError(f"{refused:,} of {checked + refused:,} lines could not be checked.")
-        if not checked:
+                self._read(LogFile(file, encoding), spool)
+                found = found or apps.create(app, by=self.by)
+                replay = Replay(found, self.by, spool, adopts=adopt, warn=self.warn, skip=self._skip)
+                for done in replay.run():
+                    if self._is_time_to_report():
+                        self.stderr.write(f"{done:,} turns checked ({done / spool.count:.0%})", str)
+            except sqlite3.OperationalError as error:
+                raise CommandError(
+                    f"The log is sorted in a temporary file, which failed: {error}. Set TMPDIR."
+                ) from None
+        self._summarise(app, replay.summary, adopt)
+        if self.skipped:
+            raise CommandError(f"{self.skipped:,} of the log's entries could not be checked. Each is named above.")
+        if not (spool.count or self.without_calls):
             raise CommandError(f"{file} holds no turns.")
 
-    def _tabulate(self, checked: int, verdicts: Counter[tuple[str, str]]) -> None:
-        total = verdicts.total()
-        self.stdout.write(f"Checked {total:,} calls in {checked:,} turns.\n\n")
-        self.stdout.write(f"{'status':<12} {'reason':<22} {'calls':>9} {'share':>7}")
-        for (status, reason), count in verdicts.most_common():
-            self.stdout.write(f"{status:<12} {reason:<22} {count:>9,} {count / total:>7.1%}")
+    def _read(self, log: LogFile, spool: Spool) -> None:
+        for number, record in enumerate(log, 1):
+            where = place(log.path, record.line) + (f", item {record.item}" if record.item else "")
+            for found in [Skipped(record.error)] if record.error else turns.read(record.value):
+                match found:
+                    case turns.LoggedTurn():
+                        spool.add(found, where)
+                    case turns.FoundResult():
+                        spool.add_result(found)
+                    case turns.NoCall(tools):
+                        spool.add_tools(tools)
+                        self.without_calls += 1
+                    case Skipped(cause):
+                        self._skip(where, cause)
+            if self._is_time_to_report():
+                share = log.share_read()
+                self.stderr.write(f"{number:,} records read" + (f" ({share:.0%})" if share else ""), str)
+
+    def _skip(self, where: str, cause: str) -> None:
+        self.skipped += 1
+        self.stderr.write(f"{where}: {printable(cause, 1000)}")
+
+    def _is_time_to_report(self) -> bool:
+        if is_time := time.monotonic() > self.next_report:
+            self.next_report = time.monotonic() + _PROGRESS_EVERY_S
+        return is_time
+
+    def _summarise(self, app: str, summary: Summary, adopts: bool) -> None:
+        total, say = summary.verdicts.total(), self.stdout.write
+        say(f"Checked {total:,} calls in {summary.turns:,} turns.")
+        for count, label in (
+            (summary.loaded_before, "Turns loaded before, which keep the verdicts that they got then"),
+            (summary.without_actor, "Turns that name no user, and so own nothing"),
+            (self.without_calls, "Responses with no call"),
+            (len(summary.adopted), "Tools adopted"),
+        ):
+            if count:
+                say(f"{label}: {count:,}")
+        if not total:
+            return
+        if summary.verdicts["blocked", "unknown_tool"] == total and not adopts:
+            self.warn("No call names a registered tool. Use a new app, with `loadtools` first or with --adopt.")
+        say(f"\n{'status':<12} {'reason':<22} {'calls':>9} {'share':>7}")
+        for (status, reason), count in sorted(summary.verdicts.items(), key=lambda pair: (-pair[1], pair[0])):
+            say(f"{status:<12} {reason:<22} {count:>9,} {count / total:>7.1%}")
+        say(f"\nWith `fcaudit serve` running, see {_address(app, summary)}")
+        if not User.objects.exists():
+            say("To log in there, first run: fcaudit createsuperuser")
 
 
-def _check(caller: Caller, logged: LoggedTurn) -> list[Call]:
-    try:
-        if logged.body is None:
-            raise RequestError(logged.error or "The line is not a turn.")
-        # Changed in place: a copy would lose the mark of a repeated key.
-        logged.body["mode"] = "check"
-        return list(turns.submit_now(caller, logged.body).calls)
-    except RequestError as error:
-        refusals.record(caller, error, document=logged.body)
-        raise
-
-
-def _verdict(call: Call) -> tuple[str, str]:
-    return ("would_block", call.observed.reason) if call.observed else (call.status, call.reason or "")
+def _address(app: str, summary: Summary) -> str:
+    """The dashboard, for its shortest period that holds the whole log. For an older log, the list of blocked calls."""
+    earliest = summary.earliest or timezone.now()
+    period = next((key for key in buckets.PERIODS if buckets.period(key).since <= earliest), None)
+    page, query = ("admin:index", {"period": period}) if period else ("admin:blocked", {})
+    return f"{site_address()}{reverse(page)}?{urlencode({'app': app, **query})}"

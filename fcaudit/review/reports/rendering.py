@@ -14,9 +14,13 @@ from fcaudit.checks.jsontext import printable
 _DEFAULT_SITE = "http://127.0.0.1:8000"
 
 
+def site_address() -> str:
+    return settings.FCAUDIT_PUBLIC_URL or _DEFAULT_SITE
+
+
 def with_links(content: Any, site: str | None = None) -> Any:
     """`site` is "" for links within the admin."""
-    site = settings.FCAUDIT_PUBLIC_URL or _DEFAULT_SITE if site is None else site
+    site = site_address() if site is None else site
     if isinstance(content, dict):
         return {key: site + value if key.endswith("url") else with_links(value, site) for key, value in content.items()}
     return [with_links(item, site) for item in content] if isinstance(content, list) else content

@@ -96,7 +96,7 @@ def test_replay_records_verdicts_and_runs_nothing(app, refunds, tmp_path, capsys
         with pytest.raises(CommandError):
             call_command("replay", "--app", app.name, file)
         said = capsys.readouterr()
-        table = [line.split()[:-1] for line in said.out.splitlines()[-2:]]
+        table = [line.split()[:-1] for line in said.out.split("\n\n")[1].splitlines()[1:]]
         assert table == [["blocked", "out_of_range", "2"], ["allowed", "1"]]
         assert "line 2" in said.err
-    assert (len(ok(app.get("calls"))["results"]), refunds.received) == (6, [])
+    assert (len(ok(app.get("calls"))["results"]), refunds.received) == (3, [])

@@ -1,0 +1,188 @@
+"""Judges a log's turns in check mode, and records each once, at the time that the log gives."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+from uuid import uuid4
+
+from fcaudit import dialects, models
+from fcaudit.core import changes
+from fcaudit.core.admission import Submission
+from fcaudit.core.calls import Json
+from fcaudit.core.candidates import Candidate
+from fcaudit.core.turns import IdempotencyKey
+from fcaudit.errors import RequestError
+from fcaudit.gate import turns
+from fcaudit.loaders.logs.history import LoggedResult
+from fcaudit.loaders.logs.spool import Spool, SpooledTurn
+from fcaudit.privacy import retention
+from fcaudit.proxy import declarations, results
+from fcaudit.proxy.protocols.base import Result
+from fcaudit.registry import tools
+from fcaudit.registry.keys import Caller
+from fcaudit.runners import loop
+
+# The author of an adopted version. A version with any other author was made by someone, and stays.
+_ADOPTED_BY = "replay"
+_LARGEST_TURN = 2 * 2**20
+_TURNS_AT_ONCE = 400
+_BYTES_AT_ONCE = 4 * 2**20
+
+
+@dataclass
+class Summary:
+    turns: int = 0
+    loaded_before: int = 0
+    without_actor: int = 0
+    earliest: datetime | None = None
+    adopted: set[str] = field(default_factory=set)
+    # Calls, by status and reason.
+    verdicts: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+class Replay:
+    def __init__(
+        self,
+        app: models.App,
+        by: str,
+        spool: Spool,
+        *,
+        adopts: bool,
+        warn: Callable[[str], None],
+        skip: Callable[[str, str], None],
+    ) -> None:
+        """`skip` is given the place and the cause of each turn that cannot be checked."""
+        # Runs of its own, so that a log can neither stop nor be stopped by live traffic.
+        self._caller = Caller(app, by, run_space=uuid4().hex)
+        self._spool, self._adopts, self._warn, self._skip = spool, adopts, warn, skip
+        self._declared = lru_cache(maxsize=16)(lambda digest: _functions(spool.tools(digest)))
+        # The declarations that have been tried last, by name.
+        self._offered: dict[str, Any] = {}
+        self.summary = Summary()
+
+    def run(self) -> Iterator[int]:
+        """Gives how many turns are done, now and then."""
+        if self._adopts:
+            known = set(models.Tool.objects.filter(app=self._caller.app).values_list("name", flat=True))
+            for listed in self._spool.every_list_of_tools():
+                functions = _functions(listed)
+                self._adopt(tool for name, tool in functions.items() if name not in known)
+                known.update(functions)
+        done = 0
+        try:
+            for page in _pages(self._spool):
+                self._check(page)
+                yield (done := done + len(page))
+        finally:
+            if self.summary.earliest:
+                retention.look_again_from(self._caller.app.pk, self.summary.earliest)
+
+    def _check(self, page: list[SpooledTurn]) -> None:
+        app = self._caller.app
+        keyed = {f"replay:{app.digest('logged', turn.identity)}": turn for turn in page}
+        of_page = models.Turn.objects.filter(app=app, idempotency_key__in=keyed)
+        loaded_before = set(of_page.values_list("idempotency_key", flat=True))
+        self.summary.loaded_before += len(loaded_before)
+        self.summary.earliest = self.summary.earliest or page[0].at
+
+        conversations: dict[Any, list[Submission]] = defaultdict(list)
+        for key, turn in keyed.items():
+            try:
+                if key not in loaded_before:
+                    submission = self._prepare(turn, key)
+                    origin = submission.turn.origin
+                    conversations[origin.conversation or origin.run or key].append(submission)
+            except RequestError as error:
+                self._skip(turn.place, error.message)
+        loop.wait_for(_record(conversations.values()))
+
+        actors = list(of_page.values_list("actor", flat=True))
+        self.summary.turns += len(actors)
+        self.summary.without_actor += actors.count(None)
+        calls = models.Call.objects.filter(turn__in=of_page).values_list("status", "reason", "would_block")
+        self.summary.verdicts.update(
+            ("would_block", observed) if observed else (status, reason or "") for status, reason, observed in calls
+        )
+
+    def _prepare(self, turn: SpooledTurn, key: str) -> Submission:
+        if turn.size > _LARGEST_TURN:
+            raise RequestError("The response is over 2 MiB, the limit for a turn.")
+        # Changed in place: a copy would lose the mark of a repeated key.
+        turn.body["mode"] = "check"
+        submission, _ = turns.prepare(self._caller, turn.body, None, at=turn.at)
+        # A schema may have changed within the log, and a call is judged by the one that its model was given.
+        if self._adopts and turn.tools_digest:
+            declared = self._declared(turn.tools_digest)
+            called = {one.name for one in submission.candidates.values()} & declared.keys()
+            if self._adopt(declared[name] for name in called):
+                submission, _ = turns.prepare(self._caller, turn.body, None, at=turn.at)
+        logged = dict(zip(submission.candidates, turn.results, strict=False))
+        return replace(
+            submission,
+            turn=replace(submission.turn, idempotency_key=IdempotencyKey(key, self._caller.app.digest("body", key))),
+            candidates={id_: _with_result(one, logged.get(id_)) for id_, one in submission.candidates.items()},
+        )
+
+    def _adopt(self, functions: Iterable[Json]) -> bool:
+        """Gives whether the registry has changed."""
+        app, revision = self._caller.app, self._caller.app.registry_revision
+        due = [tool for tool in functions if self._offered.get(tool["name"]) != tool["parameters"]]
+        for tool in due:
+            name = tool["name"]
+            self._offered[name] = tool["parameters"]
+            try:
+                if tools.adopt(app, name, {key: tool[key] for key in ("description", "parameters")}, by=_ADOPTED_BY):
+                    self.summary.adopted.add(name)
+            except RequestError as error:
+                self._warn(f"A declared tool was not adopted. {error.message}")
+        if due:
+            app.refresh_from_db(fields=["registry_revision"])
+        return app.registry_revision != revision
+
+
+def _functions(listed: list[Any]) -> dict[str, Json]:
+    """A trace may keep the tools in another dialect than the response, so each entry speaks for itself."""
+    found: dict[str, Json] = {}
+    for entry in listed:
+        if dialect := dialects.detect_tools([entry]):
+            found |= declarations.functions(dialects.get(dialect), [entry])
+    return found
+
+
+def _pages(spooled: Iterable[SpooledTurn]) -> Iterator[list[SpooledTurn]]:
+    page, size = [], 0
+    for turn in spooled:
+        page.append(turn)
+        size += turn.size
+        if len(page) == _TURNS_AT_ONCE or size > _BYTES_AT_ONCE:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
+
+
+async def _record(conversations: Iterable[list[Submission]]) -> None:
+    """Conversations share commits. Within one, a turn's rules must see the turns before it."""
+
+    async def in_order(submissions: list[Submission]) -> None:
+        for submission in submissions:
+            await turns.record(submission)
+
+    await asyncio.gather(*map(in_order, conversations))
+
+
+def _with_result(candidate: Candidate, logged: LoggedResult | None) -> Candidate:
+    """Only a success is kept: an error or a refusal is no fact."""
+    if logged is None or candidate.tool is None:
+        return candidate
+    outcome = results.outcome_of(Result({"content": logged.content}, "content", logged.is_error))
+    outcome = changes.interpret(candidate.tool, outcome)
+    if outcome.status != "succeeded":
+        return candidate
+    result, _ = changes.visible(candidate.tool, outcome, candidate.checked.arguments)
+    # An empty result still shows that the call was made.
+    return replace(candidate, logged_result="" if result is None else result)
