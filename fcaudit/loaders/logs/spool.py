@@ -57,9 +57,11 @@ class Spool:
 
     def add(self, turn: LoggedTurn, place: str) -> None:
         body = jsontext.dumps(turn.body)
-        likeness = digest(body, turn.at and turn.at.isoformat())
+        likeness = digest(turn.identity) if turn.identity else digest(body, turn.at and turn.at.isoformat())
         counting = "INSERT INTO likeness VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count"
         [(occurrence,)] = self._db.execute(counting, [likeness])
+        if turn.identity and occurrence > 1:
+            return
         at = (turn.at - _EPOCH) // _TICK if turn.at and _EPOCH < turn.at <= self._now else None
         links = json.dumps([turn.result_keys, turn.response_id, turn.previous_id, turn.is_unnamed])
         row = [at, place, f"{likeness}:{occurrence}", self.add_tools(turn.tools), links, body]

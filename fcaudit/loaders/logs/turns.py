@@ -29,6 +29,8 @@ class LoggedTurn:
     previous_id: str | None = None
     # The log names no conversation, so the one in `body` is made from the messages.
     is_unnamed: bool = False
+    # Set if other records may tell of the same response.
+    identity: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ def _of_exchange(exchange: Exchange) -> Iterator[Found]:
             response_id=response_id,
             previous_id=previous_id,
             is_unnamed=exchange.conversation is None,
+            identity=exchange.identity,
         )
     else:
         yield NoCall(tools)

@@ -223,6 +223,13 @@ def test_a_trace_alone_makes_an_app_with_its_tools(embedded_server, tmp_path, re
     )
 
 
+def test_a_response_that_two_spans_tell_of_counts_once(app, replay):
+    inner, outer = (log_samples.otlp(call_id="call_7fK2mQ9xLw4ZpR1t") for _ in range(2))
+    outer["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["spanId"] = "b2"
+    replay([inner, outer])
+    assert len(calls(app)) == 1
+
+
 def test_each_line_that_is_skipped_is_named(app, replay, capsys):
     good = completion(chat(*refund(1), "")[0], MONDAY)
     failed = {"request": {"messages": []}, "response": {"error": {"message": "Overloaded\x1b[2J"}}}
