@@ -16,10 +16,10 @@ from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.json import parse_partial_json
 
 from fcaudit.client.values import Json
+from fcaudit.dialects.finish_reasons import is_normal
 
-# Where LangChain's chat models put the finish reason, and the ones that mean a whole response.
+# Where LangChain's chat models put the finish reason.
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "completed")
 # The content blocks of Anthropic and Bedrock, of OpenAI's Responses, and LangChain's own, and where they keep the text.
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call_chunk")
 _TEXT_KEYS = ("partial_json", "input", "arguments", "args")
@@ -54,13 +54,14 @@ def as_completion(message: AIMessage, calls: Sequence[Json], *, cut_off: bool = 
     """Some of a message's calls as a chat completion, which can say that it was cut off."""
     about = message.response_metadata
     reason = next((str(about[key]) for key in _FINISH_KEYS if about.get(key)), "stop")
-    if reason.lower() in _WHOLE:
+    if is_normal(reason):
         reason = "length" if cut_off else "stop"
     functions = [
         {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": _written(message, call)}}
         for call in calls
     ]
-    choice = {"finish_reason": reason, "message": {"tool_calls": functions}}
+    native = about.get("native_finish_reason")
+    choice = {"finish_reason": reason, "native_finish_reason": native, "message": {"tool_calls": functions}}
     return {"model": about.get("model_name") or about.get("model"), "choices": [choice]}
 
 

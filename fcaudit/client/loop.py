@@ -8,6 +8,7 @@ from fcaudit.client.core import Core
 from fcaudit.client.encoding import unpacked
 from fcaudit.client.said import said_in
 from fcaudit.client.values import Answer, OnQuestion, Turn, TurnOptions, new_id
+from fcaudit.dialects.chat_choices import with_halves_joined
 
 # Takes the messages and the tool declarations, and gives the model's whole response.
 Ask = Callable[[list[Any], list[Any]], Any]
@@ -18,7 +19,7 @@ _MOST_REGENERATIONS = 2
 
 # Where each provider's response holds what the next request must repeat.
 _OWN_MESSAGES: dict[str, Callable[[Any], list[Any]]] = {
-    "openai-chat": lambda response: [response["choices"][0]["message"]],
+    "openai-chat": lambda response: [with_halves_joined(response)["choices"][0]["message"]],
     "openai-responses": lambda response: response["output"],
     "anthropic": lambda response: [{"role": "assistant", "content": response["content"]}],
     "gemini": lambda response: [one["content"] for one in response.get("candidates", []) if one.get("content")],

@@ -34,6 +34,7 @@ class Circumstances:
     roles: Collection[str] = ()
     allowed_tools: Collection[str] | None = None
     truncated: bool = False
+    finish_reason: str | None = None
     # Identifies the run and actor, within which a write without a business key is unique.
     claim_run: str = ""
     run_key: str | None = None

@@ -1,12 +1,13 @@
 """Anthropic Messages."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
 from fcaudit.dialects.envelope import (
+    arguments_at,
     as_text,
     field,
     finished,
@@ -25,7 +26,6 @@ from fcaudit.dialects.envelope import (
 from fcaudit.dialects.schemas import COMBINATORS, without_at_root
 from fcaudit.dialects.values import Json, Proposal, ProposedCall, Result
 
-NORMAL_ENDS = ("tool_use", "end_turn", "stop_sequence")
 _EVENTS = (
     *("message_start", "message_delta", "message_stop"),
     *("content_block_start", "content_block_delta", "content_block_stop"),
@@ -62,8 +62,12 @@ class Anthropic(Dialect):
             (text(block, "tool_use_id") for block in blocks if block.get("type") == "tool_result"),
         )
         if has(proposal, "stop_reason", "usage"):
-            return finished(calls, proposal.get("stop_reason"), NORMAL_ENDS, proposal.get("model"))
+            has_settled = any(block.get("type") in _CALL_BLOCKS for block in blocks)
+            return finished(calls, proposal.get("stop_reason"), proposal.get("model"), has_settled=has_settled)
         return Proposal(tuple(calls), model=label(proposal.get("model")))
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        return ["content.type=tool_use"]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [{"role": "user", "content": [_result(address, model_reply) for address, model_reply in results]}]
@@ -95,7 +99,7 @@ class Anthropic(Dialect):
 def _call(block: Json) -> ProposedCall:
     toolset = label(block.get("toolset_name"))
     return proposed(
-        block.get("name"), block.get("input"), block.get("id"), is_function=toolset is None, toolset=toolset
+        block.get("name"), arguments_at(block, "input"), block.get("id"), is_function=toolset is None, toolset=toolset
     )
 
 

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -13,9 +13,13 @@ from fcaudit.checks.conversion import convert
 from fcaudit.checks.jsontext import plain, printable
 from fcaudit.checks.nullable import spell_out_nullable
 from fcaudit.dialects.declarations import Declared, Skipped, entries_of, refuse_policy, tool_from
-from fcaudit.dialects.envelope import kind_of, label
+from fcaudit.dialects.envelope import items, kind_of, label, stream_fragment, text
 from fcaudit.dialects.schemas import object_root
+from fcaudit.dialects.stray_calls import stray_call
 from fcaudit.dialects.values import DialectError, Exported, Imported, Json, Proposal, Result
+
+# How the types of Responses' and Anthropic's stream events, and of Chat's chunks, begin.
+_STREAM_EVENTS = ("response.", "message_", "content_block_", "chat.completion.chunk")
 
 
 class Fit(IntEnum):
@@ -42,6 +46,10 @@ class Dialect(ABC):
     @abstractmethod
     def parse(self, proposal: Any) -> Proposal:
         """Read a proposal that fits."""
+
+    @abstractmethod
+    def call_places(self, proposal: Any) -> Collection[str] | None:
+        """Where `parse` looks for calls, as `stray_calls` writes places. None if it takes everything for a call."""
 
     @abstractmethod
     def answer(self, results: Sequence[Result]) -> list[Json]:
@@ -72,6 +80,20 @@ class Dialect(ABC):
         return declarations
 
     def read(self, proposal: Any) -> Proposal:
+        if any((text(item, "type", "object") or "").startswith(_STREAM_EVENTS) for item in items(proposal)):
+            raise stream_fragment("a list of stream events")
+        places = self.call_places(proposal)
+        stray = None if places is None else stray_call(proposal, places)
+        if stray and stray.framework:
+            raise stray.refusal(self.name)
+        self._refuse_misfit(proposal)
+        read = self.parse(proposal)
+        # This comes last, because the other refusals say more about their cases.
+        if stray:
+            raise stray.refusal(self.name)
+        return read
+
+    def _refuse_misfit(self, proposal: Any) -> None:
         fit = self.fit(proposal)
         if fit is not Fit.CERTAIN:
             other, other_fit = best_fit(proposal)
@@ -79,7 +101,6 @@ class Dialect(ABC):
                 raise DialectError(f"The dialect is {self.name}, but the proposal has the shape of {other.name}.")
         if fit is Fit.NO:
             raise DialectError(f"The proposal is {kind_of(proposal)} that is not {self.name}: expected {self.expects}.")
-        return self.parse(proposal)
 
     def write(self, results: Sequence[Result]) -> list[Json]:
         # Ids and names come from the model, so they may hold what no encoder accepts.

@@ -1,7 +1,7 @@
 """Amazon Bedrock Converse."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.anthropic import Anthropic
@@ -9,6 +9,7 @@ from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named
 from fcaudit.dialects.envelope import (
     an_object,
+    arguments_at,
     field,
     finished,
     has,
@@ -25,7 +26,6 @@ from fcaudit.dialects.envelope import (
 from fcaudit.dialects.schemas import COMBINATORS, without_at_root
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, Result
 
-NORMAL_ENDS = ("tool_use", "end_turn", "stop_sequence")
 _EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
 
 
@@ -50,7 +50,11 @@ class Bedrock(Dialect):
         if not _is_response(proposal):
             return Proposal(tuple(_calls(proposal)))
         message = an_object(proposal.get("output"), "output").get("message")
-        return finished(_calls(message), proposal.get("stopReason"), NORMAL_ENDS)
+        has_settled = any(field(block, "toolUse") for block in items(field(message, "content")))
+        return finished(_calls(message), proposal.get("stopReason"), has_settled=has_settled)
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        return ["output.message.content.toolUse" if _is_response(proposal) else "content.toolUse"]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         blocks = [
@@ -89,7 +93,7 @@ def _calls(message: Any) -> list[ProposedCall]:
     uses = [an_object(block["toolUse"], "toolUse") for block in blocks if field(block, "toolUse") is not None]
     return unanswered(
         (
-            (text(use, "toolUseId"), proposed(use.get("name"), use.get("input"), use.get("toolUseId")))
+            (text(use, "toolUseId"), proposed(use.get("name"), arguments_at(use, "input"), use.get("toolUseId")))
             for use in uses
             if use.get("type") != "server_tool_use"
         ),

@@ -5,10 +5,11 @@ SDK dumps fill unused keys with null, so a null here always means absent.
 
 import json
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 from fcaudit.checks.jsontext import dumps, plain, printable
+from fcaudit.dialects.finish_reasons import announces_calls, is_normal
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall
 
 Call = TypeVar("Call")
@@ -16,6 +17,8 @@ Call = TypeVar("Call")
 LABEL_LIMIT = 200
 # Far past any name that can be registered, so only an unknown name is ever echoed short.
 ECHOED_NAME_LIMIT = 512
+# Where one format or another keeps a call's arguments.
+ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
 _KINDS = {type(None): "null", bool: "a boolean", int: "a number", float: "a number", str: "text", list: "a list"}
 
 
@@ -95,10 +98,25 @@ def label(value: Any) -> str | None:
     return printable(value if isinstance(value, str) else dumps(value), LABEL_LIMIT)
 
 
-def finished(calls: Iterable[ProposedCall], reason: Any, normal: Collection[str], model: Any = None) -> Proposal:
-    """A whole response. Only the listed reasons pass, so a missing or new one counts as cut off."""
-    passes = isinstance(reason, str) and reason in normal
-    return Proposal(tuple(calls), label(reason) or None, not passes, label(model) or None)
+def finished(calls: Iterable[ProposedCall], reason: Any, model: Any = None, *, has_settled: bool = False) -> Proposal:
+    """A whole response. It is broken if its reason is missing or unknown, or announces calls that are not there.
+
+    `has_settled` says that it holds calls which await no answer.
+    """
+    found = tuple(calls)
+    lost_calls = announces_calls(reason) and not (found or has_settled)
+    return ended(found, reason, model, is_whole=is_normal(reason) and not lost_calls)
+
+
+def ended(calls: Iterable[ProposedCall], reason: Any, model: Any, *, is_whole: bool) -> Proposal:
+    return Proposal(tuple(calls), label(reason) or None, not is_whole, label(model) or None)
+
+
+def arguments_at(call: Json, key: str) -> Any:
+    """To pass over arguments that lie under another format's key would run the call without them."""
+    if call.get(key) is None and (other := next(filter(call.get, ARGUMENT_KEYS), None)):
+        raise DialectError(f"A call has `{other}`, but this dialect keeps a call's arguments in `{key}`.")
+    return call.get(key)
 
 
 def proposed(name: Any, arguments: Any, call_id: Any, *, is_function: bool = True, **more: Any) -> ProposedCall:

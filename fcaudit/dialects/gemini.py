@@ -1,14 +1,16 @@
 """Gemini generateContent. REST spells keys in camelCase and the SDK in snake_case, and one payload can mix them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named
 from fcaudit.dialects.envelope import (
     an_object,
+    arguments_at,
     as_text,
+    ended,
     field,
     finished,
     has,
@@ -59,11 +61,16 @@ class Gemini(Dialect):
             return Proposal(tuple(_calls(proposal)))
         if candidate is None:
             feedback = field(proposal, "promptFeedback", "prompt_feedback")
-            return finished((), field(feedback, "blockReason", "block_reason"), (), model)
+            return ended((), field(feedback, "blockReason", "block_reason"), model, is_whole=False)
         reason = field(candidate, "finishReason", "finish_reason")
         if reason in (None, ""):
             raise stream_fragment("its candidate has no finish reason")
-        return finished(_calls(candidate.get("content")), reason, ("STOP",), model)
+        return finished(_calls(candidate.get("content")), reason, model)
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        path = "candidates.content." if _is_response(proposal) else "content." if _is_candidate(proposal) else ""
+        # The provider runs a `toolCall` itself.
+        return [f"{path}parts.{key}" for key in ("functionCall", "function_call", "toolCall", "tool_call")]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
@@ -127,7 +134,7 @@ def _call(value: Any) -> ProposedCall:
     call = an_object(value, "functionCall")
     if field(call, "willContinue", "will_continue") or field(call, "partialArgs", "partial_args"):
         raise stream_fragment("a call has `willContinue` or `partialArgs`")
-    return proposed(call.get("name"), call.get("args"), call.get("id"))
+    return proposed(call.get("name"), arguments_at(call, "args"), call.get("id"))
 
 
 def _response(address: Json, model_reply: Json) -> Json:

@@ -1,11 +1,12 @@
 """Gemini Interactions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
 from fcaudit.dialects.envelope import (
+    arguments_at,
     field,
     finished,
     has,
@@ -24,7 +25,6 @@ from fcaudit.dialects.refusals import loops_that_gemini_refuses
 from fcaudit.dialects.schemas import for_gemini
 from fcaudit.dialects.values import Json, Proposal, Result
 
-NORMAL_ENDS = ("requires_action", "completed")
 _OWN_TYPES = ("function_result", "model_output", "user_input", "thought")
 
 
@@ -49,15 +49,19 @@ class GeminiInteractions(Dialect):
         steps = objects(found, "steps")
         calls = unanswered(
             (
-                (text(step, "id"), proposed(step.get("name"), step.get("arguments"), step.get("id")))
+                (text(step, "id"), proposed(step.get("name"), arguments_at(step, "arguments"), step.get("id")))
                 for step in steps
                 if step.get("type") == "function_call"
             ),
             (text(step, "call_id") for step in steps if step.get("type") == "function_result"),
         )
         if whole:
-            return finished(calls, proposal.get("status"), NORMAL_ENDS, proposal.get("model"))
+            has_settled = any((text(step, "type") or "").endswith("_call") for step in steps)
+            return finished(calls, proposal.get("status"), proposal.get("model"), has_settled=has_settled)
         return Proposal(tuple(calls))
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        return ["steps.type=function_call" if _is_interaction(proposal) else "type=function_call"]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [

@@ -6,7 +6,7 @@ from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
-from fcaudit.dialects.envelope import an_object, as_text, field, has, is_error, label, proposed
+from fcaudit.dialects.envelope import an_object, arguments_at, as_text, field, has, is_error, label, proposed
 from fcaudit.dialects.values import DialectError, Json, Proposal, Result
 
 _SCHEMA = ("inputSchema", "input_schema")
@@ -36,6 +36,9 @@ class Mcp(Dialect):
             raise DialectError("A `tools/call` request needs a string or an integer as its `id`, or it has no answer.")
         return _proposal(an_object(proposal.get("params"), "params"), request_id)
 
+    def call_places(self, proposal: Any) -> None:
+        return None
+
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
             _result(model_reply)
@@ -58,7 +61,7 @@ class Mcp(Dialect):
 
 
 def _proposal(params: Json, request_id: str | int | None) -> Proposal:
-    return Proposal((proposed(params.get("name"), params.get("arguments"), request_id),))
+    return Proposal((proposed(params.get("name"), arguments_at(params, "arguments"), request_id),))
 
 
 def _result(model_reply: Json) -> Json:

@@ -1,12 +1,13 @@
 """Ollama's own `/api/chat`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
 from fcaudit.dialects.envelope import (
     an_object,
+    arguments_at,
     as_text,
     field,
     finished,
@@ -47,7 +48,10 @@ class Ollama(Dialect):
             return Proposal(tuple(_calls(proposal)))
         if proposal.get("done") is False:
             raise stream_fragment("`done` is false")
-        return finished(_calls(proposal["message"]), proposal.get("done_reason"), ("stop",), proposal.get("model"))
+        return finished(_calls(proposal["message"]), proposal.get("done_reason"), proposal.get("model"))
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        return ["message.tool_calls" if has(proposal, "message") else "tool_calls"]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
@@ -80,7 +84,7 @@ def _is_native(call: Any) -> bool:
 def _calls(message: Any) -> Iterator[ProposedCall]:
     for call in objects(model_message(message, "message").get("tool_calls"), "tool_calls"):
         function = an_object(call.get("function"), "function")
-        yield proposed(function.get("name"), function.get("arguments"), call.get("id"))
+        yield proposed(function.get("name"), arguments_at(function, "arguments"), call.get("id"))
 
 
 def _is_client_dump(schema: Any) -> bool:

@@ -1,14 +1,18 @@
 """OpenAI Chat Completions, and the many servers that copy it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from fcaudit.checks.jsontext import JsonError, loads
 from fcaudit.dialects.base import Dialect, Fit
+from fcaudit.dialects.chat_choices import CALL_FIELDS, finish_reason_of, with_halves_joined
 from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
 from fcaudit.dialects.envelope import (
     an_object,
+    arguments_at,
     as_text,
+    ended,
     field,
     finished,
     has,
@@ -25,8 +29,6 @@ from fcaudit.dialects.envelope import (
 from fcaudit.dialects.refusals import without_patterns_that_openai_refuses
 from fcaudit.dialects.schemas import for_openai
 from fcaudit.dialects.values import Json, Proposal, ProposedCall, Result
-
-NORMAL_ENDS = ("tool_calls", "function_call", "stop")
 
 
 class OpenAIChat(Dialect):
@@ -53,14 +55,22 @@ class OpenAIChat(Dialect):
         if proposal.get("object") == "chat.completion.chunk":
             raise stream_fragment("a chat.completion.chunk")
         if has(proposal, "choices"):
-            choice = only_one(proposal["choices"], "choices") or {}
+            choice = only_one(with_halves_joined(proposal)["choices"], "choices") or {}
         elif has(proposal, "message", "delta"):
             choice = proposal
         else:
             return Proposal(tuple(_calls(proposal)))
         if field(choice, "delta") is not None and field(choice, "message") is None:
             raise stream_fragment("it has a `delta`")
-        return finished(_calls(choice.get("message")), choice.get("finish_reason"), NORMAL_ENDS, proposal.get("model"))
+        calls, reason = _calls(choice.get("message")), finish_reason_of(choice)
+        if reason == "":
+            # Some servers always leave it empty. It vouches for nothing, so the arguments must show that they ended.
+            return ended(calls, reason, proposal.get("model"), is_whole=all(map(_has_whole_arguments, calls)))
+        return finished(calls, reason, proposal.get("model"))
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        path = "choices.message." if has(proposal, "choices") else "message." if has(proposal, "message") else ""
+        return [path + key for key in CALL_FIELDS]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [_recipient(address) | {"content": as_text(model_reply)} for address, model_reply in results]
@@ -93,7 +103,7 @@ def _calls(value: Any) -> list[ProposedCall]:
     calls = [_call(call) for call in objects(message.get("tool_calls"), "tool_calls")]
     # Some servers repeat the first call in the deprecated field, and it must not run twice.
     if not calls and (legacy := an_object(message.get("function_call"), "function_call")):
-        return [proposed(legacy.get("name"), legacy.get("arguments"), None, kind="function_call")]
+        return [proposed(legacy.get("name"), arguments_at(legacy, "arguments"), None, kind="function_call")]
     return calls
 
 
@@ -101,9 +111,16 @@ def _call(call: Json) -> ProposedCall:
     kind = text(call, "type") or ("custom" if field(call, "custom") else "function")
     if kind == "function":
         function = an_object(call.get("function"), "function")
-        return proposed(function.get("name"), function.get("arguments"), call.get("id"))
+        return proposed(function.get("name"), arguments_at(function, "arguments"), call.get("id"))
     body = field(call, kind, "function")
     return proposed(field(body, "name"), field(body, "input", "arguments"), call.get("id"), is_function=False)
+
+
+def _has_whole_arguments(call: ProposedCall) -> bool:
+    try:
+        return isinstance(loads(call.arguments) if isinstance(call.arguments, str) else call.arguments, dict)
+    except JsonError:
+        return False
 
 
 def _recipient(address: Json) -> Json:

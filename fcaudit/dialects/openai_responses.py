@@ -1,16 +1,17 @@
 """OpenAI Responses."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fcaudit.dialects.base import Dialect, Fit
 from fcaudit.dialects.declarations import Declared, Skipped, named, schema_only_in
 from fcaudit.dialects.envelope import (
     ECHOED_NAME_LIMIT,
+    arguments_at,
     as_text,
+    ended,
     field,
-    finished,
     has,
     id_text,
     label,
@@ -20,6 +21,7 @@ from fcaudit.dialects.envelope import (
     text,
     unanswered,
 )
+from fcaudit.dialects.finish_reasons import is_known_cut
 from fcaudit.dialects.refusals import without_patterns_that_openai_refuses
 from fcaudit.dialects.schemas import for_openai
 from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, Result
@@ -67,12 +69,16 @@ class OpenAIResponses(Dialect):
         cut = next((status for status in statuses if status not in (None, "completed")), None)
         if not whole:
             return Proposal(tuple(calls), label(cut), cut is not None)
-        reason = proposal.get("status")
-        if reason == "completed":
+        reason, detail = proposal.get("status"), text(proposal.get("incomplete_details"), "reason")
+        if reason == "completed" and not is_known_cut(detail):
             reason = reason if cut is None else cut
-        elif (detail := text(proposal.get("incomplete_details"), "reason")) and detail != "completed":
+        elif detail and detail != "completed":
             reason = detail
-        return finished(calls, reason, ("completed",), proposal.get("model"))
+        return ended(calls, reason, proposal.get("model"), is_whole=reason == "completed")
+
+    def call_places(self, proposal: Any) -> Collection[str]:
+        path = "output." if _is_response(proposal) else ""
+        return [f"{path}type={kind}" for kind in REPLIES]
 
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [_reply(address, as_text(model_reply)) for address, model_reply in results]
@@ -159,7 +165,7 @@ def _call(item: Json) -> ProposedCall:
         # The name alone could be that of another tool.
         echo["namespace"] = namespace[:ECHOED_NAME_LIMIT] if isinstance(namespace, str) else label(namespace)
         name = f"{echo['namespace']}.{name}"
-    return proposed(name, item.get("arguments"), item.get("call_id"), is_function=True, **echo)
+    return proposed(name, arguments_at(item, "arguments"), item.get("call_id"), is_function=True, **echo)
 
 
 def _caller(caller: Any) -> Json | None:

@@ -28,6 +28,9 @@ class Plain(Dialect):
     def parse(self, proposal: list[Any]) -> Proposal:
         return Proposal(tuple(_call(call, index) for index, call in enumerate(objects(proposal, "proposal"))))
 
+    def call_places(self, proposal: Any) -> None:
+        return None
+
     def answer(self, results: Sequence[Result]) -> list[Json]:
         return [
             {"id": address.get("id"), "name": address.get("name", "")} | model_reply for address, model_reply in results

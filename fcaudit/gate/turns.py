@@ -105,6 +105,7 @@ def prepare(
         roles=frozenset(body.roles or ()),
         allowed_tools=None if body.allowed_tools is None else frozenset(body.allowed_tools),
         truncated=proposal.truncated,
+        finish_reason=turn.finish_reason,
         # The mode is left out, so that a check reads the claims of the executed run.
         claim_run=proxied_claims or app.digest("claims", body.conversation, body.run or [turn_id.hex], body.actor),
         run_key=turn.run_key,

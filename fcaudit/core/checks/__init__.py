@@ -75,6 +75,9 @@ def judge(checks: Sequence[Check], candidate: Candidate, placement: Placement, s
 
 def _redacted(block: Block, candidate: Candidate) -> Block:
     problems = block.problems[:MAX_PROBLEMS]
+    if block.reason == "truncated":
+        # Its problem shows the finish reason, and no argument.
+        return block
     if candidate.tool and (with_values := [problem for problem in problems if isinstance(problem, Problem)]):
         problems = candidate.tool.redact.problems(with_values, candidate.checked.arguments)
     return replace(block, problems=problems, disguise=block.disguise and _redacted(block.disguise, candidate))

@@ -1,5 +1,6 @@
 """Stage 1: is the response whole, and may the run go on?"""
 
+from fcaudit.checks.problems import Problem
 from fcaudit.core.candidates import Candidate, Placement
 from fcaudit.core.checks.base import Check
 from fcaudit.core.snapshot import Snapshot
@@ -12,7 +13,8 @@ class TurnIsSound(Check):
 
     def decide(self, candidate: Candidate, placement: Placement, snapshot: Snapshot) -> Verdict:
         if candidate.circumstances.truncated:
-            return Block("truncated")
+            reason = candidate.circumstances.finish_reason
+            return Block("truncated", [Problem("truncated", "finish_reason", "a known normal end", reason)])
         if placement.run_limit and not (candidate.tool and candidate.tool.fallback):
             return Block(placement.run_limit, hint="Do not call a tool again.")
         return PASS

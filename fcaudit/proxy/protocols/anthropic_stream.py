@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from fcaudit.checks.jsontext import JsonError, dumps, loads
 from fcaudit.dialects.envelope import items, text
+from fcaudit.dialects.finish_reasons import prevailing
 from fcaudit.dialects.values import Json
 from fcaudit.proxy.protocols.anthropic_blocks import blocks_of, is_call, shown, stop_of
-from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable, summed
+from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable, refuse_stray_calls, summed
 
+_CALL_PLACES = ("content_block.type=tool_use", "message.content.type=tool_use")
 # Each kind of delta that brings a piece of text: the delta's field, and the block's.
 _PIECES = {
     "text_delta": ("text", "text"),
@@ -80,6 +82,7 @@ class AnthropicStream(Stream):
         data["type"] = kind
         if kind == "error":
             raise StreamFailed(Event(event.data, kind))
+        refuse_stray_calls(data, _CALL_PLACES if kind in ("message_start", "content_block_start") else ())
         if kind == "message_start":
             return self._start(data)
         if not kind.startswith(("message_", "content_block_")):
@@ -88,7 +91,9 @@ class AnthropicStream(Stream):
             raise Unreadable("Its stream has an event outside its message.")
         if kind == "message_delta":
             usage = {key: value for key, value in _object(data, "usage").items() if value is not None}
-            message.fields |= _object(data, "delta") | {"usage": _object(message.fields, "usage") | usage}
+            delta = _object(data, "delta")
+            reason = prevailing(message.fields.get("stop_reason"), delta.get("stop_reason"))
+            message.fields |= delta | {"stop_reason": reason, "usage": _object(message.fields, "usage") | usage}
             message.last_delta = data
             return []
         if kind == "message_stop":

@@ -9,12 +9,13 @@ so that a repeated key in a call's arguments reaches the checks, and must be wri
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fcaudit import dialects
 from fcaudit.checks.jsontext import JsonError, dumps, loads
+from fcaudit.dialects.stray_calls import stray_call
 from fcaudit.dialects.values import Json
 
 
@@ -41,6 +42,12 @@ class Event:
         if not isinstance(value, dict):
             raise Unreadable("An event of its stream is not an object.")
         return value
+
+
+def refuse_stray_calls(event: Json, places_kept_back: Collection[str]) -> None:
+    """A call anywhere else in an event would reach the app before the whole response is read."""
+    if stray := stray_call(event, places_kept_back):
+        raise Unreadable(f"Its stream holds a call at `{stray.place}`, where the protocol has none.")
 
 
 class StreamFailed(Exception):

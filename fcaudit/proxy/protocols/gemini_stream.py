@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from fcaudit.dialects.envelope import items, text
+from fcaudit.dialects.finish_reasons import prevailing
+from fcaudit.dialects.gemini import DIALECT
 from fcaudit.dialects.values import Json
-from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable
+from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable, refuse_stray_calls
 from fcaudit.proxy.protocols.gemini_parts import candidate_of, closing, is_call, response_parts, with_parts
+
+_CALL_PLACES = DIALECT.call_places({"candidates": []})
 
 
 @dataclass(slots=True)
@@ -36,6 +40,7 @@ class GeminiStream(Stream):
         chunk, response = event.json(), self._response
         if chunk.get("error") is not None:
             raise StreamFailed(event)
+        refuse_stray_calls(chunk, _CALL_PLACES)
         candidate = candidate_of(chunk)
         if len(items(chunk.get("candidates"))) > 1 or candidate.get("index"):
             raise Unreadable("Its stream has several candidates.")
@@ -50,6 +55,8 @@ class GeminiStream(Stream):
             ready.append(parts.pop(0))
         response.sent += ready
         response.kept += parts
+        if reason := prevailing(response.candidate.get("finishReason"), candidate.get("finishReason")):
+            candidate = candidate | {"finishReason": reason}
         if parts or not ready:
             response.candidate |= {key: value for key, value in candidate.items() if key != "content"}
         ready[:0], self._ended.kept = [part for part in self._ended.kept if not is_call(part)], []

@@ -6,7 +6,9 @@ from typing import Any
 from uuid import uuid4
 
 from fcaudit.checks.jsontext import JsonError, find_poison, loads, plain
+from fcaudit.dialects.chat_choices import CALL_FIELDS, finish_reason_of, has_calls, with_halves_joined
 from fcaudit.dialects.envelope import as_text, field, items, text
+from fcaudit.dialects.finish_reasons import prevailing
 from fcaudit.dialects.values import Json
 from fcaudit.errors import RequestError
 from fcaudit.proxy.protocols.base import (
@@ -21,10 +23,11 @@ from fcaudit.proxy.protocols.base import (
     Stream,
     StreamFailed,
     Unreadable,
+    refuse_stray_calls,
     summed,
 )
 
-_CALL_FIELDS = ("tool_calls", "function_call")
+_CALL_PLACES = [f"choices.{holder}.{key}" for holder in ("delta", "message") for key in CALL_FIELDS]
 _RESULT_ROLES = ("tool", "function")
 _DONE = "[DONE]"
 # A model's name may have a slash in it. What lies below a model, such as Gemini's operations, may hold calls.
@@ -60,6 +63,7 @@ class OpenAIChat(Protocol):
         """Some servers give calls no id, or the same one. Their results could not be told apart."""
         if not isinstance(response.get("choices"), list):
             raise Unreadable("It has no `choices`.")
+        response = with_halves_joined(response)
         seen = set()
         for call in items(field(_message(response), "tool_calls")):
             if isinstance(call, dict):
@@ -87,7 +91,7 @@ class OpenAIChat(Protocol):
 
     def reply(self, rounds: Sequence[Round], fallback: str | None = None) -> Json:
         response = rounds[-1].response
-        message = {key: value for key, value in _message(response).items() if key not in _CALL_FIELDS}
+        message = {key: value for key, value in _message(response).items() if key not in CALL_FIELDS}
         choice = response["choices"][0] | {"message": message | _passed(rounds[-1])}
         if fallback is not None:
             choice |= {"message": {"role": "assistant", "content": fallback}, "finish_reason": "stop"}
@@ -119,6 +123,8 @@ class _Stream(Stream):
         self._calls: list[Json] = []
         self._by_index: dict[Any, Json] = {}
         self._is_done = False
+        self._has_empty_reason = False
+        self._has_calls_in_message = False
 
     def feed(self, event: Event) -> list[Event]:
         if self._is_done or event.data.strip() == _DONE:
@@ -127,6 +133,7 @@ class _Stream(Stream):
         chunk = event.json()
         if chunk.get("error"):
             raise StreamFailed(Event.of({"error": chunk["error"]}, event.name))
+        refuse_stray_calls(chunk, _CALL_PLACES)
         self._top |= {key: value for key, value in chunk.items() if key != "choices" and value is not None}
         if chunk.get("id") and not self._identity:
             self._identity = {key: chunk[key] for key in ("id", "created") if key in chunk}
@@ -145,15 +152,20 @@ class _Stream(Stream):
         delta = choice.get("delta") or {}
         if not isinstance(delta, dict):
             raise Unreadable("A delta is not an object.")
+        if not isinstance(delta.get("tool_calls") or [], list):
+            raise Unreadable("The calls of a delta are not a list.")
         for fragment in items(delta.get("tool_calls")):
             self._take_call(fragment)
         _merge(self._message, {key: value for key, value in delta.items() if key != "tool_calls"})
         rest = {key: value for key, value in choice.items() if key not in ("delta", "message")}
-        if choice.get("finish_reason"):
-            self._choice = rest | {"logprobs": None}
-        kept_back = (*_CALL_FIELDS, "role") if self._has_role else _CALL_FIELDS
+        if reason := finish_reason_of(choice):
+            reason = prevailing(self._choice.get("finish_reason"), reason)
+            self._choice = rest | {"finish_reason": reason, "logprobs": None}
+        self._has_empty_reason = reason == ""
+        self._has_calls_in_message |= has_calls(choice)
+        kept_back = (*CALL_FIELDS, "role") if self._has_role else CALL_FIELDS
         shown = {key: value for key, value in delta.items() if key not in kept_back}
-        has_call = any(delta.get(key) for key in _CALL_FIELDS)
+        has_call = any(delta.get(key) for key in CALL_FIELDS)
         if (has_call or choice.get("finish_reason") or "role" in delta) and not any(shown.values()):
             return None
         self._has_role |= bool(shown.get("role"))
@@ -174,9 +186,14 @@ class _Stream(Stream):
         _merge(call, {key: value for key, value in fragment.items() if key != "index"})
 
     def end_round(self) -> Json:
-        has_calls = self._calls or self._message.get("function_call")
-        if not self._choice or (has_calls and not self._is_done):
+        # Some servers put an empty reason in every chunk, so it is an end only if the stream then says so.
+        if not self._choice and self._has_empty_reason and self._is_done:
+            self._choice = {"index": 0, "finish_reason": ""}
+        streamed_calls = self._calls or self._message.get("function_call")
+        if not self._choice or (streamed_calls and not self._is_done):
             raise Unreadable("Its stream was cut off.")
+        if self._has_calls_in_message and not streamed_calls:
+            raise Unreadable("Its stream has calls in a `message`, and none in a `delta`.")
         calls = {"tool_calls": [{"type": "function"} | call for call in self._calls]} if self._calls else {}
         message = {"role": "assistant", "content": None} | self._message | calls
         response = self._top | {"object": "chat.completion", "choices": [self._choice | {"message": message}]}
@@ -282,7 +299,7 @@ def _as_history(one: Round, ids_of_passed: Sequence[str] = ()) -> Json:
         else _acceptable(call)
         for at, call in enumerate(_calls(message))
     ]
-    kept = {key: value for key, value in message.items() if value not in (None, []) and key not in _CALL_FIELDS}
+    kept = {key: value for key, value in message.items() if value not in (None, []) and key not in CALL_FIELDS}
     return plain({"role": "assistant", "content": None} | kept | _as_fields(message, calls))
 
 

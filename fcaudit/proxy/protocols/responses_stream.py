@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from fcaudit.dialects.envelope import text
-from fcaudit.dialects.openai_responses import awaits_answer
+from fcaudit.dialects.openai_responses import REPLIES, awaits_answer
 from fcaudit.dialects.values import Json
-from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable
+from fcaudit.proxy.protocols.base import Event, Round, Stream, StreamFailed, Unreadable, refuse_stray_calls
 from fcaudit.proxy.protocols.responses_output import checked, numbered, own_message, whole, with_distinct_ids
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 _ENDS = ("response.completed", "response.incomplete")
+_ITEM_PLACES = {f"item.type={kind}" for kind in REPLIES}
+_RESPONSE_PLACES = {f"response.output.type={kind}" for kind in REPLIES}
 _PIECES_OF_CALLS = ("response.function_call", "response.custom_tool_call")
 
 
@@ -57,6 +59,8 @@ class ResponsesStream(Stream):
             raise StreamFailed(self._event(value, "error"))
         if kind == "response.failed":
             raise StreamFailed(self._lifecycle(value, kind))
+        if not kind.startswith(_PIECES_OF_CALLS):
+            refuse_stray_calls(value, _ITEM_PLACES if kind in (_ADDED, _DONE) else _RESPONSE_PLACES)
         # A new round has begun, so no call of the last one passed.
         return self._release({}) + self._take(value, kind)
 

@@ -127,6 +127,7 @@ def test_errors_are_never_taken_for_results(gate, paid, trail):
     ("message", "reason"),
     [
         (calling("refund", response_metadata={"stop_reason": "max_tokens"}), "truncated"),
+        (calling("refund", response_metadata={"finish_reason": "eos", "native_finish_reason": "length"}), "truncated"),
         (AIMessage("", invalid_tool_calls=[{"id": "1", "name": "refund", "args": '{"amount": 4'}]), "invalid_json"),
     ],
 )

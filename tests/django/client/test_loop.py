@@ -44,6 +44,14 @@ def test_a_cut_off_answer_is_asked_for_again_but_not_for_ever(gate):
     assert [message["content"] for message in messages] == [ANSWER]
 
 
+def test_an_answer_in_two_choices_enters_the_history_as_one_message(gate):
+    gate.tool(lambda: "noon", name="clock")
+    split, messages = proposal("openai-chat", [("clock", {})]), []
+    split["choices"][:0] = said("openai-chat", "Let me look.")["choices"]
+    assert gate.loop(replying(split, said("openai-chat")), messages, fallback="Sorry.", **CHAT).text == ANSWER
+    assert (messages[0]["content"], messages[0]["tool_calls"][0]["id"]) == ("Let me look.", messages[1]["tool_call_id"])
+
+
 def test_the_model_is_offered_only_what_it_may_call(gate, shop):
     for name, policy in {"open": {}, "staff": {"roles": ["staff"]}, "off": {"enabled": False}, "other": {}}.items():
         shop.tool(name, **policy)

@@ -83,7 +83,9 @@ def test_only_listed_finish_reasons_pass(name, calls):
         sent = proposal(name, calls)
         sent.get("choices", sent.get("candidates", [sent]))[0][key] = reason
         found = read(name, sent)
-        assert (len(found.calls), found.finish_reason, found.truncated) == (len(calls), reason, reason not in passing)
+        lost_calls = not calls and reason in ("tool_calls", "function_call", "tool_use", "requires_action")
+        assert (len(found.calls), found.finish_reason) == (len(calls), reason)
+        assert found.truncated == (reason not in passing or lost_calls)
 
 
 @pytest.mark.parametrize(
