@@ -204,7 +204,7 @@ def test_adopted_tools_follow_the_log_and_others_stay(app, replay):
 @pytest.mark.parametrize("record", log_samples.BUILDERS)
 def test_exports_are_told_apart(app, replay, record):
     app.tool("refund", effect="write", parameters=SCHEMA)
-    replay([record(), record(arguments='{"amount": 900}', call_id="call_3")])
+    replay([record(arguments='{"amount": 9}'), record(arguments='{"amount": 900}', call_id="call_3")])
     assert verdicts(app) == ["allowed", "out_of_range"]
     assert {call.conversation for call in calls(app)} == {log_samples.SESSION}
 
