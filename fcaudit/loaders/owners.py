@@ -1,4 +1,4 @@
-"""Ownership records from CSV, a row at a time."""
+"""Ownership records from CSV or a workbook, a row at a time."""
 
 import csv
 import re
@@ -9,29 +9,24 @@ from typing import TextIO
 from fcaudit.checks.jsontext import printable
 from fcaudit.loaders.errors import FilePath, LoadError
 from fcaudit.loaders.files import UTF8, is_text, not_text, opened
-
-COLUMNS = ("resource_type", "resource_id", "owner")
-SEPARATORS = ",;\t|"
-MAX_VALUE = 255
-MAX_LINE = 1024 * 1024
-MAX_TITLE_ROWS = 50
-
-_HEADINGS = tuple(column.replace("_", "") for column in COLUMNS)
-_EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*[\r\n]*', re.IGNORECASE)
-_EXCEL_TEXT = re.compile(r'="([^"]*)"')
-_DOUBTFUL = re.compile(
-    r"(?P<rounded>[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+)"
-    r"|(?P<placeholder>\\N|#N/A|#(?:REF|VALUE|NUM|NULL|DIV/0)!|#NAME\?)"
+from fcaudit.loaders.ownerrows import (
+    COLUMNS,
+    HEADINGS,
+    MAX_TITLE_ROWS,
+    OwnerRow,
+    RowError,
+    checked,
+    heading,
+    is_header,
+    positions_in,
 )
-_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2028\u2029\ufeff]")
+from fcaudit.loaders.ownersheets import read_workbook
+from fcaudit.loaders.workbooks import is_workbook
 
+SEPARATORS = ",;\t|"
+MAX_LINE = 1024 * 1024
 
-@dataclass(frozen=True, slots=True)
-class OwnerRow:
-    line: int
-    resource_type: str
-    resource_id: str
-    owner: str
+_EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*[\r\n]*', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,8 +37,17 @@ class _Header:
     width: int
 
 
-def read_owners(path: FilePath, encoding: str = UTF8) -> Iterator[OwnerRow]:
+def read_owners(path: FilePath, encoding: str = UTF8, sheet: str | None = None) -> Iterator[OwnerRow]:
     """Rows come before later ones are checked, so load them in one transaction."""
+    if is_workbook(path):
+        yield from read_workbook(path, sheet)
+    elif sheet is None:
+        yield from _read_csv(path, encoding)
+    else:
+        raise LoadError.at(path, None, "this is not an .xlsx workbook, so --sheet does not apply.")
+
+
+def _read_csv(path: FilePath, encoding: str) -> Iterator[OwnerRow]:
     with opened(path, encoding) as file:
         lines = _lines(path, file, encoding)
         header = _find_header(path, lines)
@@ -56,12 +60,8 @@ def read_owners(path: FilePath, encoding: str = UTF8) -> Iterator[OwnerRow]:
                 line = header.line + reader.line_num + 1
         except csv.Error as error:
             raise LoadError.at(path, line, f"a quote is not closed, or has text after it ({error}).") from None
-        except _RowError as error:
+        except RowError as error:
             raise LoadError.at(path, line, str(error)) from None
-
-
-class _RowError(Exception):
-    pass
 
 
 def _lines(path: FilePath, file: TextIO, encoding: str) -> Iterator[str]:
@@ -96,21 +96,16 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _heading(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).casefold()
-
-
 def _as_header(path: FilePath, number: int, line: str, separators: str) -> _Header | None:
     for separator in separators:
         cells = _cells(line, separator)
-        headings = [_heading(cell) for cell in cells]
-        if not set(_HEADINGS) <= set(headings):
-            continue
-        for column, heading in zip(COLUMNS, _HEADINGS, strict=True):
-            if headings.count(heading) > 1:
-                raise LoadError.at(path, number, f"the header names the column {column} twice. Remove one.")
-        width = max(position for position, cell in enumerate(cells, 1) if cell)
-        return _Header(number, separator, tuple(map(headings.index, _HEADINGS)), width)
+        try:
+            positions = positions_in(cells)
+        except RowError as error:
+            raise LoadError.at(path, number, str(error)) from None
+        if positions:
+            width = max(position for position, cell in enumerate(cells, 1) if cell)
+            return _Header(number, separator, positions, width)
     return None
 
 
@@ -131,7 +126,7 @@ def _no_header(path: FilePath, seen: list[tuple[int, str]]) -> LoadError:
     wanted = f"the columns {', '.join(COLUMNS)}, separated by commas, semicolons, tabs or bars"
     if not seen:
         return LoadError.at(path, 1, f"the file is empty. It needs a header with {wanted}.")
-    number, line = max(seen, key=lambda numbered: sum(heading in _heading(numbered[1]) for heading in _HEADINGS))
+    number, line = max(seen, key=lambda numbered: sum(name in heading(numbered[1]) for name in HEADINGS))
     return LoadError.at(path, number, f"expected a header with {wanted}, but found '{printable(line.strip(), 120)}'.")
 
 
@@ -142,30 +137,13 @@ def _values(cells: list[str], header: _Header) -> list[str] | None:
             return None
         cells = cells + [""] * (header.width - len(cells))
     values = [cells[position].strip() for position in header.positions]
-    # Files that were joined end to end repeat their header.
-    if "owner" in values[2].lower() and tuple(map(_heading, values)) == _HEADINGS:
+    if is_header(values):
         return None
     if len(cells) > header.width and "".join(cells[header.width :]).strip():
-        raise _RowError(
+        raise RowError(
             f"the row has more values than the header has columns. Put quotes around a value that holds "
             f"'{printable(header.separator, 2)}'."
         )
     if values[0].startswith("#") and header.positions[0] == 0:
-        raise _RowError("the row starts with '#', so it could be a comment or a record. Delete the '#' or the row.")
-    return [_checked(column, value) for column, value in zip(COLUMNS, values, strict=True)]
-
-
-def _checked(column: str, value: str) -> str:
-    if value.startswith("=") and (guarded := _EXCEL_TEXT.fullmatch(value)):
-        value = guarded[1]
-    elif doubtful := _DOUBTFUL.fullmatch(value):
-        damage = "a number that a spreadsheet has rounded" if doubtful["rounded"] else "the mark of a missing value"
-        raise _RowError(f"{column} is '{printable(value, 40)}', {damage}. Put the true value back, as text.")
-    if not value:
-        raise _RowError(f"{column} is empty.")
-    if not value.isprintable() and (found := _INVISIBLE.search(value)):
-        hint = " Is a quote left open?" if found[0] in "\r\n" else ""
-        raise _RowError(f"{column} holds the invisible character U+{ord(found[0]):04X}.{hint}")
-    if len(value) > MAX_VALUE:
-        raise _RowError(f"{column} has {len(value):,} characters, and the limit is {MAX_VALUE}.")
-    return value
+        raise RowError("the row starts with '#', so it could be a comment or a record. Delete the '#' or the row.")
+    return [checked(column, value) for column, value in zip(COLUMNS, values, strict=True)]

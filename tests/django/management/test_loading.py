@@ -3,6 +3,7 @@
 import json
 import re
 
+import openpyxl
 import pytest
 from django.core.management import CommandError, call_command
 
@@ -81,6 +82,17 @@ def test_owners_load_all_or_none(app, server, tmp_path):
 
     file.write_text(text)
     assert "12,000" in server.quickly("loadowners", "--app", app.name, file)
+    app.tool("refund", **REFUND)
+    assert verdicts(app.turn(refund("000007"), refund("7"), mode="check")) == ["allowed", "not_found"]
+
+
+def test_owners_load_from_a_sheet_as_it_shows_them(app, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["resource_type", "resource_id", "owner"])
+    book.active.append(["ticket", 7, "u-7"])
+    book.copy_worksheet(book.active)["B2"].number_format = "000000"
+    book.save(tmp_path / "owners.xlsx")
+    call_command("loadowners", "--app", app.name, tmp_path / "owners.xlsx", "--sheet", "Sheet Copy")
     app.tool("refund", **REFUND)
     assert verdicts(app.turn(refund("000007"), refund("7"), mode="check")) == ["allowed", "not_found"]
 
