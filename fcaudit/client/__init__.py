@@ -2,6 +2,7 @@
 
 from fcaudit.client.functions import CallContext
 from fcaudit.client.gates import AsyncGate, Gate
+from fcaudit.client.loop import mend_history
 from fcaudit.client.signatures import BadSignature, verify_signature
 from fcaudit.client.values import Answer, Call, GateError, Policy, Question, Synced, Turn, TurnOptions, new_id
 from fcaudit.handling import Refusal
@@ -20,6 +21,7 @@ __all__ = [
     "Synced",
     "Turn",
     "TurnOptions",
+    "mend_history",
     "new_id",
     "verify_signature",
 ]

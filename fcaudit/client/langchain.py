@@ -8,7 +8,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ToolCallRequest, hook_config
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest, hook_config
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
@@ -18,6 +18,7 @@ from fcaudit.client.encoding import encode
 from fcaudit.client.gates import AsyncGate, Gate
 from fcaudit.client.langchain_calls import is_broken
 from fcaudit.client.langchain_gathering import Gathering, Group
+from fcaudit.client.langchain_history import mended_messages
 from fcaudit.client.langchain_tools import Asked, Reply, StandIn, Toolbox, Tools, last_proposal, turn_fields
 from fcaudit.client.values import Json, Policy
 from fcaudit.client.waiting import run_now
@@ -72,6 +73,17 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if any(reply.response_metadata.get(_STOPPED) for reply in replies):
             return {"messages": [AIMessage(self._fallback)], "jump_to": "end"}
         return None
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
+        return handler(self._with_mended_history(request))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
+    ) -> Any:
+        return await handler(self._with_mended_history(request))
+
+    def _with_mended_history(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        return request.override(messages=mended_messages(request.messages, self._toolbox.names | self._ungated))
 
     @hook_config(can_jump_to=["model"])
     def after_model(self, state: Any, runtime: Any) -> Json | None:

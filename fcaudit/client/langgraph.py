@@ -10,7 +10,8 @@ from langgraph.types import Command
 
 from fcaudit.client.gates import AsyncGate, Gate
 from fcaudit.client.langchain_calls import calls_in
-from fcaudit.client.langchain_tools import Asked, Toolbox, Tools, last_proposal
+from fcaudit.client.langchain_history import mended_messages
+from fcaudit.client.langchain_tools import Asked, Reply, Toolbox, Tools, last_proposal
 from fcaudit.client.values import Policy
 from fcaudit.client.waiting import run_now
 
@@ -34,12 +35,14 @@ class GatedTools:
     ) -> None:
         self._toolbox, self._fallback = Toolbox(gate, tools, policy, send_said, timeout), fallback
         self.tools = self._toolbox.stand_ins
+        self._can_replace = False
         self.node: RunnableLambda[Any, Any] = RunnableLambda(
             self._run if self._toolbox.is_async else self._run_now, name="tools"
         )
 
     def add_to(self, graph: StateGraph[Any, Any, Any, Any], model: str, name: str = "tools") -> None:
         """Add the node, with its edges from and to the node named `model`. An answer or a limit ends the graph."""
+        self._can_replace = _replaces_by_id(graph)
         graph.add_node(name, self.node)
         graph.add_conditional_edges(model, lambda state: name if calls_in(_messages(state)[-1]) else END, [name, END])
         graph.add_conditional_edges(
@@ -54,10 +57,25 @@ class GatedTools:
         asked = [Asked(call, config) for call in calls_in(last_proposal(messages))]
         turn, replies = await self._toolbox.answer(messages, config, asked)
         commands = [command for reply in replies for command in reply.commands]
-        added: list[Any] = [reply.message for reply in replies if not reply.commands]
+        added = self._mend(messages, replies) if self._can_replace else []
+        added += [reply.message for reply in replies if not reply.commands]
         if turn.next == "stop":
             added.append(AIMessage(self._fallback))
         return [*commands, Command(update={"messages": added})] if commands else {"messages": added}
+
+    def _mend(self, messages: list[Any], replies: list[Reply]) -> list[Any]:
+        """What must replace the model's message, if its provider would refuse it. The replies follow suit in place."""
+        mended = mended_messages([*messages, *(reply.message for reply in replies)], self._toolbox.names)
+        for reply, answer in zip(replies, mended[len(messages) :], strict=True):
+            reply.message.tool_call_id, reply.message.name = answer.tool_call_id, answer.name
+        proposal = last_proposal(mended)
+        return [] if proposal is last_proposal(messages) else [proposal]
+
+
+def _replaces_by_id(graph: StateGraph[Any, Any, Any, Any]) -> bool:
+    """`add_messages` does. A reducer that only appends would keep the model's message twice."""
+    reducer, message = getattr(graph.channels.get("messages"), "operator", None), AIMessage("", id="probe")
+    return reducer is not None and len(reducer([message], [message])) == 1
 
 
 def _messages(state: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from fcaudit.client.encoding import unpacked
 from fcaudit.client.said import said_in
 from fcaudit.client.values import Answer, OnQuestion, Turn, TurnOptions, new_id
 from fcaudit.dialects.chat_choices import with_halves_joined
+from fcaudit.dialects.history import mended
 
 # Takes the messages and the tool declarations, and gives the model's whole response.
 Ask = Callable[[list[Any], list[Any]], Any]
@@ -74,13 +75,18 @@ async def answer(
         if turn.questions:
             return Answer("\n".join(one.text for one in turn.questions), True, response, turns, conversation, run)
         if turn.next == "final" or (turn.calls and turn.next != "wait"):
-            messages.extend([*own, *turn.append])
+            messages.extend(mended(dialect, [*own, *turn.append], after=unpacked(messages)))
         if turn.next == "final":
             return Answer(_text(own), False, response, turns, conversation, run)
         broken_in_a_row = broken_in_a_row + 1 if turn.next == "regenerate" else 0
         if turn.next in ("stop", "wait") or broken_in_a_row > _MOST_REGENERATIONS:
             text = fallback if isinstance(fallback, str) else await core.io.call(partial(fallback, turn))
             return Answer(text, True, response, turns, conversation, run)
+
+
+def mend_history(messages: list[Any], dialect: str) -> list[Any]:
+    """For a loop of your own: a copy of `messages` that the provider accepts, whatever calls its model wrote."""
+    return mended(dialect, unpacked(messages))
 
 
 def _text(said: Any) -> str:

@@ -19,6 +19,7 @@ from fcaudit.client.encoding import encode
 from fcaudit.client.functions import HandOut
 from fcaudit.client.gates import AsyncGate
 from fcaudit.client.values import GateError, Json, OnQuestion, Policy, Turn, TurnOptions, new_id
+from fcaudit.dialects.history import mended
 
 # The SDK starts each call of a response on its own, after its guardrails. Those that start together make one turn.
 _GATHER_S = 0.02
@@ -142,7 +143,7 @@ class GatedTools:
                 config,
                 tool_not_found_behavior="return_error_to_model",
                 tool_error_formatter=partial(_explain, run, config.tool_error_formatter),
-                call_model_input_filter=partial(_unless_stopped, run, config.call_model_input_filter),
+                call_model_input_filter=partial(_model_input, run, config.call_model_input_filter),
             )
         finally:
             self._current.reset(token)
@@ -184,10 +185,12 @@ async def _explain(run: _Run, own_formatter: Any, error: Any) -> Any:
     return _told(await run.submit([{"id": error.call_id, "name": error.tool_name}], allowed_tools=others), 0)
 
 
-async def _unless_stopped(run: _Run, own_filter: Any, request: Any) -> Any:
+async def _model_input(run: _Run, own_filter: Any, request: Any) -> Any:
     if run.stopped_by:
         raise RunStopped(run.stopped_by)
-    return await _result_of(own_filter, request) if own_filter else request.model_data
+    given = await _result_of(own_filter, request) if own_filter else request.model_data
+    offered = [tool.name for tool in request.agent.tools]
+    return replace(given, input=mended("openai-responses", given.input, offered=offered))
 
 
 async def _result_of(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -45,7 +45,9 @@ def take_in(speaker: Speaker, protocol: Protocol, asked: Asked, body: Json) -> T
     tools = catalog.of(caller.app).catalog
     masked = [results.mask(tools, name, result) for name, result in named]
     restored = _restore(protocol, body, replied, ours)
-    return TakenIn(runs.standing(speaker, history, found), marks, asked.is_changed or restored or any(masked))
+    mended = protocol.mend_history(body)
+    is_changed = asked.is_changed or restored or mended or any(masked)
+    return TakenIn(runs.standing(speaker, history, found), marks, is_changed)
 
 
 def _join_parts(replied: dict[int, Replied], ours: dict[int, Reply]) -> None:

@@ -101,6 +101,7 @@ class Relay:
                 await hand_outs.withdraw()
                 raise
             body = self._protocol.next_request(body, self._rounds[-1])
+            await threads.run(self._protocol.mend_history, body)
             self._sent = await threads.run(encoded, body)
 
     async def _ask(self) -> Json:

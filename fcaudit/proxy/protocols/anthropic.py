@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from uuid import uuid4
 
-from fcaudit.checks.jsontext import plain
 from fcaudit.dialects.envelope import field, items, text
 from fcaudit.dialects.values import Json
 from fcaudit.errors import RequestError
@@ -63,6 +63,12 @@ class Anthropic(Protocol):
     def mend(self, response: Json) -> Json:
         if any(block.get("type") == "tool_result" for block in blocks_of(response)):
             raise Unreadable("It holds a result for a call of its own.")
+        # Some compatible servers give calls no id, or the same one. Their results could not be told apart.
+        seen = set()
+        for call in filter(is_call, blocks_of(response)):
+            if not text(call, "id") or call["id"] in seen:
+                call["id"] = f"toolu_{uuid4().hex[:24]}"
+            seen.add(call["id"])
         return response
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
@@ -101,7 +107,7 @@ class Anthropic(Protocol):
 
     def _exchange(self, round_: Round, sent: list[Json]) -> list[Json]:
         """The model's message and the results for it, in the order of its calls. The app's are taken out of `sent`."""
-        content = [_sendable(block) for block in blocks_of(round_.response) if block.get("text") != ""]
+        content = [block for block in blocks_of(round_.response) if block.get("text") != ""]
         answers, results = self.answers(round_), []
         for position, call in enumerate(self.dialect.read(round_.response).calls):
             if position in answers:
@@ -152,14 +158,6 @@ def _past_call(call: Json, nearest: Mapping[str | None, Json], latest: Mapping[s
     return PastCall(
         id_, name, Result(block, "content", block.get("is_error") is True or block.get("status") == "failed")
     )
-
-
-def _sendable(block: Json) -> Json:
-    """The provider takes back only an object as a call's input, whatever its model wrote."""
-    if not is_call(block):
-        return block
-    arguments = plain(block.get("input") or {})
-    return block | {"input": arguments if isinstance(arguments, dict) else {"INVALID_JSON": arguments}}
 
 
 def _paused_part(blocks: list[Json], rounds: Sequence[Round]) -> list[Json]:

@@ -15,6 +15,8 @@ from typing import Any
 
 from fcaudit import dialects
 from fcaudit.checks.jsontext import JsonError, dumps, loads
+from fcaudit.dialects import history
+from fcaudit.dialects.envelope import items, text
 from fcaudit.dialects.stray_calls import stray_call
 from fcaudit.dialects.values import Json
 
@@ -158,6 +160,8 @@ class Protocol(ABC):
     """A `path` is what follows the upstream's name, with its leading slash and without the query."""
 
     dialect_name: str
+    # Where a request has its list of messages.
+    history_key = "messages"
 
     @property
     def dialect(self) -> dialects.Dialect:
@@ -212,10 +216,24 @@ class Protocol(ABC):
     def error(self, status: int, code: str, message: str) -> Json:
         """The body of one of the gate's own errors, as this provider's SDK reads it."""
 
+    def mend_history(self, body: Json) -> bool:
+        """Put right, in place, what the provider would refuse in the request's history. True if there was any."""
+        given = items(body.get(self.history_key))
+        offered = {name for tool in items(body.get("tools")) if (name := _declared_name(tool))}
+        mended = history.mended(self.dialect_name, given, offered=offered)
+        if mended == given:
+            return False
+        body[self.history_key] = mended
+        return True
+
     def answers(self, last: Round) -> dict[int, list[Json]]:
         """For each call that the gate answered, by position, the dialect's messages that say so."""
         calls = self.dialect.read(last.response).calls
         return {position: self.dialect.write([(calls[position].wire, told)]) for position, told in last.answers.items()}
+
+
+def _declared_name(tool: Any) -> str | None:
+    return text(tool.get("function", tool), "name") if isinstance(tool, dict) else None
 
 
 def summed(usages: Iterable[Any]) -> Any:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fcaudit.checks.jsontext import plain
 from fcaudit.dialects.envelope import as_text, field, items, text
 from fcaudit.dialects.values import Json, ProposedCall
 from fcaudit.errors import RequestError
@@ -42,6 +41,7 @@ _STATUSES = {
 
 class Gemini(Protocol):
     dialect_name = "gemini"
+    history_key = "contents"
 
     def gates(self, path: str) -> bool:
         return path.endswith((":generateContent", _STREAMED))
@@ -110,7 +110,7 @@ class Gemini(Protocol):
 
     def _exchange(self, round_: Round, from_app: Mapping[int, Json]) -> list[Json]:
         """The model's content and the results for it. Without ids, only their order pairs them with the calls."""
-        parts = [_sendable(part) for part in response_parts(round_.response) if part != {"text": ""}]
+        parts = [part for part in response_parts(round_.response) if part != {"text": ""}]
         by_position = {position: told[0]["parts"][0] for position, told in self.answers(round_).items()} | {**from_app}
         results = [by_position[position] for position in sorted(by_position)]
         if _is_malformed(round_.response):
@@ -185,15 +185,6 @@ def _give_ids_back(results: Mapping[int, Json], calls: Sequence[ProposedCall]) -
         result.pop("id", None)
         if id_ := calls[position].wire["id"]:
             result["id"] = id_
-
-
-def _sendable(part: Json) -> Json:
-    """The provider takes back only an object as a call's arguments, whatever its model wrote."""
-    call = part.get("functionCall")
-    if not isinstance(call, dict) or call.get("args") is None:
-        return part
-    arguments = plain(call["args"])
-    return part | {"functionCall": call | {"args": arguments if isinstance(arguments, dict) else {}}}
 
 
 PROTOCOL = Gemini()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
-from fcaudit.checks.jsontext import JsonError, find_poison, loads, plain
+from fcaudit.checks.jsontext import plain
 from fcaudit.dialects.chat_choices import CALL_FIELDS, finish_reason_of, has_calls, with_halves_joined
 from fcaudit.dialects.envelope import as_text, field, items, text
 from fcaudit.dialects.finish_reasons import prevailing
@@ -32,7 +32,6 @@ _RESULT_ROLES = ("tool", "function")
 _DONE = "[DONE]"
 # A model's name may have a slash in it. What lies below a model, such as Gemini's operations, may hold calls.
 _MODELS = re.compile(r"/models(/[^/]+(/(?!operations$)[^/]+)?)?$")
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.:-]")
 # In a stream these come whole, and some servers repeat them in every chunk. Other text comes in pieces.
 _SENT_WHOLE = ("role", "id", "type", "format")
 
@@ -291,35 +290,14 @@ def _with_arguments(call: Json, arguments: Json) -> Json:
 
 
 def _as_history(one: Round, ids_of_passed: Sequence[str] = ()) -> Json:
-    """The model's message, as a provider takes it back. The passed calls have the ids that the app knows them by."""
+    """The model's message, for the history. The passed calls have the ids that the app knows them by."""
     message, ids = _message(one.response), dict(zip(sorted(one.passed), ids_of_passed, strict=False))
     calls = [
-        _with_arguments(call, one.passed[at]) | ({"id": ids[at]} if ids.get(at) else {})
-        if at in one.passed
-        else _acceptable(call)
+        _with_arguments(call, one.passed[at]) | ({"id": ids[at]} if ids.get(at) else {}) if at in one.passed else call
         for at, call in enumerate(_calls(message))
     ]
     kept = {key: value for key, value in message.items() if value not in (None, []) and key not in CALL_FIELDS}
     return plain({"role": "assistant", "content": None} | kept | _as_fields(message, calls))
-
-
-def _acceptable(call: Json) -> Json:
-    """Many servers parse the calls in a history, and refuse a malformed one. Its answer says what was wrong."""
-    if text(call, "type") not in (None, "function"):
-        return call
-    function = call.get("function") or {}
-    name = _NOT_IN_A_NAME.sub("_", text(function, "name") or "unnamed")[:64]
-    return call | {"function": function | {"name": name, "arguments": _object_text(function.get("arguments"))}}
-
-
-def _object_text(arguments: Any) -> str:
-    try:
-        value = loads(arguments) if isinstance(arguments, str) else arguments
-    except JsonError:
-        return "{}"
-    if not isinstance(value, dict) or any(find_poison(value)):
-        return "{}"
-    return arguments if isinstance(arguments, str) else as_text(value)
 
 
 def _usage(rounds: Sequence[Round]) -> Json:

@@ -24,6 +24,7 @@ from fcaudit.proxy.protocols.responses_stream import ResponsesStream
 
 class OpenAIResponses(Protocol):
     dialect_name = "openai-responses"
+    history_key = "input"
 
     def gates(self, path: str) -> bool:
         return path.endswith("/responses")

@@ -1,11 +1,10 @@
 """The output items of an OpenAI response: as the app gets them, and as the provider gets them back."""
 
-import re
 from collections.abc import Sequence
 from uuid import uuid4
 
 from fcaudit.checks.jsontext import dumps
-from fcaudit.dialects.envelope import field, items, objects, text
+from fcaudit.dialects.envelope import items, objects, text
 from fcaudit.dialects.openai_responses import call_indexes
 from fcaudit.dialects.values import Json
 from fcaudit.proxy.protocols.base import Round, summed
@@ -13,7 +12,6 @@ from fcaudit.proxy.protocols.base import Round, summed
 # Starts the id of a message that the gate wrote. The provider would refuse that id as one that it never gave.
 OWN_MESSAGE = "msg_fcaudit_"
 _SHORTEST_RANDOM_ID = 16
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def output_of(response: Json) -> list[Json]:
@@ -100,7 +98,7 @@ def as_input(response: Json, body: Json) -> list[tuple[int | None, Json]]:
     if body.get("store") is False and any(_is_bare_reasoning(item) for _, item in output):
         # Nothing is stored under its id, and the ids of the items that it led to would ask for it.
         output = [(position, _without_id(item)) for position, item in output if not _is_bare_reasoning(item)]
-    return [(position, _with_valid_name(item)) for position, item in output]
+    return output
 
 
 def _is_bare_reasoning(item: Json) -> bool:
@@ -110,10 +108,3 @@ def _is_bare_reasoning(item: Json) -> bool:
 def _without_id(item: Json) -> Json:
     needs_id = text(item, "type") not in ("message", "function_call")
     return {key: value for key, value in item.items() if key != "id" or needs_id}
-
-
-def _with_valid_name(item: Json) -> Json:
-    """A model can write a name that its provider refuses to read."""
-    if field(item, "type") != "function_call":
-        return item
-    return item | {"name": _NOT_IN_A_NAME.sub("_", text(item, "name") or "")[:64] or "unnamed"}

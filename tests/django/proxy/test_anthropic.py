@@ -1,5 +1,7 @@
 """What is particular to Anthropic's protocol, as its SDK sees it."""
 
+import json
+
 import anthropic
 import pytest
 
@@ -147,7 +149,7 @@ def test_arguments_that_the_provider_would_not_take_back_are_answered(ask, proxi
     model = proxied(Reply(Call("refund", arguments)), Reply("Sorry."))
 
     assert ask(model).content[-1].text == "Sorry."
-    assert b":NaN" not in model.received[1].raw.replace(b" ", b"")
+    assert json.loads(model.received[1].raw, parse_constant=pytest.fail)
 
 
 def test_at_the_limit_the_app_gets_the_fallback(ask, proxied):

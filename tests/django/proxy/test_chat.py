@@ -32,7 +32,9 @@ def test_the_model_repairs_its_call_within_one_response(chat, streamed):
     last = talk.model.received[-1]
     assert told(last) == ["unknown_tool", "invalid_json", '{"refunded": 30}', "duplicate"]
     assert last.body["messages"][1]["reasoning_content"] == "Think."
-    assert last.body["messages"][3]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert json.loads(last.body["messages"][3]["tool_calls"][0]["function"]["arguments"]) == {
+        "INVALID_JSON": '{"ticket_id": "TKT'
+    }
     assert talk.verdicts() == ["unknown_tool", "invalid_json", "succeeded", "duplicate"]
     assert len({(row["actor"], row["conversation"], row["run"]) for row in talk.rows()}) == 1
     assert talk.rows()[2]["result"] == {"refunded": 30}

@@ -5,7 +5,7 @@
     assert model.received[1].answers[0].text == "ok"
 
 Like the real providers, it answers 400 to a history in which a call is not answered once and in place, an id is
-repeated, or a signature was changed. `model.refusals` says why.
+repeated, a call is malformed, or a signature was changed. `model.refusals` says why.
 """
 
 from tests.support.provider.script import Answer, Call, Failure, Raw, Reasoning, Reply

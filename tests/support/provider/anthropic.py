@@ -1,6 +1,7 @@
 """Anthropic's Messages. `memory` holds the signatures of the thinking that led to each call, by the call's id."""
 
 import json
+import re
 from itertools import groupby
 
 from tests.support.provider.script import (
@@ -13,6 +14,7 @@ from tests.support.provider.script import (
     new_id,
     pieces,
     require,
+    require_name,
     sign,
 )
 
@@ -64,6 +66,8 @@ def _calls(blocks, seen, memory):
             require(block["signature"] == sign(block["thinking"]), "Invalid signature in thinking block")
         elif block["type"] == "tool_use":
             require(block["id"] and block["id"] not in seen, "tool_use ids must be unique")
+            require(re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]), "tool_use.id: String should match pattern")
+            require_name(block["name"])
             require(isinstance(block["input"], dict), "tool_use.input: Input should be a valid dictionary")
             require(memory.get(block["id"]) in (None, _signatures(blocks)), "thinking blocks cannot be modified")
             seen.add(block["id"])

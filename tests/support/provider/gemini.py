@@ -45,6 +45,8 @@ def read(request, memory):
             require(last_role or not calls, "a function call turn must come after a user turn")
             for part, call in calls:
                 _check_signature(part, call, memory, is_first=not waiting)
+                require(call["name"], "Name cannot be empty.")
+                require(isinstance(call.get("args") or {}, dict), "args must be a Struct")
                 require(call.get("id") not in seen, f"the id {call.get('id')} is repeated")
                 seen |= {call.get("id")} - {None}
                 waiting.append(call)

@@ -12,6 +12,8 @@ from tests.support.provider.script import (
     new_id,
     pieces,
     require,
+    require_name,
+    require_object,
 )
 
 _USAGE = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
@@ -41,7 +43,9 @@ def read(request, memory):
         require(message.get("content") is not None or message.get("tool_calls"), "a message needs content or calls")
         for call in message.get("tool_calls") or []:
             require(call["id"] and call["id"] not in seen, f"the id {call['id']!r} is empty or repeated")
-            require(isinstance(call["function"]["arguments"], str), "arguments must be text")
+            require(len(call["id"]) <= 40, "the id is too long")
+            require_name(call["function"]["name"])
+            require_object(call["function"]["arguments"])
             seen.add(call["id"])
             waiting[call["id"]] = call["function"]["name"]
     require(not waiting, f"no tool message follows {list(waiting)}")

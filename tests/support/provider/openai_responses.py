@@ -13,6 +13,8 @@ from tests.support.provider.script import (
     new_id,
     pieces,
     require,
+    require_name,
+    require_object,
     sign,
 )
 
@@ -44,6 +46,11 @@ def _history(request, memory):
 
 def read(request, memory):
     history = _history(request, memory)
+    for item in request["input"] if isinstance(request.get("input"), list) else ():
+        if item.get("type") == "function_call":
+            require(len(item["call_id"]) <= 64, "the call_id is too long")
+            require_name(item["name"])
+            require_object(item["arguments"])
     ids = [item["id"] for item in history if item.get("id")]
     require(len(ids) == len(set(ids)), "Duplicate item found.")
     answers, seen, waiting = [], set(), {}
@@ -51,7 +58,6 @@ def read(request, memory):
         kind = item.get("type")
         if kind == "function_call":
             require(item["call_id"] and item["call_id"] not in seen, f"{item['call_id']!r} is empty or repeated")
-            require(isinstance(item["arguments"], str), "arguments must be text")
             seen.add(item["call_id"])
             waiting[item["call_id"]] = item["name"]
         elif kind == "function_call_output":

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 from uuid import uuid4
@@ -18,6 +19,17 @@ class Refused(Exception):
 def require(condition, why):
     if not condition:
         raise Refused(why)
+
+
+def require_name(name):
+    require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"the name {name!r} does not match the pattern")
+
+
+def require_object(arguments):
+    """As vLLM and llama.cpp do, which parse the arguments for the chat template."""
+    require(isinstance(arguments, str), "arguments must be text")
+    parsed = json.loads(arguments, parse_constant=lambda name: require(False, f"{name} is not JSON"))
+    require(isinstance(parsed, dict), "arguments must be an object")
 
 
 def new_id(prefix):
