@@ -86,6 +86,19 @@ def test_owners_load_all_or_none(app, server, tmp_path):
     assert verdicts(app.turn(refund("000007"), refund("7"), mode="check")) == ["allowed", "not_found"]
 
 
+def test_a_type_that_no_tool_would_match_is_warned_of(app, tmp_path, capsys):
+    file = tmp_path / "owners.csv"
+    file.write_text("resource_type,resource_id,owner\nticket,1,a\nticket,2,a\nTicket.,3,a\ntikcet,4,a\n")
+    twin = "Warning: No tool names the resource_type 'Ticket.' (records: 1). It is not the same type as 'ticket'."
+    call_command("loadowners", "--app", app.name, file)
+    assert capsys.readouterr().err.splitlines() == [twin]
+
+    app.tool("refund", **REFUND)
+    call_command("loadowners", "--app", app.name, file)
+    stray = "Warning: No tool names the resource_type 'tikcet' (records: 1)."
+    assert capsys.readouterr().err.splitlines() == [twin, stray]
+
+
 def test_owners_load_from_a_sheet_as_it_shows_them(app, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["resource_type", "resource_id", "owner"])
