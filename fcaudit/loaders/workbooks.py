@@ -21,7 +21,7 @@ from fcaudit.loaders.numberformats import NotShown, shown_number, shown_text
 MAX_ROWS = 1_048_576  # Excel's own limit.
 MAX_UNPACKED_BYTES = 512 * 1024 * 1024
 MAX_PACKING = 100
-_ALWAYS_UNPACKED_BYTES = 4 * 1024 * 1024
+MAX_DENSE_BYTES = 4 * 1024 * 1024  # In parts that are packed tighter than MAX_PACKING to one.
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 
@@ -111,7 +111,7 @@ class Sheet:
         result = self._result_row[1][formula.column - 1]
         # A program that cannot calculate saves nothing, or 0. Excel gives 0 for a reference to an empty cell.
         if result.data_type == "n" and not result.value:
-            raise NotShown("is a formula whose saved result is missing or 0. Save the file from a spreadsheet program")
+            raise NotShown("is a formula whose saved result is missing or 0 (saving in Excel calculates it)")
         return result
 
 
@@ -135,9 +135,9 @@ def _shown(cell: Any) -> str:
 def _refuse_bomb(path: FilePath, archive: ZipFile) -> None:
     parts = archive.infolist()
     unpacked = sum(part.file_size for part in parts)
-    limit = min(MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED_BYTES, MAX_PACKING * os.path.getsize(path)))
-    if unpacked > limit:
-        cause = f"it unpacks to {unpacked:,} bytes, and the limit for a file of its size is {limit:,}. Save it as CSV."
+    dense = sum(part.file_size for part in parts if part.file_size > MAX_PACKING * part.compress_size)
+    if unpacked > MAX_UNPACKED_BYTES or dense > MAX_DENSE_BYTES:
+        cause = f"it unpacks to {unpacked:,} bytes, which is too much for a workbook of its size. Save it as CSV."
         raise LoadError.at(path, None, cause)
     # The sizes are the file's own word. A part that is larger fails its checksum here, after only that many bytes.
     if any(part.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for part in parts) or archive.testzip():

@@ -134,6 +134,14 @@ def test_a_sheet_as_other_programs_write_it_gives_the_same_records(path, old, ne
     assert records(edit(save(path), old, new)) == [RECORD]
 
 
+def test_a_large_picture_does_not_excuse_a_zip_bomb(path):
+    with zipfile.ZipFile(save(path), "a") as archive:
+        archive.writestr("xl/media/image1.png", bytes(10**5), zipfile.ZIP_STORED)
+        archive.writestr("xl/sharedStrings.xml", "<si/>" * 10**6, zipfile.ZIP_DEFLATED)
+    with pytest.raises(LoadError, match="unpacks to 5,1"):
+        records(path)
+
+
 def test_a_workbook_is_known_by_its_content(path):
     assert records(save(path).rename(path.with_name("download"))) == [RECORD]
 
