@@ -16,6 +16,9 @@ from fcaudit.models.fields import ID_LENGTH
 LARGEST_BODY = 2 * 2**20
 # A request to a model holds its whole context, and images.
 LARGEST_PROXIED_BODY = 64 * 2**20
+# These routes take all of an app's tools at once.
+CATALOGUE_ROUTES = ("/api/v1/tools/import", "/api/v1/tool-sync", "/api/v1/tool-file")
+LARGEST_CATALOGUE = 64 * 2**20
 _MOST_FAULTS_NAMED = 5
 
 

@@ -11,7 +11,7 @@ from rest_framework.request import Request
 
 from fcaudit.checks import jsontext
 from fcaudit.errors import RequestError, TooLarge
-from fcaudit.shapes import LARGEST_BODY
+from fcaudit.shapes import LARGEST_BODY, LARGEST_CATALOGUE
 
 # An oversized body is read and dropped up to this size, so that the client gets to read the refusal.
 _MOST_DRAINED = 16 * LARGEST_BODY
@@ -21,19 +21,24 @@ class JsonTextParser(BaseParser):
     """Keeps what JSON cannot carry safely as markers, so that one bad call does not refuse its whole turn."""
 
     media_type = "application/json"
+    largest = LARGEST_BODY
 
     def parse(self, stream: IO[bytes], media_type: str | None = None, parser_context: Any = None) -> Any:
-        body = stream.read(LARGEST_BODY + 1)
-        if len(body) > LARGEST_BODY:
+        body = stream.read(self.largest + 1)
+        if len(body) > self.largest:
             for _ in range(_MOST_DRAINED // LARGEST_BODY):
                 if not stream.read(LARGEST_BODY):
                     break
-            raise TooLarge("The body is larger than 2 MiB.")
+            raise TooLarge(f"The body is larger than {self.largest // 2**20} MiB.")
         parser_context["request"].raw_body = body
         try:
             return jsontext.loads(body)
         except jsontext.JsonError as error:
             raise RequestError(f"The body is not JSON: {error}", code="invalid_json") from None
+
+
+class CatalogueParser(JsonTextParser):
+    largest = LARGEST_CATALOGUE
 
 
 class AsciiJsonRenderer(BaseRenderer):

@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -7,13 +8,15 @@ from rest_framework.response import Response
 
 from fcaudit import dialects, shapes
 from fcaudit.api.base import KeyedRequest, KeyedView
+from fcaudit.api.formats import CatalogueParser
 from fcaudit.api.permissions import HasScope, MayChangeTools
 from fcaudit.checks.definition.fields import DefinitionError, ToolFields, read_fields
-from fcaudit.checks.definition.loads import Dump, Load, LoadReport
+from fcaudit.checks.definition.loads import MOST_TOOLS, Dump, Load, LoadReport
 from fcaudit.checks.jsontext import printable
 from fcaudit.errors import RequestError
 from fcaudit.models import Tool
 from fcaudit.registry import files, merging, tools
+from fcaudit.registry.refusals import Refusal
 
 _DECLARED = ("description", "parameters", "effect")
 
@@ -30,18 +33,27 @@ class ToolListSerializer(serializers.Serializer):
     warnings = serializers.ListField(child=serializers.CharField())
 
 
-class ImportSerializer(shapes.StrictSerializer):
+class _BatchSerializer(shapes.StrictSerializer):
+    skip_invalid = shapes.Boolean(default=False, help_text="Save the rest if some tools are refused.")
+
+
+class ImportSerializer(_BatchSerializer):
     dialect = shapes.Text()
     tools = shapes.AnyJson()
 
 
-class SyncSerializer(shapes.StrictSerializer):
+class SyncSerializer(_BatchSerializer):
     tools = shapes.List(
-        child=serializers.DictField(), max_length=10_000, help_text="Definitions, each with its `name`."
+        child=serializers.DictField(), max_length=MOST_TOOLS, help_text="Definitions, each with its `name`."
     )
     overwrite = shapes.Boolean(
         default=False, help_text="Also replace policy that was set elsewhere, and revive retired tools."
     )
+
+
+class SkippedSerializer(serializers.Serializer):
+    name = serializers.CharField(allow_null=True)
+    message = serializers.CharField()
 
 
 class ImportReportSerializer(serializers.Serializer):
@@ -50,6 +62,7 @@ class ImportReportSerializer(serializers.Serializer):
     updated = serializers.ListField(child=serializers.CharField())
     defaulted_to_write = serializers.ListField(child=serializers.CharField())
     warnings = serializers.ListField(child=serializers.CharField())
+    skipped = SkippedSerializer(many=True, required=False, help_text="Only with `skip_invalid`.")
 
 
 class _ToolView(KeyedView):
@@ -100,6 +113,8 @@ class ToolDetail(_ToolView):
 class ToolImport(ToolDetail):
     """Its other methods serve a tool that is itself named `import`."""
 
+    parser_classes = [CatalogueParser]
+
     @extend_schema(
         summary="Register a provider's declarations, keeping each known tool's policy",
         request=ImportSerializer,
@@ -108,15 +123,20 @@ class ToolImport(ToolDetail):
     def post(self, request: KeyedRequest, name: str) -> Response:
         body = request.validated(ImportSerializer)
         try:
-            imported = dialects.get(body["dialect"]).read_tools(body["tools"])
+            imported = dialects.get(body["dialect"]).sift_tools(body["tools"])
         except dialects.DialectError as error:
             raise RequestError(str(error), code="invalid_definition") from None
         documents = [(tool["name"], {key: tool[key] for key in _DECLARED if key in tool}) for tool in imported.tools]
-        saved = tools.put_all(self.caller.app, documents, by=self.caller.by, keep_policy=True)
-        return _report(saved, imported.warnings + [warning for one in saved for warning in one.warnings])
+        unreadable, skips = [Refusal(one.name, one.message) for one in imported.unreadable], body["skip_invalid"]
+        batch = tools.put_batch(
+            self.caller.app, documents, by=self.caller.by, keep_policy=True, refused=unreadable, skip_invalid=skips
+        )
+        return _report(batch.saved, imported.warnings + batch.warnings, batch.skipped if skips else None)
 
 
 class ToolSync(_ToolView):
+    parser_classes = [CatalogueParser]
+
     @extend_schema(
         summary="Register tools from code, keeping what was set elsewhere",
         request=SyncSerializer,
@@ -124,11 +144,16 @@ class ToolSync(_ToolView):
     )
     def post(self, request: KeyedRequest) -> Response:
         body = request.validated(SyncSerializer)
-        merged = merging.sync(self.caller.app, _named(body["tools"]), by=self.caller.by, overwrite=body["overwrite"])
-        return _report(merged.saved, merged.warnings)
+        documents, skips = _named(body["tools"]), body["skip_invalid"]
+        merged = merging.sync(
+            self.caller.app, documents, by=self.caller.by, overwrite=body["overwrite"], skip_invalid=skips
+        )
+        return _report(merged.saved, merged.warnings, merged.skipped if skips else None)
 
 
 class ToolFile(_ToolView):
+    parser_classes = [CatalogueParser]
+
     @extend_schema(summary="The app's tools as `dumptools` writes them", responses={200: Dump})
     def get(self, request: KeyedRequest) -> Response:
         return Response(files.dump(self.caller.app).model_dump())
@@ -157,7 +182,7 @@ def _named(definitions: list[dict[str, Any]]) -> merging.Documents:
     return [(tool["name"], tool) for tool in definitions]
 
 
-def _report(saved: list[tools.Saved], warnings: list[str]) -> Response:
+def _report(saved: list[tools.Saved], warnings: list[str], skipped: Sequence[Refusal] | None) -> Response:
     report = {
         "tools": [one.tool.name for one in saved],
         "created": [one.tool.name for one in saved if one.created],
@@ -165,4 +190,4 @@ def _report(saved: list[tools.Saved], warnings: list[str]) -> Response:
         "defaulted_to_write": [one.tool.name for one in saved if one.defaulted],
         "warnings": warnings,
     }
-    return Response(ImportReportSerializer(report).data)
+    return Response(ImportReportSerializer(report if skipped is None else report | {"skipped": skipped}).data)

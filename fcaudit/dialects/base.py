@@ -13,10 +13,10 @@ from fcaudit.checks.conversion import convert
 from fcaudit.checks.jsontext import plain, printable
 from fcaudit.checks.nullable import spell_out_nullable
 from fcaudit.dialects.declarations import Declared, Skipped, entries_of, refuse_policy, tool_from
-from fcaudit.dialects.envelope import items, kind_of, label, stream_fragment, text
+from fcaudit.dialects.envelope import field, items, kind_of, label, stream_fragment, text
 from fcaudit.dialects.schemas import object_root
 from fcaudit.dialects.stray_calls import stray_call
-from fcaudit.dialects.values import DialectError, Exported, Imported, Json, Proposal, Result
+from fcaudit.dialects.values import DialectError, Exported, Imported, Json, Proposal, Result, Unreadable
 
 # How the types of Responses' and Anthropic's stream events, and of Chat's chunks, begin.
 _STREAM_EVENTS = ("response.", "message_", "content_block_", "chat.completion.chunk")
@@ -107,31 +107,55 @@ class Dialect(ABC):
         return self.answer([(plain(address), model_reply) for address, model_reply in results]) if results else []
 
     def read_tools(self, declarations: Any) -> Imported:
-        imported = Imported([], [])
-        names = set()
-        for found in self._all_declared(declarations):
-            if isinstance(found, Skipped):
-                imported.warnings.append(f"Skipped '{printable(found.label, 80)}': it is not a function.")
-                continue
-            refuse_policy(found.source, but=self.policy_fields)
-            tool = tool_from(found)
-            if tool["name"] in names:
-                raise DialectError(f"The tool '{printable(tool['name'], 128)}' is declared twice.", found.source)
-            names.add(tool["name"])
-            imported.tools.append(tool)
-            imported.sources.append(found.source)
+        """All or none. The error has a line for each declaration that cannot be taken."""
+        imported = self.sift_tools(declarations)
+        if unreadable := imported.unreadable:
+            raise DialectError("\n".join(one.message for one in unreadable), unreadable[0].source)
         return imported
 
-    def _all_declared(self, declarations: Any) -> Iterator[Declared | Skipped]:
+    def sift_tools(self, declarations: Any) -> Imported:
+        """Those that can be taken, and apart from them those that cannot."""
+        imported = Imported([], [])
+        read: dict[str, tuple[Json, Json]] = {}
+        repeated: dict[str, Json] = {}
         for number, entry in enumerate(entries_of(declarations), 1):
-            if not isinstance(entry, dict):
-                raise DialectError(f"Declaration {number} is {kind_of(entry)}, not an object.")
-            refuse_policy(entry, but=self.policy_fields)
-            if self.declaration_fit(entry) is Fit.NO:
-                other = declaring_dialect([entry])
-                hint = f"It has the shape of {other.name}." if other else f"Its keys are {label(list(entry))}."
-                raise DialectError(f"Declaration {number} is not in the {self.name} dialect. {hint}", entry)
-            yield from self.declared(entry)
+            try:
+                members = self._members(number, entry)
+            except DialectError as error:
+                imported.unreadable.append(_unreadable(number, entry, error))
+                continue
+            for found in members:
+                if isinstance(found, Skipped):
+                    imported.warnings.append(f"Skipped '{printable(found.label, 80)}': it is not a function.")
+                    continue
+                try:
+                    refuse_policy(found.source, but=self.policy_fields)
+                    tool = tool_from(found)
+                except DialectError as error:
+                    imported.unreadable.append(_unreadable(number, found.source, error))
+                    continue
+                if tool["name"] in read:
+                    repeated.setdefault(tool["name"], found.source)
+                read[tool["name"]] = tool, found.source
+        for name, (tool, source) in read.items():
+            # Nothing says which of the two was meant, so neither is taken.
+            if name in repeated:
+                message = f"The tool '{printable(name, 128)}' is declared twice."
+                imported.unreadable.append(Unreadable(name, message, repeated[name]))
+            else:
+                imported.tools.append(tool)
+                imported.sources.append(source)
+        return imported
+
+    def _members(self, number: int, entry: Any) -> list[Declared | Skipped]:
+        if not isinstance(entry, dict):
+            raise DialectError(f"Declaration {number} is {kind_of(entry)}, not an object.")
+        refuse_policy(entry, but=self.policy_fields)
+        if self.declaration_fit(entry) is Fit.NO:
+            other = declaring_dialect([entry])
+            hint = f"It has the shape of {other.name}." if other else f"Its keys are {label(list(entry))}."
+            raise DialectError(f"Declaration {number} is not in the {self.name} dialect. {hint}", entry)
+        return list(self.declared(entry))
 
     def write_tools(self, tools: Sequence[Json]) -> Exported:
         declarations, warnings = [], []
@@ -177,6 +201,13 @@ def known_dialects() -> dict[str, Dialect]:
 
 def best_fit(proposal: Any) -> tuple[Dialect, Fit]:
     return max(((dialect, dialect.fit(proposal)) for dialect in known_dialects().values()), key=lambda pair: pair[1])
+
+
+def _unreadable(number: int, source: Any, error: DialectError) -> Unreadable:
+    name = text(source, "name") or text(field(source, "function", "toolSpec"), "name")
+    which = f"'{printable(name, 128)}'" if name else f"Declaration {number}"
+    message = str(error) if which in str(error) else f"{'Tool ' if name else ''}{which}: {error}"
+    return Unreadable(name, message, source if error.source is None else error.source)
 
 
 def declaring_dialect(declarations: Any) -> Dialect | None:

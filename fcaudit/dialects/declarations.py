@@ -23,6 +23,8 @@ class Declared:
     parameters: Any
     effect: str | None = None
     namespace: str | None = None
+    # Why it cannot be taken, where only its dialect can tell.
+    fault: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,12 @@ def tool_from(found: Declared) -> Json:
     if not isinstance(name, str) or not name:
         raise DialectError("A declaration has no `name`, or one that is not text.", found.source)
     shown = printable(name, 128)
+    if found.fault:
+        raise DialectError(found.fault, found.source)
     if not isinstance(description, str | None):
         raise DialectError(f"The description of '{shown}' must be text, but is {kind_of(description)}.", found.source)
-    if not isinstance(found.parameters, dict | None):
+    # PHP writes an empty object as `[]`.
+    if not isinstance(found.parameters, dict | None) and found.parameters != []:
         kind = kind_of(found.parameters)
         raise DialectError(f"The schema of '{shown}' must be an object, but is {kind}.", found.source)
     if found.parameters is None and not schema_only_in(found.source):

@@ -27,7 +27,7 @@ from fcaudit.dialects.envelope import (
 from fcaudit.dialects.openapi import to_json_schema
 from fcaudit.dialects.refusals import loops_that_gemini_refuses
 from fcaudit.dialects.schemas import for_gemini
-from fcaudit.dialects.values import DialectError, Json, Proposal, ProposedCall, Result
+from fcaudit.dialects.values import Json, Proposal, ProposedCall, Result
 
 _RESPONSE_KEYS = ("candidates", "promptFeedback", "prompt_feedback", "usageMetadata", "responseId", "modelVersion")
 _FUNCTIONS = ("functionDeclarations", "function_declarations")
@@ -155,7 +155,9 @@ def _without_references(value: Any) -> Any:
 def _declared(function: Json) -> Declared:
     schema, openapi = field(function, *_JSON_SCHEMA), function.get("parameters")
     if schema is not None and openapi is not None:
-        raise DialectError("A declaration has both `parameters` and `parametersJsonSchema`. Keep one.", function)
+        return Declared(
+            function, None, fault="A declaration has both `parameters` and `parametersJsonSchema`. Keep one."
+        )
     return Declared(function, to_json_schema(openapi) if schema is None else schema)
 
 

@@ -37,6 +37,17 @@ class Imported:
     warnings: list[str]
     # The declaration that each tool was read from, so that a file's reader can name its line.
     sources: list[Any] = field(default_factory=list, compare=False, repr=False)
+    # Only `sift_tools` leaves any here.
+    unreadable: list["Unreadable"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A declaration that cannot be taken. The message says which."""
+
+    name: str | None
+    message: str
+    source: Any = field(repr=False)
 
 
 @dataclass(frozen=True)

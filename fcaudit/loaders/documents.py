@@ -11,7 +11,7 @@ from fcaudit.loaders.errors import FilePath, LoadError
 from fcaudit.loaders.files import UTF8, is_text, not_text, opened
 from fcaudit.loaders.yamltext import parse_yaml
 
-MAX_CHARACTERS = 16 * 1024 * 1024
+MAX_CHARACTERS = 64 * 1024 * 1024
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{\n]')
 
 

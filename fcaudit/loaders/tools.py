@@ -1,17 +1,21 @@
 """Tools from a JSON or YAML file: fcaudit's own definitions, or a provider's declarations."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fcaudit import dialects
 from fcaudit.checks.definition import POLICY_FIELDS
+from fcaudit.checks.definition.loads import listing
 from fcaudit.checks.jsontext import printable
 from fcaudit.dialects.declarations import entries_of
 from fcaudit.dialects.envelope import field, has, kind_of
 from fcaudit.loaders.documents import Document, read_document
-from fcaudit.loaders.errors import FilePath, LoadError
+from fcaudit.loaders.errors import FilePath, LoadError, place
 from fcaudit.loaders.files import UTF8
+
+_DEFINITION_FIELDS = {"name", "description", "parameters", *POLICY_FIELDS}
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class ToolFile:
     tools: list[ToolEntry]
     declarations_only: bool  # It is a provider's list, which sets no policy even where an effect can be inferred.
     warnings: list[str]
+    unreadable: Sequence[str] = ()  # For each entry that cannot be taken: its place, and why.
 
     @property
     def bare(self) -> set[str]:
@@ -36,45 +41,71 @@ class ToolFile:
 
 
 def read_tool_file(path: FilePath, encoding: str = UTF8) -> ToolFile:
+    found = sift_tool_file(path, encoding)
+    if found.unreadable:
+        raise LoadError(listing(list(found.unreadable)))
+    return found
+
+
+def sift_tool_file(path: FilePath, encoding: str = UTF8) -> ToolFile:
+    """Goes on past an entry that cannot be taken. Raises `LoadError` if none can."""
     document = read_document(path, encoding)
     try:
-        tool_file = _read(document)
+        found = _read(path, document)
     except dialects.DialectError as error:
         raise LoadError.at(path, document.line_of(error.source), str(error)) from None
-    if not tool_file.tools:
+    if found.unreadable and not found.tools:
+        raise LoadError(listing(list(found.unreadable)))
+    if not found.tools:
         cause = "the file declares no function. Expected a list of tools, each with a `name`."
         raise LoadError.at(path, document.line_of(document.value), cause)
-    return tool_file
+    return found
 
 
-def _read(document: Document) -> ToolFile:
+def _read(path: FilePath, document: Document) -> ToolFile:
     entries = entries_of(document.value)
-    dialect = field(document.value, "dialect") or dialects.detect_tools(entries)
+    dialect = field(document.value, "dialect") or dialects.detect_tools(entries) or _dialect_of_most(entries)
     if dialect is None or (dialect == "plain" and any(has(entry, "effect") for entry in entries)):
-        return ToolFile(list(_definitions(document, entries)), False, _unread_keys(document.value))
-    imported = dialects.get(dialect).read_tools(entries)
+        return _definitions(path, document, entries)
+    imported = dialects.get(dialect).sift_tools(entries)
     tools = [_entry(document.line_of(at), tool) for tool, at in zip(imported.tools, imported.sources, strict=True)]
-    return ToolFile(tools, True, imported.warnings)
+    unreadable = [f"{place(path, document.line_of(one.source))}: {one.message}" for one in imported.unreadable]
+    return ToolFile(tools, True, imported.warnings, unreadable)
 
 
-def _definitions(document: Document, entries: list[Any]) -> Iterator[ToolEntry]:
-    lines: dict[str, int] = {}
+def _dialect_of_most(entries: list[Any]) -> str | None:
+    """So that the few odd entries in a provider's list are blamed, and not all the others."""
+    # A bare entry fits several providers, and is a definition as well.
+    marked = [entry for entry in entries if isinstance(entry, dict) and not entry.keys() <= _DEFINITION_FIELDS]
+    for dialect, count in Counter(dialects.detect_tools([entry]) for entry in marked).most_common(1):
+        if count > len(entries) / 2:
+            return dialect
+    return None
+
+
+def _definitions(path: FilePath, document: Document, entries: list[Any]) -> ToolFile:
+    tools: dict[str, ToolEntry] = {}
+    unreadable, repeated = [], set()
     for number, entry in enumerate(entries, 1):
-        if not isinstance(entry, dict):
-            raise dialects.DialectError(f"Tool {number} is {kind_of(entry)}, not an object with a `name`.")
-        name = entry.get("name")
-        if name in (None, ""):
-            raise dialects.DialectError(
-                f"Tool {number} has no `name`. A file holds definitions or one provider's declarations, not a mix.",
-                entry,
-            )
-        if not isinstance(name, str):
-            raise dialects.DialectError(f"The name of tool {number} is {kind_of(name)}. Put it in quotes.", entry)
-        if name in lines:
-            cause = f"The tool '{printable(name, 128)}' is declared twice, first on line {lines[name]}."
-            raise dialects.DialectError(cause, entry)
-        lines[name] = document.line_of(entry)
-        yield _entry(lines[name], entry)
+        line = document.line_of(entry)
+        if fault := _fault(number, entry):
+            unreadable.append(f"{place(path, line)}: {fault}")
+        elif first := tools.get(entry["name"]):
+            repeated.add(first.name)
+            cause = f"The tool '{printable(first.name, 128)}' is declared twice, first on line {first.line}."
+            unreadable.append(f"{place(path, line)}: {cause}")
+        else:
+            tools[entry["name"]] = _entry(line, entry)
+    taken = [tool for tool in tools.values() if tool.name not in repeated]
+    return ToolFile(taken, False, _unread_keys(document.value), unreadable)
+
+
+def _fault(number: int, entry: Any) -> str | None:
+    if not isinstance(entry, dict):
+        return f"Tool {number} is {kind_of(entry)}, not an object with a `name`."
+    if (name := entry.get("name")) in (None, ""):
+        return f"Tool {number} has no `name`. A file holds definitions or one provider's declarations, not a mix."
+    return None if isinstance(name, str) else f"The name of tool {number} is {kind_of(name)}. Put it in quotes."
 
 
 def _entry(line: int, tool: dict[str, Any]) -> ToolEntry:

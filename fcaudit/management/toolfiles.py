@@ -44,7 +44,9 @@ class InRunningGate:
         self.url, self.key, self.app = url, key, app
 
     def load(self, asked: Load) -> LoadReport:
-        return self._ask(LoadReport, "POST", jsontext.dumps(asked.model_dump() | {"app": self.app}).encode())
+        return self._ask(
+            LoadReport, "POST", jsontext.dumps(asked.model_dump(exclude_defaults=True) | {"app": self.app}).encode()
+        )
 
     def dump(self) -> Dump:
         dump = self._ask(Dump, "GET")

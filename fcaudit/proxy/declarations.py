@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from fcaudit.checks.conversion import convert
 from fcaudit.checks.definition import NAME
 from fcaudit.checks.jsontext import canonical
 from fcaudit.dialects import Dialect, DialectError
@@ -44,9 +45,18 @@ def adopt(caller: Caller, declared: dict[str, Json], called: Collection[str]) ->
         else:
             # A tool's schema holds for every actor, so a key that is bound to one cannot change it.
             may_change = name in called and caller.actor is None
-            is_due = may_change and canonical(registered.document["parameters"]) != canonical(tool["parameters"])
+            is_due = may_change and _differs(tool["parameters"], registered.document["parameters"])
         if is_due:
             try:
-                tools.adopt(caller.app, name, {key: tool[key] for key in ("description", "parameters")}, by=ADOPTED_BY)
+                saved = tools.adopt(
+                    caller.app, name, {key: tool[key] for key in ("description", "parameters")}, by=ADOPTED_BY
+                )
             except RequestError as error:
                 log.warning("A declared tool was not adopted.", extra={"fields": {"tool": name, "code": error.code}})
+            else:
+                for warning in saved.warnings if saved else ():
+                    log.warning("An adopted tool has a warning.", extra={"fields": {"tool": name, "warning": warning}})
+
+
+def _differs(declared: Any, stored: Any) -> bool:
+    return canonical(declared) != canonical(stored) and canonical(convert(declared).schema) != canonical(stored)

@@ -64,9 +64,9 @@ def rotate_signing_secret(app: App, *, by: str) -> str:
     return commit(by, work)
 
 
-def locked(change: Change, app: App) -> App:
-    """The app as stored, with other changes to its set-up kept out until the commit."""
-    change.lock(f"app {app.pk}")
+def locked(change: Change, app: App, **limits: int) -> App:
+    """The app as stored, with other changes to its set-up kept out until the commit. `limits` are the lock's."""
+    change.lock(f"app {app.pk}", **limits)
     return App.objects.get(pk=app.pk)
 
 

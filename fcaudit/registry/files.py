@@ -1,17 +1,19 @@
 """An app's tools as one file: loading it, all or none, and writing it out."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from fcaudit.audit.change import Change, commit
-from fcaudit.checks.definition import NAME
 from fcaudit.checks.definition.fields import ToolFields
-from fcaudit.checks.definition.loads import KEEP, Dump, Load, LoadedTool, LoadEntry, LoadReport
+from fcaudit.checks.definition.loads import KEEP, Dump, Load, LoadedTool, LoadEntry, LoadReport, SkippedTool
 from fcaudit.checks.jsontext import printable
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Tool
-from fcaudit.registry import apps, catalog, tools
+from fcaudit.registry import catalog, tools
+from fcaudit.registry.refusals import Refusal, ToolsRefused
 
 Json = dict[str, Any]
 
@@ -30,12 +32,13 @@ def dump(app: App) -> Dump:
 def load(app: App, asked: Load, *, by: str) -> LoadReport:
     if asked.app not in (None, app.name):
         raise RequestError(f"The key is for the app '{app.name}', not '{printable(str(asked.app), 128)}'.")
+    if asked.prune and asked.skip_invalid:
+        raise RequestError("A load cannot both prune and skip invalid tools: the file would not be the whole truth.")
     for name, count in Counter(entry.name for entry in asked.tools).most_common(1):
         if count > 1:
             raise RequestError(f"tools: '{printable(name, 128)}' is there twice.", code="invalid_definition")
 
     def work(change: Change) -> LoadReport:
-        apps.locked(change, app)
         report = _load(change, app, asked)
         if asked.dry_run:
             raise _RolledBack(report)
@@ -45,31 +48,48 @@ def load(app: App, asked: Load, *, by: str) -> LoadReport:
         return commit(by, work)
     except _RolledBack as dry_run:
         return dry_run.report
-    except tools.ToolError as error:
-        place = asked.tools[error.index].place or f"tools[{error.index}]"
-        refusal = RequestError(f"{place}: {error.message} Nothing was loaded.", code=error.code)
-        refusal.status = error.status
-        raise refusal from None
+    except ToolsRefused as error:
+        raise ToolsRefused(_placed(asked, error.refusals), "Nothing was loaded.") from None
+
+
+def _placed(asked: Load, refusals: Sequence[Refusal]) -> list[Refusal]:
+    """In the file's order, each after the place where its tool is written."""
+    by_name = {one.name: one for one in refusals}
+    return [
+        replace(one, message=f"{entry.place or f'tools[{index}]'}: {one.message}")
+        for index, entry in enumerate(asked.tools)
+        if (one := by_name.get(entry.name))
+    ]
 
 
 def _load(change: Change, app: App, asked: Load) -> LoadReport:
+    known = tools.locked_with(change, app, [entry.name for entry in asked.tools])
     before, sent = _documents(app), {entry.name for entry in asked.tools}
     others = [name for name in before if name not in sent]
     retired = others if asked.prune else []
     warnings: list[str] = []
-    documents = [(one.name, _with_kept_headers(app, index, one, warnings)) for index, one in enumerate(asked.tools)]
+    documents, refused = [], []
+    for entry in asked.tools:
+        try:
+            documents.append((entry.name, _with_kept_headers(known.get(entry.name), entry, warnings)))
+        except RequestError as error:
+            refused.append(Refusal.of(entry.name, error))
     # These go first, so that the rest are checked against what will remain.
     for name in retired:
         tools.mark_retired(change, app, name)
     keep_policy = {entry.name for entry in asked.tools if entry.keep_policy}
-    saved = tools.put_all(app, documents, by=change.by, keep_policy=keep_policy)
+    batch = tools.put_batch(
+        app, documents, by=change.by, keep_policy=keep_policy, refused=refused, skip_invalid=asked.skip_invalid
+    )
+    saved = batch.saved
     return LoadReport(
         changes=[_changed(one, before.get(one.tool.name)) for one in saved if one.changed]
         + [LoadedTool(name=name, before=_as_written(name, before[name]), after=None) for name in retired],
         unchanged=[one.tool.name for one in saved if not one.changed],
         left_alone=[] if asked.prune else others,
         defaulted_to_write=[one.tool.name for one in saved if one.defaulted],
-        warnings=warnings + [warning for one in saved for warning in one.warnings],
+        warnings=warnings + batch.warnings,
+        skipped=[SkippedTool(name=one.name, message=one.message) for one in _placed(asked, batch.skipped)],
     )
 
 
@@ -98,20 +118,18 @@ def _as_written(name: str, document: Json) -> Json:
     return {field: chosen[field] for field in ("name", *ToolFields.model_fields) if field in chosen}
 
 
-def _with_kept_headers(app: App, index: int, entry: LoadEntry, warnings: list[str]) -> Json:
+def _with_kept_headers(tool: Tool | None, entry: LoadEntry, warnings: list[str]) -> Json:
+    """A retired tool counts too, so that undoing a commit brings it back whole."""
     handler = entry.definition.get("handler")
-    if not isinstance(handler, dict) or handler.get("headers") != KEEP or not NAME.fullmatch(entry.name):
+    if not isinstance(handler, dict) or handler.get("headers") != KEEP:
         return entry.definition
-    # A retired tool counts too, so that undoing a commit brings it back whole.
-    tool = Tool.objects.filter(app=app, name=entry.name).select_related("current").first()
-    stored = catalog.document(tool.current)["handler"] if tool else {}
+    stored = catalog.document(tool.current)["handler"] if tool and tool.current else {}
     if not stored.get("headers"):
         warnings.append(f"{entry.name}: it has no secret headers to keep. Set them in the admin.")
     elif _origin(stored["url"]) != _origin(handler.get("url")):
         # Otherwise whoever can edit the file could have the secret sent to a server of their own.
         cause = "secret headers are kept only while the URL's scheme, host and port stay the same. Give them again."
-        refusal = RequestError(f"Tool '{entry.name}': handler.headers: {cause}", code="invalid_definition")
-        raise tools.ToolError(index, refusal)
+        raise RequestError(f"Tool '{entry.name}': handler.headers: {cause}", code="invalid_definition")
     return entry.definition | {"handler": handler | {"headers": stored.get("headers", {})}}
 
 

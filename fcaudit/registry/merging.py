@@ -6,12 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from fcaudit.audit.change import Change, commit
-from fcaudit.checks.definition import NAME, POLICY_FIELDS, with_defaults
+from fcaudit.checks.definition import POLICY_FIELDS, with_defaults
 from fcaudit.checks.definition.fields import ToolFields
 from fcaudit.checks.jsontext import canonical
-from fcaudit.errors import Conflict
+from fcaudit.errors import Conflict, RequestError
 from fcaudit.models import App, Tool, ToolVersion
-from fcaudit.registry import apps, catalog, tools
+from fcaudit.registry import catalog, tools
+from fcaudit.registry.refusals import Refusal
 
 Json = dict[str, Any]
 Documents = Sequence[tuple[str, Json]]
@@ -24,6 +25,7 @@ _BY_SYNC = " (sync)"
 class Merged:
     saved: list[tools.Saved]
     warnings: list[str]
+    skipped: Sequence[Refusal] = ()
 
 
 class _Known:
@@ -51,33 +53,53 @@ class _Known:
         return None if never_chosen or author.endswith(_BY_SYNC) else author
 
 
-def sync(app: App, documents: Documents, *, by: str, overwrite: bool) -> Merged:
+def sync(app: App, documents: Documents, *, by: str, overwrite: bool, skip_invalid: bool = False) -> Merged:
     """From an app's code. A field that a document leaves out stays, and so does policy that someone else set."""
-    return _put(app, documents, partial(_synced, overwrite), by + _BY_SYNC, revive=overwrite)
+    return _put(app, documents, partial(_synced, overwrite), by + _BY_SYNC, revive=overwrite, skip_invalid=skip_invalid)
 
 
-def import_served(app: App, documents: Documents, *, by: str, take_over: bool) -> Merged:
+def import_served(
+    app: App,
+    documents: Documents,
+    *,
+    by: str,
+    take_over: bool,
+    refused: Sequence[Refusal] = (),
+    skip_invalid: bool = False,
+) -> Merged:
     """From a server that also runs the tools. A known tool keeps its policy."""
-    return _put(app, documents, partial(_served, take_over), by, revive=take_over)
+    return _put(
+        app, documents, partial(_served, take_over), by, revive=take_over, skip_invalid=skip_invalid, refused=refused
+    )
 
 
-def _put(app: App, documents: Documents, merge: Callable[[_Known, Json], Json], by: str, revive: bool) -> Merged:
+def _put(
+    app: App,
+    documents: Documents,
+    merge: Callable[[_Known, Json], Json],
+    by: str,
+    *,
+    revive: bool,
+    skip_invalid: bool,
+    refused: Sequence[Refusal] = (),
+) -> Merged:
     def work(change: Change) -> Merged:
-        apps.locked(change, app)
-        names = [name for name, _ in documents if NAME.fullmatch(name)]
         warnings: list[str] = []
-        found = Tool.objects.filter(app=app, name__in=names).select_related("current")
-        known = {tool.name: _Known(tool, warnings) for tool in found}
-        merged = []
+        found = tools.locked_with(change, app, [name for name, _ in documents])
+        known = {name: _Known(tool, warnings) for name, tool in found.items()}
+        merged, refusals = [], list(refused)
         for name, document in documents:
             if name not in known:
                 merged.append((name, document))
             elif known[name].tool.retired_at and not revive:
                 known[name].warn("it was retired, and stays so.")
             else:
-                merged.append((name, merge(known[name], document)))
-        saved = tools.put_all(app, merged, by=by)
-        return Merged(saved, warnings + [warning for one in saved for warning in one.warnings])
+                try:
+                    merged.append((name, merge(known[name], document)))
+                except RequestError as error:
+                    refusals.append(Refusal.of(name, error))
+        batch = tools.put_batch(app, merged, by=by, refused=refusals, skip_invalid=skip_invalid)
+        return Merged(batch.saved, warnings + batch.warnings, batch.skipped)
 
     return commit(by, work)
 
@@ -110,7 +132,7 @@ def _served(take_over: bool, known: _Known, given: Json) -> Json:
         handler = before | handler
     elif not take_over:
         raise Conflict(
-            f"Tool '{known.tool.name}' is known, with another handler. Nothing was imported. "
+            f"Tool '{known.tool.name}' is known, with another handler. "
             "Use --prefix to give the new tools other names, or --take-over to send its calls to this server."
         )
     if given.get("effect") == "write" and known.document["effect"] == "read":

@@ -16,13 +16,13 @@ _RULEBOOK = ("facts", "rules", "confirm")
 class _Active(Mapping[str, ToolDefinition]):
     """Each is compiled when it is asked for, as an app may have thousands."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, unsaved: Mapping[str, ToolDefinition]) -> None:
         self.rows = Tool.objects.filter(app=app, retired_at=None).order_by("name")
-        self._compiled: dict[str, ToolDefinition] = {}
+        self._unsaved, self._compiled = unsaved, dict(unsaved)
 
     @cached_property
     def _names(self) -> frozenset[str]:
-        return frozenset(self.rows.values_list("name", flat=True))
+        return frozenset(self.rows.values_list("name", flat=True)).union(self._unsaved)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -47,27 +47,26 @@ class _Active(Mapping[str, ToolDefinition]):
         return dict(searchable.filter(text__contains=text).values_list("name", "current__definition"))
 
 
-def broken_by_saving(app: App, saved: Mapping[str, ToolDefinition]) -> tuple[str, BrokenReference] | None:
-    """The first tool that is left with a broken reference: one of these, or one that takes a fact from them."""
-    tools = _Active(app)
+def broken_by_saving(app: App, saved: Mapping[str, ToolDefinition]) -> list[tuple[str, BrokenReference]]:
+    """The tools that would be left with a broken reference: any of these, or any that takes a fact from them."""
+    tools = _Active(app, saved)
     takers = [
         tools[name]
         for name, stored in tools.mentioning('"tool":').items()
         if name not in saved and any(fact["tool"] in saved for fact in stored.get("facts", {}).values())
     ]
-    return _first_broken([*saved.values(), *takers], tools)
+    return list(_broken([*saved.values(), *takers], tools))
 
 
 def broken_by_retiring(app: App, name: str) -> tuple[str, BrokenReference] | None:
-    tools = _Active(app)
+    tools = _Active(app, {})
     suspects = [other for other, stored in tools.mentioning(name).items() if any(map(stored.get, _RULEBOOK))]
-    return _first_broken([tools[other] for other in suspects], tools)
+    return next(_broken([tools[other] for other in suspects], tools), None)
 
 
-def _first_broken(suspects: Collection[ToolDefinition], tools: _Active) -> tuple[str, BrokenReference] | None:
+def _broken(suspects: Collection[ToolDefinition], tools: _Active) -> Iterator[tuple[str, BrokenReference]]:
     for tool in suspects:
         try:
             check_references(tool, tools)
         except BrokenReference as error:
-            return tool.name, error
-    return None
+            yield tool.name, error

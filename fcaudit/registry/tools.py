@@ -4,25 +4,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from fcaudit.audit.change import Change, commit
-from fcaudit.checks.definition import NAME, POLICY_FIELDS, DefinitionError, ToolDefinition, parse_definition
-from fcaudit.checks.definition.loads import READ_ONLY
+from fcaudit.checks.definition import NAME, POLICY_FIELDS, DefinitionError, ToolDefinition
+from fcaudit.checks.definition.loads import MOST_TOOLS
+from fcaudit.checks.definition.submissions import Submission, parse_submission
 from fcaudit.checks.jsontext import dumps, printable
 from fcaudit.checks.paths import Path
 from fcaudit.errors import Conflict, NotFound, RequestError
 from fcaudit.models import App, Claim, Status, Tool, ToolVersion
 from fcaudit.registry import apps, catalog, references
+from fcaudit.registry.refusals import Refusal, ToolsRefused
+from fcaudit.registry.refusals import ToolError as ToolError
 from fcaudit.runners import hosts
 
-
-class ToolError(RequestError):
-    """One of several definitions is refused, so none was saved."""
-
-    def __init__(self, index: int, error: RequestError) -> None:
-        super().__init__(error.message, code=error.code)
-        self.index, self.status = index, error.status
+# Compiling a whole catalogue runs no statement, and the database must not take that for a process that has hung.
+_COMPILING_S = 600
+_ROWS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,16 @@ class Saved:
     removed: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Batch:
+    saved: list[Saved]
+    skipped: list[Refusal]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for one in self.saved for warning in one.warnings]
+
+
 def active(app: App) -> QuerySet[Tool]:
     return Tool.objects.filter(app=app, retired_at=None).select_related("current").order_by("name")
 
@@ -50,10 +59,12 @@ def find(app: App, name: str) -> Tool:
 
 
 def parse(name: str, document: Any) -> ToolDefinition:
-    if isinstance(document, dict) and any(field in document for field in READ_ONLY):
-        document = {field: value for field, value in document.items() if field not in READ_ONLY}
+    return _submitted(name, document).definition
+
+
+def _submitted(name: str, document: Any) -> Submission:
     try:
-        return parse_definition(name, document)
+        return parse_submission(name, document)
     except DefinitionError as error:
         raise RequestError(f"Tool '{printable(str(name), 128)}': {error}", code="invalid_definition") from None
 
@@ -66,46 +77,65 @@ def put_all(
     app: App, documents: Sequence[tuple[str, Any]], *, by: str, keep_policy: bool | Collection[str] = False
 ) -> list[Saved]:
     """Save all or none. The known tools in `keep_policy`, or all if True, take only a description and parameters."""
+    return put_batch(app, documents, by=by, keep_policy=keep_policy).saved
 
-    def work(change: Change) -> list[Saved]:
-        apps.locked(change, app)
-        names = [name for name, _ in documents if NAME.fullmatch(name)]
-        known = {tool.name: tool for tool in Tool.objects.filter(app=app, name__in=names).select_related("current")}
-        saved = []
-        for index, (name, document) in enumerate(documents):
+
+def put_batch(
+    app: App,
+    documents: Sequence[tuple[str, Any]],
+    *,
+    by: str,
+    keep_policy: bool | Collection[str] = False,
+    refused: Sequence[Refusal] = (),
+    skip_invalid: bool = False,
+) -> Batch:
+    """Any refusal saves nothing, unless `skip_invalid`. `refused` are those that the caller has met already."""
+
+    def work(change: Change) -> Batch:
+        known = locked_with(change, app, [name for name, _ in documents])
+        planned, refusals = {}, list(refused)
+        for name, document in documents:
             keeps = keep_policy if isinstance(keep_policy, bool) else name in keep_policy
             try:
-                saved.append(_save(change, app, known.get(name) or Tool(app=app, name=name), document, keeps))
+                planned[name] = _plan(change, app, known.get(name) or Tool(app=app, name=name), document, keeps)
             except RequestError as error:
-                raise ToolError(index, error) from None
-        _refuse_broken_references(app, saved)
-        if any(one.changed for one in saved):
-            apps.mark_registry_changed(app)
-        return saved
+                refusals.append(Refusal.of(name, error))
+        refusals += _drop_broken_references(app, planned)
+        if refusals and not skip_invalid:
+            positions = {name: index for index, (name, _) in enumerate(documents)}
+            raise ToolsRefused(refusals, index=positions.get(refusals[0].name or "", 0))
+        _write(change, app, [one for one in planned.values() if one.changed])
+        return Batch(list(planned.values()), refusals)
 
     return commit(by, work)
 
 
-def adopt(app: App, name: str, document: Any, *, by: str) -> bool:
+def locked_with(change: Change, app: App, names: Sequence[str]) -> dict[str, Tool]:
+    """Keeps other changes to the app out, and gives those of these tools that it has, retired or not."""
+    if len(names) > MOST_TOOLS:
+        raise RequestError(f"There are {len(names):,} tools, and one import takes {MOST_TOOLS:,}. Split them.")
+    apps.locked(change, app, **({"idle_s": _COMPILING_S} if len(names) > 1 else {}))
+    found = Tool.objects.filter(app=app, name__in=[name for name in names if NAME.fullmatch(name)])
+    return {tool.name: tool for tool in found.select_related("current")}
+
+
+def adopt(app: App, name: str, document: Any, *, by: str) -> Saved | None:
     """Save a tool that an app declares, unless it is retired or its present version is anyone else's.
 
-    Gives whether that made a version.
+    Gives None if that made no version.
     """
 
-    def work(change: Change) -> bool:
-        apps.locked(change, app)
-        tool = Tool.objects.filter(app=app, name=name).select_related("current").first() or Tool(app=app, name=name)
-        if tool.current and (tool.retired_at or tool.current.created_by != by):
-            return False
-        saved = _save(change, app, tool, document, keep_policy=False)
-        _refuse_broken_references(app, [saved])
-        if saved.changed:
-            apps.mark_registry_changed(app)
-        return saved.changed
+    def work(change: Change) -> Saved | None:
+        tool = locked_with(change, app, [name]).get(name)
+        if tool and tool.current and (tool.retired_at or tool.current.created_by != by):
+            return None
+        saved = put(app, name, document, by=by)
+        return saved if saved.changed else None
 
     # Every request declares its tools, so one that will not be saved must take no lock.
     parse(name, document)
-    return not Tool.objects.filter(app=app, name=name).exclude(current__created_by=by).exists() and commit(by, work)
+    is_anothers = Tool.objects.filter(app=app, name=name).exclude(current__created_by=by).exists()
+    return None if is_anothers else commit(by, work)
 
 
 def retire(app: App, name: str, *, by: str) -> None:
@@ -126,31 +156,41 @@ def mark_retired(change: Change, app: App, name: str) -> None:
     change.record(app.pk, "tool_retired", f"tool {name}")
 
 
-def _save(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool) -> Saved:
+def _plan(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool) -> Saved:
+    """What saving it will come to. Nothing is written yet."""
     before = catalog.document(tool.current) if tool.current else None
     if before and keep_policy:
         document = {**document, **{field: before[field] for field in POLICY_FIELDS if field in before}}
-    definition = parse(tool.name, document)
+    submission = _submitted(tool.name, document)
+    definition = submission.definition
     created = before is None or tool.retired_at is not None
     changed = created or dumps(before) != dumps(definition.document)
-    if changed:
-        if before:
-            _refuse_new_key(change, app, before, definition)
-        _add_version(change, tool, definition)
-    warnings = [f"{tool.name}: {warning}" for warning in hosts.warnings(definition.handler)]
+    if changed and before:
+        _refuse_new_key(change, app, before, definition)
+    warnings = submission.warnings + [f"{tool.name}: {warning}" for warning in hosts.warnings(definition.handler)]
     removed = _removed(before, document, definition.document) if before else []
     return Saved(tool, definition, created, changed, document.get("effect") is None, warnings, removed)
 
 
-def _refuse_broken_references(app: App, saved: list[Saved]) -> None:
-    """Once all are saved, so that their order does not matter."""
-    if broken := references.broken_by_saving(app, {one.tool.name: one.definition for one in saved}):
-        name, error = broken
-        indexes = {one.tool.name: index for index, one in enumerate(saved)}
-        at_fault = name if name in indexes else error.other
-        cause = str(error) if name in indexes else f"it would break '{name}': {error}"
-        refusal = RequestError(f"Tool '{at_fault}': {cause}", code="invalid_definition")
-        raise ToolError(indexes[at_fault], refusal)
+def _drop_broken_references(app: App, planned: dict[str, Saved]) -> list[Refusal]:
+    """All are judged together, so their order does not matter. Dropping one may break another, which then goes too."""
+    refusals: list[Refusal] = []
+    while causes := _broken_references(app, planned):
+        for name in [name for name in planned if name in causes]:
+            del planned[name]
+            refusals.append(Refusal(name, f"Tool '{name}': {causes[name]}"))
+    return refusals
+
+
+def _broken_references(app: App, planned: dict[str, Saved]) -> dict[str, str]:
+    """By the name of the planned tool that is at fault."""
+    causes: dict[str, str] = {}
+    for name, error in references.broken_by_saving(app, {name: one.definition for name, one in planned.items()}):
+        if name in planned:
+            causes[name] = str(error)
+        elif error.other in planned:
+            causes.setdefault(error.other, f"it would break '{name}': {error}")
+    return causes
 
 
 def _removed(before: dict[str, Any], given: dict[str, Any], after: dict[str, Any]) -> list[str]:
@@ -163,19 +203,27 @@ def _removed(before: dict[str, Any], given: dict[str, Any], after: dict[str, Any
     return removed
 
 
-def _add_version(change: Change, tool: Tool, definition: ToolDefinition) -> None:
+def _write(change: Change, app: App, changed: list[Saved]) -> None:
+    """In a few statements however many there are, since on SQLite every turn waits meanwhile."""
+    if not changed:
+        return
+    Tool.objects.bulk_create([one.tool for one in changed if one.tool.pk is None], batch_size=_ROWS_AT_ONCE)
+    versions = [_next_version(one.tool, one.definition, change.by) for one in changed]
+    for version in ToolVersion.objects.bulk_create(versions, batch_size=_ROWS_AT_ONCE):
+        tool = version.tool
+        tool.current, tool.retired_at = version, None
+        data = {"version": version.number, "version_id": version.pk, "definition": version.definition}
+        change.record(app.pk, "tool_saved", f"tool {tool.name}", data, version=version)
+    newest = ToolVersion.objects.filter(tool=OuterRef("pk")).order_by("-number").values("pk")[:1]
+    Tool.objects.filter(pk__in=[one.tool.pk for one in changed]).update(current=Subquery(newest), retired_at=None)
+    apps.mark_registry_changed(app)
+
+
+def _next_version(tool: Tool, definition: ToolDefinition, by: str) -> ToolVersion:
     handler, headers = catalog.without_headers(definition.handler)
     number = tool.current.number + 1 if tool.current else 1
-    if tool.pk is None:
-        tool.save()
     shown = {**definition.document, "handler": handler}
-    tool.current = ToolVersion.objects.create(
-        tool=tool, number=number, definition=shown, encrypted_headers=headers, created_by=change.by
-    )
-    tool.retired_at = None
-    tool.save()
-    data = {"version": number, "version_id": tool.current.pk, "definition": shown}
-    change.record(tool.app_id, "tool_saved", f"tool {tool.name}", data, version=tool.current)
+    return ToolVersion(tool=tool, number=number, definition=shown, encrypted_headers=headers, created_by=by)
 
 
 def _refuse_new_key(change: Change, app: App, before: dict[str, Any], after: ToolDefinition) -> None:

@@ -1,12 +1,13 @@
 """A session with an MCP server that goes to one URL, follows no redirect, and reads only so much."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 import httpx2
 from mcp import Client
+from mcp.client import ClientMiddleware, MCPMessage, SendNext
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation, Tool
 
@@ -15,6 +16,8 @@ from fcaudit.runners.connections import tls
 # A result of the largest size comes twice, as text and as structure, and escaped.
 LARGEST_REPLY = 16 * 2**20
 _MOST_PAGES = 1000
+_FIRST_LENIENT_REVISION = "2026-07-28"
+_DECLARED = ("name", "description", "inputSchema", "annotations")
 _WE_ARE = Implementation(name="fcaudit", version=version("fcaudit"))
 
 
@@ -48,7 +51,10 @@ async def _check(response: httpx2.Response) -> None:
 
 @asynccontextmanager
 async def connect(
-    url: str, headers: Mapping[str, str], *before_request: Callable[[httpx2.Request], Coroutine[Any, Any, None]]
+    url: str,
+    headers: Mapping[str, str],
+    *before_request: Callable[[httpx2.Request], Coroutine[Any, Any, None]],
+    middleware: Sequence[ClientMiddleware] = (),
 ) -> AsyncIterator[Client]:
     """It has no time limit of its own."""
     hooks: dict[str, Any] = {"request": list(before_request), "response": [_check]}
@@ -63,7 +69,12 @@ async def connect(
     http.headers["Accept-Encoding"] = "identity"
     transport = streamable_http_client(url, http_client=http, max_sse_event_size=LARGEST_REPLY)
     # A result that does not match its own schema is still the result of a call that ran.
-    async with http, Client(transport, client_info=_WE_ARE, cache=None, validate_tool_results=False) as client:
+    async with (
+        http,
+        Client(
+            transport, client_info=_WE_ARE, cache=None, validate_tool_results=False, middleware=middleware
+        ) as client,
+    ):
         yield client
 
 
@@ -77,6 +88,27 @@ async def list_tools(client: Client, until: str | None = None) -> list[Tool]:
         if not (cursor := page.next_cursor) or any(tool.name == until for tool in page.tools):
             return found
     raise BadReply(f"the list of tools has over {_MOST_PAGES} pages")
+
+
+async def declarations(url: str, headers: Mapping[str, str]) -> list[Any]:
+    """The server's tools as it wrote them, for the registry to judge one by one."""
+    written: list[Any] = []
+
+    async def set_aside(message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:
+        """Under the older revisions, the SDK refuses the whole list for one odd schema, such as `properties: []`."""
+        page = await call_next(message)
+        is_list = message.method == "tools/list" and isinstance(page.get("tools"), list)
+        if not is_list or message.context.protocol_version >= _FIRST_LENIENT_REVISION:
+            return page
+        written.extend(page["tools"])
+        return page | {"tools": []}
+
+    async with connect(url, headers, middleware=[set_aside]) as client:
+        checked = [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in await list_tools(client)]
+    return [
+        {key: tool[key] for key in _DECLARED if key in tool} if isinstance(tool, dict) else tool
+        for tool in written + checked
+    ]
 
 
 def cause(error: BaseException) -> str:

@@ -23,7 +23,7 @@ def create_application() -> Application:
     on_the_loop = wsgi.keyed_handler(_OnTheLoop)
 
     # This can be imported only once Django is set up.
-    from fcaudit.shapes import LARGEST_BODY, LARGEST_PROXIED_BODY
+    from fcaudit.shapes import CATALOGUE_ROUTES, LARGEST_BODY, LARGEST_CATALOGUE, LARGEST_PROXIED_BODY
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -31,6 +31,8 @@ def create_application() -> Application:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         keyed = path.startswith(wsgi.KEYED)
         limit = LARGEST_BODY if keyed else settings.DATA_UPLOAD_MAX_MEMORY_SIZE or LARGEST_BODY
+        if path in CATALOGUE_ROUTES:
+            limit = LARGEST_CATALOGUE
         try:
             incoming = await Incoming.read(receive, LARGEST_PROXIED_BODY if path.startswith("/proxy/") else limit)
         except HungUp:

@@ -10,6 +10,14 @@ from fcaudit.checks.definition.fields import Fields
 KEEP = "keep"
 # What GET adds to a definition. They are ignored in a PUT, so that a tool can be read, edited and sent back.
 READ_ONLY = ("version", "warnings")
+MOST_TOOLS = 10_000
+
+
+def listing(refusals: list[str], outcome: str = "") -> str:
+    """One message for all the tools that are refused, with a line for each if there are several."""
+    if len(refusals) == 1:
+        return f"{refusals[0]} {outcome}".rstrip()
+    return "\n".join([f"{len(refusals):,} tools are refused. {outcome}".rstrip(), *refusals])
 
 
 class LoadEntry(Fields):
@@ -26,6 +34,12 @@ class Load(Fields):
     app: str | None = Field(default=None, description="The load is refused if the key is another app's.")
     prune: bool = False
     dry_run: bool = False
+    skip_invalid: bool = Field(default=False, description="Load the rest if some are refused. Not with `prune`.")
+
+
+class SkippedTool(BaseModel):
+    name: str | None
+    message: str
 
 
 class LoadedTool(BaseModel):
@@ -42,6 +56,7 @@ class LoadReport(BaseModel):
     left_alone: list[str] = Field(description="The app's tools that were neither sent nor retired.")
     defaulted_to_write: list[str]
     warnings: list[str]
+    skipped: list[SkippedTool] = []
 
 
 class Dump(BaseModel):

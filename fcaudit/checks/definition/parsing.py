@@ -29,7 +29,14 @@ _COPIED = (
 
 def parse_definition(name: str, document: Any) -> ToolDefinition:
     """Raises `DefinitionError`. The document may repeat the tool's `name`, as the entries of a file do."""
-    given = read_fields(ToolFields, _without_name(name, document))
+    return definition_from(name, fields_of(name, document))
+
+
+def fields_of(name: str, document: Any) -> ToolFields:
+    return read_fields(ToolFields, _without_name(name, document))
+
+
+def definition_from(name: str, given: ToolFields) -> ToolDefinition:
     if given.parameters is True:
         given.parameters = {"type": "object"}
     schema = _schema("parameters", given.parameters)

@@ -6,9 +6,11 @@ from django.core.management import CommandError
 
 from fcaudit import dialects
 from fcaudit.checks.definition import DefinitionError, Handler, parse_handler
+from fcaudit.dialects.values import Imported
 from fcaudit.management import base
 from fcaudit.models import App
 from fcaudit.registry import apps, merging, tools
+from fcaudit.registry.refusals import Refusal, ToolsRefused
 from fcaudit.runners import hosts
 
 _TIMEOUT_S = 30
@@ -27,18 +29,36 @@ class Command(base.AppCommand):
         parser.add_argument(
             "--take-over", action="store_true", help="also for known tools that are retired or have another handler"
         )
+        parser.add_argument("--skip-invalid", action="store_true", help="import the rest if some tools are refused")
 
     def handle(self, *args: Any, app: str, url: str, prefix: str, **options: Any) -> None:
         owner, server = apps.find(app), _handler(url, options["header"])
-        listed = {tool.pop("name"): tool for tool in _tools_of(url, server.headers)}
+        imported = _tools_of(url, server.headers)
+        listed = {tool.pop("name"): tool for tool in imported.tools}
         documents = [
             (prefix + name, tool | {"handler": server.as_json() | {"name": name}}) for name, tool in listed.items()
         ]
-        merged = merging.import_served(owner, documents, by=self.by, take_over=options["take_over"])
+        unreadable = [Refusal(one.name, one.message) for one in imported.unreadable]
+        try:
+            merged = merging.import_served(
+                owner,
+                documents,
+                by=self.by,
+                take_over=options["take_over"],
+                refused=unreadable,
+                skip_invalid=options["skip_invalid"],
+            )
+        except ToolsRefused as error:
+            raise ToolsRefused(error.refusals, "Nothing was imported.") from None
+        if merged.skipped and not merged.saved:
+            raise ToolsRefused(merged.skipped, "Nothing was imported.")
+        for refusal in merged.skipped:
+            self.stderr.write(f"Skipped: {refusal.message}", self.style.WARNING)
         for warning in [one for one in merged.warnings if not one.endswith(hosts.NOT_ALLOWED)] + hosts.warnings(server):
             self.warn(warning)
         new, changed = sum(one.created for one in merged.saved), sum(one.changed for one in merged.saved)
-        self.stdout.write(f"Tools: {new} new, {changed - new} changed, {len(merged.saved) - changed} unchanged.")
+        counts = f"{new} new, {changed - new} changed, {len(merged.saved) - changed} unchanged"
+        self.stdout.write(f"Tools: {counts}, {len(merged.skipped)} skipped." if merged.skipped else f"Tools: {counts}.")
         created = [one for one in merged.saved if one.created]
         reads = {name for name, document in documents if document.get("effect") == "read"}
         self._list(
@@ -47,7 +67,8 @@ class Command(base.AppCommand):
         self._list(
             "Taken to be writes, as the server does not say", [one.tool.name for one in created if one.defaulted]
         )
-        self._list("No longer on the server, but still registered", _no_longer_listed(owner, url, set(listed)))
+        on_server = {*listed, *(one.name for one in unreadable if one.name)}
+        self._list("No longer on the server, but still registered", _no_longer_listed(owner, url, on_server))
 
     def _list(self, heading: str, names: list[str]) -> None:
         if names:
@@ -64,23 +85,19 @@ def _handler(url: str, headers: list[str]) -> Handler:
         raise CommandError(str(error).removeprefix("handler.")) from None
 
 
-def _tools_of(url: str, headers: dict[str, str]) -> list[dict[str, Any]]:
+def _tools_of(url: str, headers: dict[str, str]) -> Imported:
     # The SDK is slow to import, and `fcaudit help` loads every command.
     from fcaudit.runners import mcp_session
 
-    async def listed() -> list[dict[str, Any]]:
-        async with asyncio.timeout(_TIMEOUT_S), mcp_session.connect(url, headers) as client:
-            found = await mcp_session.list_tools(client)
-            return [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in found]
+    async def listed() -> list[Any]:
+        async with asyncio.timeout(_TIMEOUT_S):
+            return await mcp_session.declarations(url, headers)
 
     try:
         declarations = asyncio.run(listed())
     except Exception as error:
         raise CommandError(f"{url} gave no list of tools: {mcp_session.cause(error)}. Nothing was imported.") from None
-    try:
-        return dialects.get("mcp").read_tools(declarations).tools
-    except dialects.DialectError as error:
-        raise CommandError(f"{error} Nothing was imported.") from None
+    return dialects.get("mcp").sift_tools(declarations)
 
 
 def _no_longer_listed(app: App, url: str, listed: set[str]) -> list[str]:

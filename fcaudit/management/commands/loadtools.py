@@ -1,10 +1,12 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from fcaudit.checks.definition.loads import Load, LoadEntry, LoadReport
+from django.core.management import CommandError
+
+from fcaudit.checks.definition.loads import Load, LoadEntry, LoadReport, listing
 from fcaudit.loaders import diffs
 from fcaudit.loaders.errors import place
-from fcaudit.loaders.tools import read_tool_file
+from fcaudit.loaders.tools import sift_tool_file
 from fcaudit.management.encoding import add_encoding_option
 from fcaudit.management.toolfiles import ToolFileCommand
 
@@ -21,33 +23,46 @@ class Command(ToolFileCommand):
         )
         parser.add_argument("--prune", action="store_true", help="retire the tools that the file does not have")
         parser.add_argument("--dry-run", action="store_true", help="print a diff, and change nothing")
+        parser.add_argument("--skip-invalid", action="store_true", help="load the rest if some tools are refused")
 
     def handle(self, *args: Any, file: str, replace: bool, prune: bool, dry_run: bool, **options: Any) -> None:
-        target, found = self.target(**options), read_tool_file(file, options["encoding"])
+        skip_invalid = options["skip_invalid"]
+        if prune and skip_invalid:
+            raise CommandError("Give --prune or --skip-invalid: a skipped tool must not be retired.", returncode=2)
+        target, found = self.target(**options), sift_tool_file(file, options["encoding"])
         bare = set() if replace else found.bare
         entries = [
             LoadEntry(name=one.name, definition=one.document, place=place(file, one.line), keep_policy=one.name in bare)
             for one in found.tools
         ]
-        report = target.load(Load(tools=entries, prune=prune, dry_run=dry_run))
+        # Once the file is refused anyway, the load is only tried, to learn what else is wrong with it.
+        is_refused = bool(found.unreadable) and not skip_invalid
+        asked = Load(tools=entries, prune=prune, dry_run=dry_run, skip_invalid=skip_invalid)
+        report = target.load(Load(tools=entries, dry_run=True, skip_invalid=True) if is_refused else asked)
+        skipped = [*found.unreadable, *(one.message for one in report.skipped)]
+        if is_refused or not (report.changes or report.unchanged):
+            raise CommandError(listing(skipped, "Nothing was loaded."))
+        for message in skipped:
+            self.stderr.write(f"Skipped: {message}", self.style.WARNING)
         for warning in found.warnings + report.warnings:
             self.stderr.write(f"Warning: {warning}", self.style.WARNING)
         if dry_run:
             for change in report.changes:
                 self.stdout.write(f"{diffs.of(change)}\n\n")
-        self._summarize(report, prune)
+        self._summarize(report, prune, len(skipped))
         if replace and report.left_alone:
             self.stdout.write(f"Not in the file, and left as they are: {', '.join(report.left_alone)}.")
         if dry_run:
             self.stdout.write("This was a dry run: nothing was changed.")
 
-    def _summarize(self, report: LoadReport, prune: bool) -> None:
+    def _summarize(self, report: LoadReport, prune: bool, skipped: int) -> None:
         for change in report.changes:
             for field in change.removed:
                 self.stdout.write(f"{change.name}: removed `{field}`, which its entry does not set.")
         new = sum(change.before is None for change in report.changes)
         retired = [change.name for change in report.changes if change.after is None]
         counts = f"{new} new, {len(report.changes) - new - len(retired)} changed, {len(report.unchanged)} unchanged"
+        counts += f", {skipped} skipped" if skipped else ""
         self.stdout.write(f"Tools: {counts}, {len(retired)} retired." if prune else f"Tools: {counts}.")
         if retired:
             self.stdout.write(f"Not in the file, and retired: {', '.join(retired)}.")

@@ -49,6 +49,14 @@ def test_a_preview_judges_recent_calls_and_changes_nothing(server, app, refunds,
     assert app.call(*refund())["reason"] == "unknown_tool"
 
 
+def test_the_editor_says_what_it_converted_and_what_seems_misspelt(app, operator):
+    definition = json.dumps({"parameters": {"properties": {"amount": {"required": True, "max": 40}}}})
+    page = operator.submit("fcaudit/tool/add/", app=app.name, name="pay", definition=definition).text
+    assert "was put in the list `required`" in page
+    assert "Did you mean `maximum`?" in page
+    assert ok(app.get("tools/pay"))["parameters"]["required"] == ["amount"]
+
+
 def test_secret_headers_are_never_shown_and_outlast_an_edit(app, endpoint, operator, address):
     tool = endpoint(lambda received: {})
     definition = json.dumps({"effect": "read", "handler": tool.handler | {"headers": {"X-Token": "first-secret"}}})

@@ -220,3 +220,27 @@ def test_a_proxy_in_the_environment_is_not_used(endpoint, monkeypatch):
             return client.protocol_version
 
     assert asyncio.run(revision()) == "2025-06-18"
+
+
+def test_an_older_servers_odd_schemas_are_judged_one_by_one(shop, embedded_server, endpoint):
+    tools = [
+        {"name": "ping", "description": None, "inputSchema": {"type": "object", "properties": [], "required": None}},
+        {"name": "broken", "inputSchema": {"type": "object", "properties": {"a": "string"}}},
+        {"name": "worse", "inputSchema": "none"},
+    ]
+    about = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}}
+    answers = {"initialize": about, "tools/list": {"tools": tools}, "tools/call": {"content": []}}
+
+    def reply(received):
+        if "id" not in received.body:
+            return 202, b""
+        if answer := answers.get(received.body["method"]):
+            return result(received, answer)
+        return 200, {"jsonrpc": "2.0", "id": received.body["id"], "error": {"code": -32601, "message": "No."}}, JSON
+
+    url = endpoint(reply).url
+    with pytest.raises(CommandError, match=r"(?s)2 tools are refused. Nothing was imported.*'worse'.*'broken'"):
+        call_command("importmcp", "--app", shop.name, url)
+    output = embedded_server.quickly("importmcp", "--app", shop.name, url, "--skip-invalid")
+    assert "1 new, 0 changed, 0 unchanged, 2 skipped" in output
+    assert shop.call("ping", {})["status"] == "succeeded"

@@ -161,6 +161,15 @@ def test_the_app_runs_a_tool_whatever_its_handler_and_only_if_it_offered_it(desk
     assert not tool.received
 
 
+def test_an_adopted_tool_has_its_old_forms_converted_once(desk, chat):
+    schema = parameters(size={"type": "integer", "minimum": 0, "exclusiveMinimum": True})
+    declared = [{"type": "function", "function": {"name": "shrink", "parameters": schema}}]
+    for size in (0, 1):
+        talk = chat(Reply(Call("shrink", {"size": size})), Reply("No."), adopt=True)
+        assert bool(talk.say(f"Shrink by {size}.", tools=declared).tool_calls) == bool(size)
+    assert desk.get("tools/shrink").json()["version"] == 1
+
+
 def test_with_adopt_a_tool_follows_its_declaration_until_someone_edits_it(desk, chat):
     def declaring(most):
         schema = parameters(size={"type": "integer", "maximum": most})

@@ -1,0 +1,49 @@
+"""A definition on its way in. Its schemas are converted once, here, so a stored version is always read as it stands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fcaudit.checks.conversion import convert
+from fcaudit.checks.definition.loads import READ_ONLY
+from fcaudit.checks.definition.parsing import definition_from, fields_of
+from fcaudit.checks.definition.values import ToolDefinition
+from fcaudit.checks.misspellings import misspellings
+
+_MOST_OF_A_KIND = 20
+
+
+@dataclass(frozen=True)
+class Submission:
+    definition: ToolDefinition
+    # Each starts with the tool's name.
+    warnings: list[str]
+
+
+def parse_submission(name: str, document: Any) -> Submission:
+    """Raises `DefinitionError`."""
+    if isinstance(document, dict) and any(field in document for field in READ_ONLY):
+        document = {field: value for field, value in document.items() if field not in READ_ONLY}
+    given, warnings = fields_of(name, document), []
+
+    def standard(field: str, schema: Any) -> Any:
+        converted = convert(schema)
+        remarks = [
+            *_first(misspellings(converted.schema), "more keywords seem misspelt"),
+            *_first([f"converted: {note}." for note in converted.notes], "more forms were converted"),
+        ]
+        warnings.extend(f"{name}: {field}: {remark}" for remark in remarks)
+        return converted.schema
+
+    if given.parameters == []:
+        given.parameters = {"type": "object", "properties": {}}
+        warnings.append(f"{name}: parameters: converted: `[]` became an object with no arguments.")
+    given.parameters = standard("parameters", given.parameters)
+    given.refused_when = standard("refused_when", given.refused_when)
+    if given.approval:
+        given.approval.when = standard("approval.when", given.approval.when)
+    return Submission(definition_from(name, given), warnings)
+
+
+def _first(remarks: list[str], more: str) -> list[str]:
+    left_out = len(remarks) - _MOST_OF_A_KIND
+    return [*remarks[:_MOST_OF_A_KIND], f"{left_out:,} {more}."] if left_out > 0 else remarks
