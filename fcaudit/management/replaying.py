@@ -135,8 +135,11 @@ class Replay:
             name = tool["name"]
             self._offered[name] = tool["parameters"]
             try:
-                if tools.adopt(app, name, {key: tool[key] for key in ("description", "parameters")}, by=_ADOPTED_BY):
+                document = {key: tool[key] for key in ("description", "parameters")}
+                if saved := tools.adopt(app, name, document, by=_ADOPTED_BY):
                     self.summary.adopted.add(name)
+                    for warning in saved.warnings:
+                        self._warn(warning)
             except RequestError as error:
                 self._warn(f"A declared tool was not adopted. {error.message}")
         if due:
