@@ -22,6 +22,8 @@ from fcaudit.runners import hosts
 # Compiling a whole catalogue runs no statement, and the database must not take that for a process that has hung.
 _COMPILING_S = 600
 _ROWS_AT_ONCE = 500
+# Each link in a chain of tools that need a refused one costs a pass over them all.
+_LONGEST_CHAIN = 20
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def put_batch(
                 planned[name] = _plan(change, app, known.get(name) or Tool(app=app, name=name), document, keeps)
             except RequestError as error:
                 refusals.append(Refusal.of(name, error))
-        refusals += _drop_broken_references(app, planned)
+        refusals += _drop_broken_references(app, planned, refusals)
         if refusals and not skip_invalid:
             positions = {name: index for index, (name, _) in enumerate(documents)}
             raise ToolsRefused(refusals, index=positions.get(refusals[0].name or "", 0))
@@ -172,14 +174,18 @@ def _plan(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool
     return Saved(tool, definition, created, changed, document.get("effect") is None, warnings, removed)
 
 
-def _drop_broken_references(app: App, planned: dict[str, Saved]) -> list[Refusal]:
+def _drop_broken_references(app: App, planned: dict[str, Saved], earlier: list[Refusal]) -> list[Refusal]:
     """All are judged together, so their order does not matter. Dropping one may break another, which then goes too."""
     refusals: list[Refusal] = []
-    while causes := _broken_references(app, planned):
+    for _ in range(_LONGEST_CHAIN + 1):
+        if not (causes := _broken_references(app, planned)):
+            return refusals
         for name in [name for name in planned if name in causes]:
             del planned[name]
             refusals.append(Refusal(name, f"Tool '{name}': {causes[name]}"))
-    return refusals
+    raise ToolsRefused(
+        [*earlier, *refusals], f"Over {_LONGEST_CHAIN} of them need one another in a chain, so none is skipped."
+    )
 
 
 def _broken_references(app: App, planned: dict[str, Saved]) -> dict[str, str]:

@@ -23,7 +23,8 @@ def parse_submission(name: str, document: Any) -> Submission:
     """Raises `DefinitionError`."""
     if isinstance(document, dict) and any(field in document for field in READ_ONLY):
         document = {field: value for field, value in document.items() if field not in READ_ONLY}
-    given, warnings = fields_of(name, document), []
+    given = fields_of(name, document)
+    warnings: list[str] = []
 
     def standard(field: str, schema: Any) -> Any:
         converted = convert(schema)

@@ -143,3 +143,13 @@ def test_the_recorded_catalogues_import_without_a_warning(shop, shared):
         warnings = io.StringIO()
         call_command("loadtools", "--app", shop.name, str(file), stdout=io.StringIO(), stderr=warnings)
         assert warnings.getvalue() == ""
+
+
+@pytest.mark.parametrize(("length", "status"), [(20, 200), (21, 400)])
+def test_a_chain_of_tools_that_need_a_missing_one_is_followed_only_so_far(shop, length, status):
+    def needing(other):
+        return [{"name": "after", "require": f"calls.exists(c, c.tool == '{other}')", "message": "Too soon."}]
+
+    tools = [{"name": f"t{number + 1}", "rules": needing(f"t{number}")} for number in range(length)]
+    answer = shop.post("tool-sync", json={"tools": tools, "skip_invalid": True})
+    assert (answer.status_code, f"Tool 't{length}'" in answer.text, versions(shop)) == (status, True, {})

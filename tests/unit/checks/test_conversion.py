@@ -1,4 +1,5 @@
 import copy
+import json
 
 import pytest
 
@@ -85,6 +86,13 @@ def test_data_names_valid_forms_and_doubtful_ones_are_left_alone(schema):
 def test_a_part_that_stands_in_two_places_is_converted_in_both():
     shared = {"required": True}
     assert convert({"properties": {"a": shared, "b": shared}}).schema["required"] == ["a", "b"]
+
+
+def test_no_schema_of_the_official_suite_is_changed(shared):
+    files = sorted((shared / "data/json_schema_test_suite").glob("*.json"))
+    schemas = [group["schema"] for file in files for group in json.loads(file.read_text())]
+    assert len(schemas) > 300
+    assert [schema for schema in schemas if convert(schema).notes] == []
 
 
 def test_a_note_says_where_and_what():
