@@ -1,6 +1,47 @@
 // Conveniences only: every page works without them.
+const applyLabel = document.currentScript.dataset.apply;
+
+// A list with data-submit applies a choice at once. But an arrow key chooses each option that it passes,
+// so a choice by keyboard waits for Enter or for the form's button.
+let keyIsDown = false;
+
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches("select[data-submit]")) return;
+  if (event.key === "Enter" && "pending" in event.target.dataset) {
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+  keyIsDown = true;
+  setTimeout(() => { keyIsDown = false; });
+});
+
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submit]")) target.form.requestSubmit();
+  if (!target.matches("[data-submit]")) return;
+  if (!keyIsDown) return target.form.requestSubmit();
+  target.dataset.pending = "";
+  if (target.form.querySelector("button")) return;
+  const button = Object.assign(document.createElement("button"), { className: "button", textContent: applyLabel });
+  const lastList = [...target.form.querySelectorAll("[data-submit]")].at(-1);
+  (lastList.closest("label") ?? lastList).after(button);
+});
+
+// A filter keeps the focus across the load that it causes.
+document.addEventListener("submit", ({ target }) => {
+  const { form, name } = document.activeElement;
+  if (form === target && name && target.matches(".filters")) sessionStorage.setItem("focus", name);
+});
+
+const focused = sessionStorage.getItem("focus");
+sessionStorage.removeItem("focus");
+if (focused) document.querySelector(`.filters [name="${CSS.escape(focused)}"]`)?.focus();
+
+// "Dates" gives way to its fields, so it hands them the focus.
+document.addEventListener("click", (event) => {
+  const dates = event.target.closest(".dates > summary")?.parentElement;
+  if (!dates) return;
+  event.preventDefault();
+  dates.open = true;
+  dates.querySelector("input").focus();
 });
 
 // Empty filters stay out of the address, so that it is fit to share.
@@ -13,3 +54,15 @@ document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
 });
+
+// On a phone a row is a block, in which each cell shows its column's heading.
+for (const table of document.querySelectorAll("table.list:has(> thead)")) {
+  const headings = [...table.tHead.rows[0].cells].flatMap((cell) => Array(cell.colSpan).fill(cell.textContent.trim()));
+  for (const row of table.querySelectorAll(":scope > tbody > tr")) {
+    let column = 0;
+    for (const cell of row.cells) {
+      if (headings[column] && (cell.textContent.trim() || cell.children.length)) cell.dataset.label = headings[column];
+      column += cell.colSpan;
+    }
+  }
+}
