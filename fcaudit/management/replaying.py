@@ -10,6 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 from fcaudit import dialects, models
+from fcaudit.checks.jsontext import printable
 from fcaudit.core import changes
 from fcaudit.core.admission import Submission
 from fcaudit.core.calls import Json
@@ -20,7 +21,7 @@ from fcaudit.gate import turns
 from fcaudit.loaders.logs.history import LoggedResult
 from fcaudit.loaders.logs.spool import Spool, SpooledTurn
 from fcaudit.privacy import retention
-from fcaudit.proxy import declarations, results
+from fcaudit.proxy import results
 from fcaudit.proxy.protocols.base import Result
 from fcaudit.registry import tools
 from fcaudit.registry.keys import Caller
@@ -59,9 +60,10 @@ class Replay:
         # Runs of its own, so that a log can neither stop nor be stopped by live traffic.
         self._caller = Caller(app, by, run_space=uuid4().hex)
         self._spool, self._adopts, self._warn, self._skip = spool, adopts, warn, skip
-        self._declared = lru_cache(maxsize=16)(lambda digest: _functions(spool.tools(digest)))
+        self._declared = lru_cache(maxsize=16)(lambda digest: self._functions(spool.tools(digest)))
         # The declarations that have been tried last, by name.
         self._offered: dict[str, Any] = {}
+        self._warned: set[str] = set()
         self.summary = Summary()
 
     def run(self) -> Iterator[int]:
@@ -69,7 +71,7 @@ class Replay:
         if self._adopts:
             known = set(models.Tool.objects.filter(app=self._caller.app).values_list("name", flat=True))
             for listed in self._spool.every_list_of_tools():
-                functions = _functions(listed)
+                functions = self._functions(listed)
                 self._adopt(tool for name, tool in functions.items() if name not in known)
                 known.update(functions)
         done = 0
@@ -127,6 +129,22 @@ class Replay:
             candidates={id_: _with_result(one, logged.get(id_)) for id_, one in submission.candidates.items()},
         )
 
+    def _functions(self, listed: list[Any]) -> dict[str, Json]:
+        """A trace may keep the tools in another dialect than the response, so each entry speaks for itself."""
+        found = {}
+        for entry in listed:
+            try:
+                imported = dialects.get(dialects.detect_tools([entry]) or "plain").read_tools([entry])
+                found |= {tool["name"]: tool for tool in imported.tools}
+            except dialects.DialectError as error:
+                self._not_adopted(str(error))
+        return found
+
+    def _not_adopted(self, cause: str) -> None:
+        if cause not in self._warned:
+            self._warned.add(cause)
+            self._warn(f"A declared tool was not adopted. {printable(cause, 1000)}")
+
     def _adopt(self, functions: Iterable[Json]) -> bool:
         """Gives whether the registry has changed."""
         app, revision = self._caller.app, self._caller.app.registry_revision
@@ -141,19 +159,10 @@ class Replay:
                     for warning in saved.warnings:
                         self._warn(warning)
             except RequestError as error:
-                self._warn(f"A declared tool was not adopted. {error.message}")
+                self._not_adopted(error.message)
         if due:
             app.refresh_from_db(fields=["registry_revision"])
         return app.registry_revision != revision
-
-
-def _functions(listed: list[Any]) -> dict[str, Json]:
-    """A trace may keep the tools in another dialect than the response, so each entry speaks for itself."""
-    found: dict[str, Json] = {}
-    for entry in listed:
-        if dialect := dialects.detect_tools([entry]):
-            found |= declarations.functions(dialects.get(dialect), [entry])
-    return found
 
 
 def _pages(spooled: Iterable[SpooledTurn]) -> Iterator[list[SpooledTurn]]:

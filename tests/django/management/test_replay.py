@@ -230,6 +230,15 @@ def test_a_response_that_two_spans_tell_of_counts_once(app, replay):
     assert len(calls(app)) == 1
 
 
+def test_a_tool_that_cannot_be_adopted_is_named_once(embedded_server, tmp_path, capsys):
+    file = tmp_path / "log.jsonl"
+    tools = [{"name": "退款", "input_schema": SCHEMA}, {"colour": "red"}, {"type": "web_search"}, *DECLARED]
+    file.write_text(f"{json.dumps({'tools': tools, 'messages': story(chat)})}\n" * 2)
+    call_command("replay", "--app", "partly adopted", "--adopt", file)
+    said = capsys.readouterr()
+    assert ("Tools adopted: 1" in said.out, said.err.count("not adopted"), "退款" in said.err) == (True, 2, True)
+
+
 def test_each_line_that_is_skipped_is_named(app, replay, capsys):
     good = completion(chat(*refund(1), "")[0], MONDAY)
     failed = {"request": {"messages": []}, "response": {"error": {"message": "Overloaded\x1b[2J"}}}
