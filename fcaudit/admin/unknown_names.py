@@ -4,6 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from fcaudit.admin import access, links
 from fcaudit.admin.scope import Scope
@@ -12,13 +14,23 @@ from fcaudit.models import NameGroup, UnknownName
 from fcaudit.review import grouping, unknown
 from fcaudit.review.grouping import Name
 
+_LABELS = {
+    "typo": gettext_lazy("typo"),
+    "variant": gettext_lazy("variant"),
+    "echoed": gettext_lazy("echoed"),
+    "invented": gettext_lazy("invented"),
+}
 _TONES = {"typo": "warn", "variant": "info", "echoed": "odd", "invented": "bad"}
+
+
+def _shown(kind: str) -> dict[str, Any]:
+    return {"label": _LABELS[kind], "tone": _TONES[kind], "advice": _(grouping.ADVICE[kind])}
 
 
 def listed(scope: Scope, groups: list[NameGroup]) -> list[dict[str, Any]]:
     visible = {app.pk: app.name for app in access.apps(scope.request)}
     homes = defaultdict(list)
-    for name, *home in unknown.tools_named({name for group in groups for name, *_ in group.commonest}, visible):
+    for name, *home in unknown.tools_named({member[0] for group in groups for member in group.commonest}, visible):
         homes[name].append(home)
     found = []
     for group in groups:
@@ -32,22 +44,24 @@ def listed(scope: Scope, groups: list[NameGroup]) -> list[dict[str, Any]]:
             others = (app_id for app_id, retired in homes[member["name"]] if app_id != group.app_id and not retired)
             member["other_apps"] = sorted(visible[app_id] for app_id in others)
         url = link("name_group", app=app, kind=group.kind, head=group.head)
-        more = {"app": app, "tone": _TONES[group.kind], "more": group.size - len(group.commonest), "group": group}
-        found.append(described | more | {"url": described["names"][0]["url"] if group.size == 1 else url})
+        more = {"app": app, "more": group.size - len(group.commonest), "group": group}
+        found.append(
+            described | _shown(group.kind) | more | {"url": described["names"][0]["url"] if group.size == 1 else url}
+        )
     return found
 
 
-@site.page("unknown-names/", "unknown_names", nav=Entry("Review", 30, "Unknown names"))
+@site.page("unknown-names/", "unknown_names", nav=Entry("Review", 30, gettext_lazy("Unknown names")))
 def unknown_names(request: HttpRequest) -> HttpResponse:
     scope = Scope(request)
     chosen = scope.choice("kind", ("", *grouping.KINDS), "")
     groups = list(unknown.commonest(scope.apps, **({"kind": chosen} if chosen else {}))[scope.window])
     kinds = [
-        {"kind": kind, "calls": calls, "names": names, "tone": _TONES[kind], "advice": grouping.ADVICE[kind]}
+        {"kind": kind, "calls": calls, "names": names, **_shown(kind)}
         for kind, (calls, names) in unknown.totals(scope.apps).items()
     ]
     return scope.render(
-        "unknown_names", "Unknown names", kind=chosen, kinds=kinds, **scope.paged(listed(scope, groups))
+        "unknown_names", _("Unknown names"), kind=chosen, kinds=kinds, **scope.paged(listed(scope, groups))
     )
 
 
@@ -56,10 +70,10 @@ def name_group(request: HttpRequest) -> HttpResponse:
     scope = Scope(request)
     key = {"kind": request.GET.get("kind", ""), "head": request.GET.get("head", "")}
     if (group := NameGroup.objects.filter(app__in=scope.apps, **key).first()) is None:
-        raise Http404("There is no such group. Groups change when a tool is registered or retired.")
+        raise Http404(_("There is no such group. Groups change when a tool is registered or retired."))
     members = UnknownName.objects.filter(app=group.app_id, **key).order_by("-count", "id")
     paged = scope.paged(list(members.values_list("name", "count", "echo_of")[scope.window]))
     if not paged["rows"]:
-        raise Http404("There is no such page.")
+        raise Http404(_("There is no such page."))
     group.commonest = paged["rows"]
-    return scope.render("name_group", "Unknown names", entry=listed(scope, [group])[0], **paged)
+    return scope.render("name_group", _("Unknown names"), entry=listed(scope, [group])[0], **paged)

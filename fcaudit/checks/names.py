@@ -178,3 +178,10 @@ def cluster_key(name: str, heads: Iterable[str]) -> str:
     """The head of the cluster that an invented name joins: the nearest of `heads`, or else the name itself."""
     near = [head for _, head in _candidates(name, heads)]
     return name if name in near or not near else near[0]
+
+
+def differ_in_action(name: str, other: str) -> bool:
+    """Whether they begin with different verbs, as `get_user` and `set_user` do, or `lock` and `unlock`."""
+    one, another = sorted((next(iter(_shape(text[:_LONGEST]).words), "") for text in (name, other)), key=len)
+    is_reversed = any(another == prefix + one for prefix in _REVERSING_PREFIXES)
+    return one != another and one in _VERBS and (another in _VERBS or is_reversed)

@@ -4,19 +4,28 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from rapidfuzz import fuzz, process
+from django.utils.translation import gettext_noop
 from rapidfuzz.distance import Levenshtein
 
 from fcaudit.checks import names
+from fcaudit.review.likeness import Neighbourhood
 
+# The API gives these in English, and the admin translates them.
 ADVICE = {
-    "typo": "The model miscopied a tool's name. Keep internal field names that look like it out of results, and prefer "
-    "short names that are spelt as they sound.",
-    "variant": "The model knew the tool, and wrote it with another prefix, case, separator or word order, or with a "
-    "control token. Spell the name one way in prompts, examples and results, and check the chat template.",
-    "echoed": "The model took a field of an earlier result for a tool. Keep internal field names out of results.",
-    "invented": "The model expected a tool that does not exist. Tighten descriptions that promise too much, or add the "
-    "tool.",
+    "typo": gettext_noop(
+        "The model miscopied a tool's name. Keep internal field names that look like it out of results, and prefer "
+        "short names that are spelt as they sound."
+    ),
+    "variant": gettext_noop(
+        "The model knew the tool, and wrote it with another prefix, ending, case, separator or word order, or with a "
+        "control token. Spell the name one way in prompts, examples and results, and check the chat template."
+    ),
+    "echoed": gettext_noop(
+        "The model took a field of an earlier result for a tool. Keep internal field names out of results."
+    ),
+    "invented": gettext_noop(
+        "The model expected a tool that does not exist. Tighten descriptions that promise too much, or add the tool."
+    ),
 }
 KINDS = tuple(ADVICE)
 # The kind of a name that has since become a tool. It is shown nowhere.
@@ -24,7 +33,6 @@ REGISTERED = "registered"
 OTHER_NAMES = "(other names)"
 
 MOST_HEADS = 5000
-_SHORTLIST = 8
 
 
 class Name(NamedTuple):
@@ -37,8 +45,8 @@ class Grouper:
     """`heads` are those of the invented groups so far, oldest first."""
 
     def __init__(self, tools: Collection[str], heads: Iterable[str] = ()) -> None:
-        self.tools, self.heads = frozenset(tools), list(heads)
-        self._folded = [head.lower() for head in self.heads]
+        self.tools = frozenset(tools)
+        self._near_tools, self._heads = Neighbourhood(sorted(tools)), Neighbourhood(heads)
 
     def place(self, name: str, echo_of: str | None) -> tuple[str, str]:
         """Its kind and head."""
@@ -48,16 +56,20 @@ class Grouper:
             return "invented", name
         if found := names.match(name, self.tools):
             return found.kind, found.tool
-        return ("echoed", name) if echo_of else ("invented", self._head(name))
+        if echo_of:
+            return "echoed", name
+        near = self._near_tools.near(name)
+        if near and (len(near) == 1 or near[0].share < near[1].share):
+            return near[0].kind, near[0].name
+        return "invented", self._head(name)
 
     def _head(self, name: str) -> str:
-        # The careful comparison is too slow to make with every head.
-        near = process.extract(name.lower(), self._folded, scorer=fuzz.ratio, limit=_SHORTLIST, score_cutoff=50)
-        head = names.cluster_key(name, [self.heads[index] for _, _, index in near])
+        # The careful comparison knows prefixes and word order, but is too slow to make with every head.
+        head = names.cluster_key(name, self._heads.shortlist(name))
+        if head == name and (near := self._heads.near(name)):
+            head = near[0].name
         if head == name:
-            self.heads.append(name)
-            self._folded.append(name.lower())
-            del self.heads[:-MOST_HEADS], self._folded[:-MOST_HEADS]
+            self._heads.add(name, keep=MOST_HEADS)
         return head
 
 

@@ -11,8 +11,11 @@ from fcaudit.checks import names
 from fcaudit.models import App, NameGroup, NameGrouping, Tool, UnknownName
 from fcaudit.review import store
 from fcaudit.review.grouping import MOST_HEADS, OTHER_NAMES, REGISTERED, Grouper, Name
+from fcaudit.review.likeness import Neighbourhood
 
 MOST_NAMES = 50_000
+# A migration puts this in place of the revision when the way of grouping has changed.
+_REGROUP = "regroup"
 _SHOWN = 5
 _COLUMNS = ("name", "echo_of", "kind", "head", *store.SEEN)
 _CHUNK = 500
@@ -61,12 +64,17 @@ class NameBook:
 
     def follow_registry(self) -> None:
         """Only a name that is near a tool that came or went can have changed group."""
+        afresh = self.grouping.registry_revision == _REGROUP
         # The revision is read first, so that a change in between is noticed next time.
         self.grouping.registry_revision = App.objects.values_list("registry_revision", flat=True).get(pk=self.app_id)
         before, self.grouping.tools = self.grouping.tools, tools_of(self.app_id)
-        if moved := set(before) ^ set(self.grouping.tools):
-            every_name = self.stored.values_list("name", flat=True)
-            near = [name for name in every_name if name in moved or names.cluster_key(name, moved) != name]
+        if (moved := set(before) ^ set(self.grouping.tools)) or afresh:
+            around = Neighbourhood(moved)
+            near = [
+                name
+                for name in self.stored.values_list("name", flat=True)
+                if afresh or name in moved or around.near(name) or names.cluster_key(name, moved) != name
+            ]
             self._changed = self._load("name", near)
             self._place(set(near))
 

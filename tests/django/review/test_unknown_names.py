@@ -1,3 +1,7 @@
+import pytest
+
+from fcaudit.models import NameGrouping, UnknownName
+from fcaudit.review import grouping
 from tests.support.api import ok
 from tests.support.tools import parameters
 
@@ -29,6 +33,48 @@ def test_names_group_by_kind_as_soon_as_they_are_sent(app, endpoint):
     }
     first, second, *_ = ok(app.get("unknown-names"))["results"]
     assert (first["count"], second["names"][0]["distance"]) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "kind"),
+    [
+        ("wipe_disc", "wipe_disk", "typo"),
+        ("查询定单", "查询订单", "typo"),
+        ("получить_закас", "получить_заказ", "typo"),
+        ("ดูคำสั่งชื้อ", "ดูคำสั่งซื้อ", "typo"),
+        ("get_weather_forecast", "get_weather", "variant"),
+        ("get_weather", "get_weather_forecast", "variant"),
+        ("查询订单详情", "查询订单", "variant"),
+        ("zip", "zap", None),
+        ("cart", "card", None),
+        ("查看", "查询", None),
+        ("取消订单", "查询订单", None),
+        ("get_order", "get_user", None),
+        ("search", "search_all_courses", None),
+        ("create_calendar_event", "delete_calendar_event", None),
+        ("unlock_account", "lock_account", None),
+    ],
+)
+def test_names_group_by_distance_scaled_to_length(name, other, kind):
+    assert grouping.Grouper([other]).place(name, None) == ((kind, other) if kind else ("invented", name))
+    assert grouping.Grouper([], [other]).place(name, None) == ("invented", other if kind else name)
+
+
+def test_reviewers_see_a_likeness_that_the_model_is_not_told_of(app):
+    send(app, "wipe_disc")
+    assert groups(app) == {("invented", None, ("wipe_disc", 1))}
+    app.tool("wipe_disk")
+    assert "Did you mean" not in str(send(app, "wipe_disc")["append"])
+    assert "Did you mean" in str(send(app, "wipeDisk")["append"])
+    assert groups(app) == {("typo", "wipe_disk", ("wipe_disc", 2)), ("variant", "wipe_disk", ("wipeDisk", 1))}
+
+
+def test_stored_names_are_grouped_again_after_the_upgrade(app):
+    send(app, "查询订单", "查询订单", "查询定单")
+    together = groups(app)
+    UnknownName.objects.filter(app__name=app.name, name="查询定单").update(head="查询定单")
+    NameGrouping.objects.filter(app__name=app.name).update(registry_revision="regroup")
+    assert groups(app) == together == {("invented", None, ("查询订单", 2), ("查询定单", 1))}
 
 
 def test_groups_follow_the_registry(app):
