@@ -9,6 +9,7 @@ from fcaudit.admin import (  # noqa: F401
     evidence,
     logs,
     ownership,
+    preferences,
     problems,
     queues,
     reports,

@@ -2,9 +2,9 @@
 
 A module adds a page like this, and is then imported in `fcaudit/admin/__init__.py`:
 
-    @site.page("problems/", "problems", nav=Entry("Review", 20, "Problems"))
+    @site.page("problems/", "problems", nav=Entry("Review", 20, gettext_lazy("Problems")))
     def problems(request):
-        return site.render(request, "fcaudit/problems.html", "Problems", apps=access.chosen_apps(request))
+        return site.render(request, "fcaudit/problems.html", _("Problems"), apps=access.chosen_apps(request))
 
 Its URL is `admin:problems`. The page at "" with the name "index" is the home page. Templates extend
 `admin/base_site.html`. Scripts must be static files: the content security policy refuses inline ones.
@@ -21,6 +21,8 @@ from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from fcaudit.admin import access, throttle
 from fcaudit.admin.access import Role
@@ -29,7 +31,7 @@ from fcaudit.errors import RequestError
 
 View = TypeVar("View", bound=Callable[..., Any])
 
-SECTIONS = ("Review", "Queues", "Log", "Set-up")
+SECTIONS = (gettext_noop("Review"), gettext_noop("Queues"), gettext_noop("Log"), gettext_noop("Set-up"))
 _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -123,7 +125,7 @@ class Site(admin.AdminSite):
             here = None
         return [
             {
-                "section": entry.section,
+                "section": _(entry.section),
                 "label": entry.label,
                 "url": link(name, app=chosen),
                 "current": entry_path == here,
@@ -149,11 +151,12 @@ class Site(admin.AdminSite):
                     raise Http404
                 response = view(request, *args, **arguments)
             except Http404 as error:
-                response = self._error(request, 404, "Not found", str(error) or "There is no such page.")
+                response = self._error(request, 404, _("Not found"), str(error) or _("There is no such page."))
             except PermissionDenied as error:
-                response = self._error(request, 403, "Not allowed", str(error) or "Your role does not allow this.")
+                message = str(error) or _("Your role does not allow this.")
+                response = self._error(request, 403, _("Not allowed"), message)
             except RequestError as error:
-                response = self._error(request, error.status, "That did not work", error.message)
+                response = self._error(request, error.status, _("That did not work"), error.message)
             response.setdefault("Content-Security-Policy", _POLICY)
             return response
 

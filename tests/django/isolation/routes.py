@@ -93,6 +93,7 @@ PAGES = [
     Page("admin/"),
     Page("admin/password_change/"),
     Page("admin/password_change/done/"),
+    Page("admin/preferences/"),
     Page("admin/autocomplete/"),
     Page("admin/problems/"),
     Page("admin/problems/<int:pk>/", "problem", changes=True),
