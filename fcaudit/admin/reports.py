@@ -25,7 +25,7 @@ def _shown(one: Delivery) -> dict[str, Any]:
     status = "retrying" if one.status == "pending" and one.error else one.status
     # The rest of a webhook's address is often its password.
     target = one.target if one.channel == "email" else urlsplit(one.target).hostname
-    return vars(one) | {"status": status, "tone": _TONES[status], "target": target}
+    return vars(one) | {"status": status, "tone": _TONES.get(status, "neutral"), "target": target}
 
 
 def _timing(schedule: ReportSchedule) -> str:
@@ -77,8 +77,10 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
     report = access.find(request, Report.objects.all(), pk)
     if request.method == "POST":
         access.require(request, Role.OPERATOR)
-        delivery.try_again(report, by=access.by(request))
-        messages.success(request, "It will be sent again in a few seconds.")
+        if delivery.try_again(report, by=access.by(request)):
+            messages.success(request, "It will be sent again in a few seconds.")
+        else:
+            messages.warning(request, "Nothing was sent: its schedule has no address that it has not reached.")
         return redirect(link("report", pk))
     deliveries = [_shown(one) for one in Delivery.objects.filter(report=report).order_by("pk")]
     unsent = any(one["error"] for one in deliveries)

@@ -1,4 +1,5 @@
 from fcaudit.models.access import LoginAttempt, Membership
+from fcaudit.models.alerts import Alert, Subscription, Watch
 from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
 from fcaudit.models.claims import Claim, RunMark, Spend
@@ -27,6 +28,7 @@ from fcaudit.models.workers import Worker
 __all__ = [
     "SCOPES",
     "UNENDED",
+    "Alert",
     "Allowance",
     "ApiKey",
     "App",
@@ -60,6 +62,7 @@ __all__ = [
     "RunMark",
     "Spend",
     "Status",
+    "Subscription",
     "Tool",
     "ToolVersion",
     "TrueResult",
@@ -67,5 +70,6 @@ __all__ = [
     "UnknownName",
     "Upstream",
     "WaitingRequest",
+    "Watch",
     "Worker",
 ]

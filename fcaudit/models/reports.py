@@ -59,14 +59,19 @@ class Report(models.Model):
 
 
 class Delivery(models.Model):
-    """A report on its way to one address."""
+    """A report or an alert on its way to one address."""
 
-    report = models.ForeignKey(Report, models.CASCADE, related_name="deliveries")
+    report_id: int | None
+    alert_id: int | None
+
+    report = models.ForeignKey(Report, models.CASCADE, null=True, related_name="deliveries")
+    alert = models.ForeignKey("Alert", models.CASCADE, null=True, related_name="deliveries")
     # The same on every attempt, so that a receiver can tell a repeat.
     message_id = models.UUIDField()
     channel = models.CharField(max_length=8)
+    # For an alert's webhook, only the host: its subscription keeps the rest, encrypted.
     target = models.TextField()
-    # One of pending, sent, failed and kept, which means that there is no mail server.
+    # One of pending, sent, failed, withdrawn and kept, which means that there is no mail server.
     status = models.CharField(max_length=8)
     attempts = models.PositiveIntegerField(default=0)
     error = models.TextField(blank=True)

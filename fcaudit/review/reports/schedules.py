@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.db import sql
-from fcaudit.models import Report, ReportSchedule
-from fcaudit.review import rollup
+from fcaudit.models import Delivery, Report, ReportSchedule
+from fcaudit.review import courier, rollup
 from fcaudit.review.reports import content, delivery
 from fcaudit.review.reports.periods import Rhythm
 from fcaudit.review.reports.selection import Selection
@@ -34,6 +34,7 @@ def save(schedule: ReportSchedule, *, by: str) -> None:
         if adding := schedule.pk is None:
             schedule.covered_until = rhythm(schedule).at_or_before(change.now)
         schedule.save(update_fields=None if adding else [*SETTINGS, "webhook_url"])
+        courier.withdraw(Delivery.objects.filter(report__schedule=schedule), but=delivery.addresses(schedule))
         _record(change, schedule, "schedule_created" if adding else "schedule_changed")
 
     commit(by, work)
@@ -45,6 +46,7 @@ def delete(schedule: ReportSchedule, *, by: str) -> None:
     def work(change: Change) -> None:
         change.begin()
         _record(change, schedule, "schedule_deleted")
+        courier.withdraw(Delivery.objects.filter(report__schedule=schedule.pk))
         ReportSchedule.objects.filter(pk=schedule.pk).delete()
 
     commit(by, work)

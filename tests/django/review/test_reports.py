@@ -146,6 +146,33 @@ def test_a_filtered_report_goes_to_a_signed_webhook_and_is_kept(server, app, ref
     assert "Value out of range" in operator.read(path)
 
 
+def test_a_corrected_or_deleted_schedule_stops_sending_to_the_old_address(server, app, operator, endpoint):
+    def retry():
+        server.sql("UPDATE fcaudit_delivery SET due_at = %s WHERE due_at IS NOT NULL", stored(earlier, server))
+        run_job(server, "report")
+        return len(wrong.received), len(right.received)
+
+    earlier, fields = datetime.now(UTC), SCHEDULE | {"app": app.name}
+    wrong, right = endpoint(lambda _: (503, {})), endpoint(lambda _: (503, {}))
+    report = operator.submit("reports/schedules/new/", **fields, webhook_url=wrong.url, send="").url.path
+    [(pk,)] = server.sql("SELECT max(id) FROM fcaudit_reportschedule")
+    assert retry() == (1, 0)
+
+    operator.submit(f"reports/schedules/{pk}/", **fields, webhook_url=right.url)
+    assert "This address has since been removed" in operator.read(report)
+    assert retry() == (1, 0)
+    operator.submit(report)
+    assert retry() == (1, 1)
+
+    operator.submit(f"reports/schedules/{pk}/", delete="")
+    assert "retrying" not in operator.read(report)
+    assert "Nothing was sent" in text_of(operator.submit(report).text)
+    # As an earlier version left them.
+    left = "UPDATE fcaudit_delivery SET status = 'pending', due_at = %s WHERE status = 'withdrawn'"
+    server.sql(left, stored(earlier, server))
+    assert retry() == (1, 1)
+
+
 def test_the_form_names_each_mistake(app, operator):
     for field, value, message in [
         ("time_zone", "../etc", "Give a time zone by name"),
