@@ -7,8 +7,9 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from fcaudit.admin import access
+from fcaudit.admin import access, once
 from fcaudit.admin.site import site
+from fcaudit.admin.stale import EditForm
 from fcaudit.errors import RequestError
 from fcaudit.models import App
 
@@ -17,7 +18,7 @@ def posted(request: HttpRequest) -> Any:
     return request.POST if request.method == "POST" else None
 
 
-class AppForm(forms.Form):
+class AppForm(EditForm):
     """Begins with a choice among the user's apps."""
 
     app = forms.ModelChoiceField(App.objects.none(), to_field_name="name")
@@ -43,5 +44,6 @@ def form_page(request: HttpRequest, title: str, form: forms.BaseForm, button: st
 
 
 def secret_page(request: HttpRequest, title: str, secret: str, use: str, onward: str) -> HttpResponse:
-    """The answer to the POST itself, so that the secret is kept in no session, cookie or address."""
-    return site.render(request, "fcaudit/secret.html", title, secret=secret, use=use, onward=onward)
+    """The secret is kept in no session, cookie or address."""
+    first = site.render(request, "fcaudit/secret.html", title, secret=secret, use=use, onward=onward)
+    return once.SecretPage(first, afterwards=site.render(request, "fcaudit/secret.html", title, onward=onward))

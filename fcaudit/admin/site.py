@@ -11,7 +11,7 @@ Its URL is `admin:problems`. The page at "" with the name "index" is the home pa
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -24,7 +24,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_noop
 
-from fcaudit.admin import access, throttle
+from fcaudit.admin import access, once, throttle
 from fcaudit.admin.access import Role
 from fcaudit.checks.jsontext.text import storable
 from fcaudit.errors import RequestError
@@ -146,21 +146,24 @@ class Site(admin.AdminSite):
         def guarded(request: HttpRequest, *args: Any, **arguments: Any) -> Any:
             # PostgreSQL refuses to compare text that holds NUL.
             request.GET = _storable(request.GET)  # type: ignore[assignment]
-            try:
-                if "\0" in request.path:
-                    raise Http404
-                response = view(request, *args, **arguments)
-            except Http404 as error:
-                response = self._error(request, 404, _("Not found"), str(error) or _("There is no such page."))
-            except PermissionDenied as error:
-                message = str(error) or _("Your role does not allow this.")
-                response = self._error(request, 403, _("Not allowed"), message)
-            except RequestError as error:
-                response = self._error(request, error.status, _("That did not work"), error.message)
+            page = partial(self._with_error_pages, request, partial(view, request, *args, **arguments))
+            response = self._with_error_pages(request, partial(once.serve, request, page))
             response.setdefault("Content-Security-Policy", _POLICY)
             return response
 
         return super().admin_view(guarded, cacheable)
+
+    def _with_error_pages(self, request: HttpRequest, view: Callable[[], Any]) -> Any:
+        try:
+            if "\0" in request.path:
+                raise Http404
+            return view()
+        except Http404 as error:
+            return self._error(request, 404, _("Not found"), str(error) or _("There is no such page."))
+        except PermissionDenied as error:
+            return self._error(request, 403, _("Not allowed"), str(error) or _("Your role does not allow this."))
+        except RequestError as error:
+            return self._error(request, error.status, _("That did not work"), error.message)
 
     def _error(self, request: HttpRequest, status: int, title: str, message: str) -> HttpResponse:
         return self.render(request, "fcaudit/error.html", title, http_status=status, message=storable(message))

@@ -1,4 +1,4 @@
-from fcaudit.models.access import LoginAttempt, Membership
+from fcaudit.models.access import LoginAttempt, Membership, Submission
 from fcaudit.models.alerts import Alert, Subscription, Watch
 from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
@@ -62,6 +62,7 @@ __all__ = [
     "RunMark",
     "Spend",
     "Status",
+    "Submission",
     "Subscription",
     "Tool",
     "ToolVersion",

@@ -2,6 +2,7 @@
 
 import html
 import re
+from html.parser import HTMLParser
 from uuid import uuid4
 
 import httpx
@@ -38,6 +39,51 @@ class Visitor(httpx.Client):
 def text_of(page):
     """What a reader sees of a page, its navigation aside."""
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<main")[2])).split())
+
+
+class _Forms(HTMLParser):
+    """The POST forms in a page: each one's attributes, and the fields that a browser would send."""
+
+    def __init__(self, page):
+        super().__init__()
+        self.found, self._fields, self._select, self._textarea = [], {}, None, None
+        self.feed(page)
+
+    def handle_starttag(self, tag, attrs):
+        given = dict(attrs)
+        name, value = given.get("name"), given.get("value") or ""
+        if tag == "form":
+            self._fields = {}
+            if given.get("method", "").lower() == "post":
+                self.found.append((given, self._fields))
+        elif tag == "select":
+            self._select = name
+        elif tag == "textarea":
+            self._textarea = name
+        elif tag == "option" and self._select and ("selected" in given or self._select not in self._fields):
+            self._fields[self._select] = value
+        elif tag == "input" and name and given.get("type") not in ("checkbox", "radio", "submit"):
+            self._fields[name] = value
+        elif tag == "input" and "checked" in given:
+            self._fields.setdefault(name, []).append(value or "on")
+
+    def handle_data(self, data):
+        if self._textarea:
+            self._fields[self._textarea] = data.removeprefix("\n").replace("\n", "\r\n")
+
+    def handle_endtag(self, tag):
+        if tag in ("select", "textarea"):
+            self._select = self._textarea = None
+
+
+def post_forms(page):
+    return _Forms(page).found
+
+
+def form_fields(page, action=None):
+    """What the first form in the page's content would send, untouched. `action` picks one by part of its address."""
+    forms = post_forms(page.partition("<main")[2])
+    return next(fields for given, fields in forms if action is None or action in given.get("action", ""))
 
 
 def visitor(server, role="superuser", *apps):
