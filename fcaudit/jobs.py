@@ -8,6 +8,7 @@ from fcaudit.gate import hand_outs
 from fcaudit.privacy import erasure, retention
 from fcaudit.review import rollup
 from fcaudit.review.reports import schedules
+from fcaudit.search import index
 from fcaudit.store import totals
 
 
@@ -19,6 +20,7 @@ class ScheduledJob(NamedTuple):
 JOBS = {
     "seal": ScheduledJob(5, sealing.seal),
     "roll_up": ScheduledJob(5, rollup.count_sealed),
+    "search_index": ScheduledJob(5, index.add_sealed),
     "report": ScheduledJob(5, schedules.report_and_deliver),
     "cap_totals": ScheduledJob(2, totals.bring_up_to_date),
     "lost_requests": ScheduledJob(3600, hand_outs.forget_lost_requests),

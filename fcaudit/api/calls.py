@@ -1,5 +1,6 @@
 from itertools import accumulate
 from typing import Any
+from uuid import UUID
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
@@ -15,6 +16,7 @@ from fcaudit.api.serializers import CallRecordSerializer, CallSummarySerializer
 from fcaudit.audit import sizes
 from fcaudit.checks.jsontext import envelope_fault, printable
 from fcaudit.core import outcomes
+from fcaudit.core.ids import first_id_at
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.settling import Reporter
 from fcaudit.errors import NotFound, RequestError
@@ -22,6 +24,9 @@ from fcaudit.gate import decisions
 from fcaudit.models import Call
 from fcaudit.review.filters import CallFilterSet
 from fcaudit.runners import attempts
+from fcaudit.search import index
+from fcaudit.search.finding import Search, Test
+from fcaudit.search.terms import trimmed
 from fcaudit.store import records
 
 
@@ -63,6 +68,12 @@ class CallPagination(NewestFirstPagination):
         self.page = list(Call.objects.filter(pk__in=kept).order_by("-pk"))
         return self.page
 
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        page = super().get_paginated_response_schema(schema)
+        meaning = "With `q`: false while the search index is behind, so that calls may be missing."
+        page["properties"]["complete"] = {"type": "boolean", "description": meaning}
+        return page
+
 
 class _CallView(KeyedView, GenericAPIView):
     queryset = Call.objects.all()
@@ -92,8 +103,33 @@ class Calls(_CallView):
 
     @extend_schema(summary="List calls, newest first", responses=CallRecordSerializer(many=True))
     def get(self, request: KeyedRequest) -> Response:
-        calls = self.paginate_queryset(self.filter_queryset(self.get_queryset()))
-        return self.get_paginated_response(CallRecordSerializer(records.audit_rows(calls or []), many=True).data)
+        calls = self.filter_queryset(self.get_queryset())
+        if not trimmed(request.query_params.get("q", "")):
+            return self._page(calls)
+        complete = index.catch_up()
+        response = self._page(calls.filter(pk__in=self._found()))
+        response.data["complete"] = complete
+        return response
+
+    def _page(self, calls: QuerySet[Call]) -> Response:
+        page = self.paginate_queryset(calls) or []
+        return self.get_paginated_response(CallRecordSerializer(records.audit_rows(page), many=True).data)
+
+    def _found(self) -> list[UUID]:
+        """The ids for this page of a search, and one more, which tells whether another page follows."""
+        filters = CallFilterSet(self.request.query_params.dict(), self.get_queryset())
+        filters.is_valid()
+        given, pages = filters.form.cleaned_data, CallPagination()
+        text, since, until = given.pop("q"), given.pop("since"), given.pop("until")
+        wanted = [*given.items(), ("actor", [self.caller.actor] if self.caller.actor else [])]
+        tests: list[Test] = [(f"{column} = %s", values) for column, values in wanted if values]
+        ends = filter(None, (until and first_id_at(until), pages.last_id_seen(self.request, Call)))
+        return Search([self.caller.app], text).ids(
+            pages.get_page_size(self.request) + 1,
+            tests,
+            lowest=since and first_id_at(since),
+            before=min(ends, default=None),
+        )
 
 
 class CallDetail(_CallView):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.core.exceptions import ValidationError as InvalidValue
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import serializers
 from rest_framework.pagination import Cursor, CursorPagination
@@ -27,7 +27,7 @@ class NewestFirstPagination(CursorPagination):
     page_size_query_description = "1 to 500; 100 by default."
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> Any:
-        self.id_field = queryset.model._meta.pk
+        self.model = queryset.model
         return super().paginate_queryset(queryset, request, view)
 
     def get_page_size(self, request: Request) -> int:
@@ -36,10 +36,14 @@ class NewestFirstPagination(CursorPagination):
         return query.validated_data["limit"]
 
     def decode_cursor(self, request: Request) -> Cursor | None:
+        position = self.last_id_seen(request, self.model)
+        return None if position is None else Cursor(offset=0, reverse=False, position=position)
+
+    def last_id_seen(self, request: Request, model: type[Model]) -> Any:
         if not (text := request.query_params.get(self.cursor_query_param)):
             return None
         try:
-            return Cursor(offset=0, reverse=False, position=self.id_field.clean(text, None))
+            return model._meta.pk.clean(text, None)
         except InvalidValue:
             raise RequestError("cursor: it is not one that this route gave.") from None
 

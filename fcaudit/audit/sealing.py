@@ -7,11 +7,12 @@ from django.utils import timezone
 
 from fcaudit.audit import proofs, signing, stored
 from fcaudit.db import sql
-from fcaudit.models import Checkpoint
+from fcaudit.models import Checkpoint, Event
 
 log = logging.getLogger(__name__)
 
 _BATCH = 2000
+_MOST_SEALED_FOR_A_READER = 20_000
 _UNSEALED = (
     f"SELECT id, mac, {stored.columns(proofs.EVENT_FIELDS, 'event')} FROM fcaudit_event event"
     " WHERE seq IS NULL ORDER BY id LIMIT %s OFFSET %s"
@@ -44,6 +45,14 @@ def seal() -> int:
                 log.error("%s events were not written with this secret key, and stay unsealed.", forged)
             # Another process may have sealed the last events between the two reads.
             return tip.seq + len(links) if links else _tip().seq
+
+
+def seal_unless_far_behind() -> bool:
+    """For a reader who waits, and leaves a long backlog to the scheduler. Gives whether all is sealed."""
+    unsealed = Event.objects.filter(seq=None).values("id")[:_MOST_SEALED_FOR_A_READER].count()
+    if 0 < unsealed < _MOST_SEALED_FOR_A_READER:
+        seal()
+    return unsealed < _MOST_SEALED_FOR_A_READER
 
 
 def latest_checkpoint() -> dict[str, Any] | None:

@@ -19,6 +19,7 @@ from fcaudit.models.problems import (
 from fcaudit.models.replies import Reply, ReplyMark
 from fcaudit.models.reports import Delivery, Report, ReportSchedule
 from fcaudit.models.rollups import CallCount, DurationCount, ProblemCount, RollupCursor
+from fcaudit.models.search import SearchCursor, SearchEntry
 from fcaudit.models.tools import Tool, ToolVersion
 from fcaudit.models.trail import Checkpoint, Erasure, RetentionMark
 from fcaudit.models.turns import Turn, WaitingRequest
@@ -60,6 +61,8 @@ __all__ = [
     "RetentionMark",
     "RollupCursor",
     "RunMark",
+    "SearchCursor",
+    "SearchEntry",
     "Spend",
     "Status",
     "Submission",

@@ -15,6 +15,7 @@ from fcaudit.audit.verification import is_data_intact
 from fcaudit.db import sql
 from fcaudit.models import Call, Event, Reply, Status, Turn
 from fcaudit.models.fields import to_json
+from fcaudit.search import index
 
 _TURNS_AT_ONCE = 25
 
@@ -71,6 +72,7 @@ def _erase_batch(turn_ids: list[UUID | str], spare: Collection[str], why: dict[s
             change.update_call(call, "erased", why, **tombstones.of_call(call))
             tally.add(Tally(calls=1, unknown=int(call.status == Status.UNKNOWN)))
     Reply.objects.filter(pk__in=erased).delete()
+    index.forget([call.pk for turn_id in erased for call in calls[turn_id]])
     return tally
 
 

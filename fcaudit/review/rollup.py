@@ -14,8 +14,6 @@ from fcaudit.review.rejections import Rejections
 from fcaudit.review.tallies import Tallies
 
 _BATCH = 2000
-# A page leaves a longer backlog of sealing to the scheduler.
-_MOST_SEALED_FOR_A_PAGE = 20_000
 
 # Threads that prepared the same batch would all but one throw it away.
 _one_at_a_time = threading.Lock()
@@ -28,12 +26,8 @@ class _Prepared(Protocol):
 def catch_up(seconds: float = 2) -> bool:
     """Count what has been committed, for about this long at most. Gives whether that was all of it."""
     give_up = time.monotonic() + seconds
-    statement = "SELECT count(*) FROM (SELECT 1 FROM fcaudit_event WHERE seq IS NULL LIMIT %s) AS unsealed"
-    [(unsealed,)] = store.select(statement, _MOST_SEALED_FOR_A_PAGE)
-    may_seal = unsealed < _MOST_SEALED_FOR_A_PAGE
-    if unsealed and may_seal:
-        sealing.seal()
-    return count_sealed(give_up) and may_seal
+    all_sealed = sealing.seal_unless_far_behind()
+    return count_sealed(give_up) and all_sealed
 
 
 def count_all() -> None:
