@@ -3,15 +3,19 @@
 import json
 import random
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from fcaudit.core import outcomes
 from fcaudit.core.calls import Call
 from fcaudit.core.settling import Reporter
+from fcaudit.demo import handlers
 from fcaudit.errors import RequestError
 from fcaudit.gate import decisions, refusals, turns
 from fcaudit.registry import ownership
 from fcaudit.registry.keys import Caller
+from fcaudit.runners import loop
 
 Proposed = tuple[str, Any]
 
@@ -51,10 +55,13 @@ class Chat:
             **fields,
         }
         try:
-            return list(turns.submit_now(self.caller, body).calls)
+            return self._submit(body)
         except RequestError as error:
             refusals.record(self.caller, error, json.dumps(body).encode(), body)
             return []
+
+    def _submit(self, body: dict[str, Any]) -> list[Call]:
+        return list(turns.submit_now(self.caller, body).calls)
 
     def decide(self, call: Call, *, approve: bool, note: str) -> None:
         # The tool may have been edited since the last start, so that nothing is held.
@@ -72,6 +79,23 @@ class Chat:
         if call.status == "unknown":
             outcome = outcomes.not_done(message)
             decisions.record_outcome(call.origin.app_id, call.id, outcome, Reporter(by=self.caller.by, may_settle=True))
+
+
+class PastChat(Chat):
+    """Nothing can be run in the past. So its calls are checked, with their reads' results, as a log's would be."""
+
+    def __init__(self, caller: Caller, number: int, model: str, dice: random.Random, at: datetime) -> None:
+        super().__init__(caller, number, model, dice)
+        self._at = at
+
+    def _submit(self, body: dict[str, Any]) -> list[Call]:
+        self._at += timedelta(seconds=self.dice.uniform(1, 20))
+        submission, _ = turns.prepare(self.caller, body | {"mode": "check"}, None, at=self._at)
+        logged = {
+            call_id: replace(one, logged_result=handlers.logged_result(one.name, one.arguments))
+            for call_id, one in submission.candidates.items()
+        }
+        return loop.wait_for(turns.record(replace(submission, candidates=logged))).calls or []
 
 
 def _proposal(dialect: str, calls: tuple[Proposed, ...], cut_off: bool) -> dict[str, Any]:

@@ -28,6 +28,10 @@ def _work_for(call: CallInfo, typical_s: float) -> None:
 @fcaudit.handler("demo.get_ticket")
 def get_ticket(call: CallInfo, /, ticket_id: str, **_: Any) -> dict[str, Any]:
     _work_for(call, 0.005)
+    return _ticket(ticket_id)
+
+
+def _ticket(ticket_id: str) -> dict[str, Any]:
     return {
         "ticket_id": ticket_id,
         "subject": random.Random(ticket_id).choice(SUBJECTS),
@@ -77,6 +81,10 @@ def acknowledge(call: CallInfo, /, **_: Any) -> dict[str, Any]:
 @fcaudit.handler("demo.search_courses")
 def search_courses(call: CallInfo, /, query: str, track: str | None = None) -> dict[str, Any]:
     _work_for(call, 0.02)
+    return _search(query, track)
+
+
+def _search(query: str, track: str | None) -> dict[str, Any]:
     words = set(query.lower().split())
     found = [
         {"lesson_code": code, "title": title}
@@ -91,3 +99,10 @@ def get_lesson(call: CallInfo, /, lesson_code: str) -> dict[str, Any]:
     _work_for(call, 0.004)
     title, track = LESSONS[lesson_code]
     return {"lesson_code": lesson_code, "title": title, "track": track}
+
+
+def logged_result(tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """What a log would hold for the reads whose results matter later."""
+    if tool == "get_ticket":
+        return _ticket(arguments.get("ticket_id", ""))
+    return _search(arguments.get("query", ""), arguments.get("track")) if tool == "search_courses" else None

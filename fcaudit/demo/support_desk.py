@@ -117,7 +117,7 @@ def too_late(chat: Chat) -> None:
 
 
 def _replace(chat: Chat, last_digit: str = "", shipping: str = "standard") -> Call:
-    arguments = {"ticket_id": chat.ticket(last_digit), "shipping": shipping}
+    arguments = {"ticket_id": _read_ticket(chat, last_digit), "shipping": shipping}
     said = "My order never arrived in one piece. What can you do?"
     return chat.turn(("send_replacement", arguments), said=said, context={"member": False})[0]
 
@@ -188,3 +188,7 @@ FAULTY = {amount_in_cents: 11, forgets_the_reason: 5, wants_a_currency: 4, new_t
 FAULTY |= {anothers_ticket: 3, made_up_ticket: 3, bad_address: 2, oversteps: 1}
 FAULTY |= {replaces_on_a_closed_ticket: 7, declines_a_replacement: 2}
 FAULTY |= {misnames_a_tool: 9, misnames_refund: 4, echoes_a_field: 5, invents_a_tool: 5}
+# These need their calls to run or to be held, so they are not played in the past.
+LIVE_ONLY = {waits_for_approval, is_approved, is_denied, bank_hangs_up, is_settled, too_late, passes_the_daily_cap}
+LIVE_ONLY |= {confirms_a_replacement, leaves_the_question_open, wants_express_shipping, declines_a_replacement}
+LIVE_ONLY |= {refunds_twice}

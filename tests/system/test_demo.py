@@ -55,6 +55,7 @@ def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode):
     assert reasons >= {"unknown_tool", "forbidden", "cap_exceeded", "key_conflict", "invalid_json", "truncated"}
     assert reasons >= {"rule_failed", "user_declined"}
     assert len(models) > 3
+    assert len(deployment.sql("SELECT DISTINCT date(created_at) FROM fcaudit_call")) >= 14
     stop(demo, signal.SIGTERM)
     if mode == "embedded":
         again, printed_again = start(deployment)

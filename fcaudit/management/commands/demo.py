@@ -20,7 +20,7 @@ _ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Command(base.Command):
-    help = "Serve two sample apps, after sending a few hundred calls through the gate."
+    help = "Serve two sample apps, after sending a fortnight of calls through the gate."
     upgrades_postgres = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
