@@ -13,6 +13,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from fcaudit.review import rollup
 from tests.support.deployment import ROOT
 from tests.support.in_process import InProcess
 
@@ -32,12 +33,19 @@ def django_db_setup(database_url, django_db_blocker):
         call_command("migrate", verbosity=0, skip_checks=True)
 
 
+def count_everything(seconds=None):
+    """A page gives up after a few seconds, so whether it was current would depend on the rows that other tests left."""
+    rollup.count_all()
+    return True
+
+
 @pytest.fixture(scope="session")
 def in_process(database_url, django_db_setup, django_db_blocker):
     """The worker outlives each test, so the database stays open to it. Handlers' processes import from the checkout."""
     with (
         django_db_blocker.unblock(),
         mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)),
+        mock.patch.object(rollup, "catch_up", count_everything),
         closing(InProcess(database_url)) as server,
     ):
         yield server
