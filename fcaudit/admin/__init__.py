@@ -6,6 +6,7 @@ from fcaudit.admin import (  # noqa: F401
     claims,
     conversations,
     dashboard,
+    deciding,
     evidence,
     logs,
     ownership,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest
+from django.utils.translation import gettext as _
 
 from fcaudit.models import App, Membership
 
@@ -66,7 +67,9 @@ def has(request: HttpRequest, least: Role) -> bool:
 
 def require(request: HttpRequest, least: Role) -> None:
     if not has(request, least):
-        raise PermissionDenied(f"This needs the role {least.name.lower()}. Ask a superuser for it.")
+        raise PermissionDenied(
+            _("This needs the role %(role)s. Ask a superuser for it.") % {"role": least.name.lower()}
+        )
 
 
 def apps(request: HttpRequest) -> list[App]:
@@ -79,7 +82,7 @@ def chosen_apps(request: HttpRequest) -> list[App]:
     if not (name := request.GET.get("app")):
         return apps(request)
     if not (named := [app for app in apps(request) if app.name == name]):
-        raise Http404("There is no such app, or it is not open to you.")
+        raise Http404(_("There is no such app, or it is not open to you."))
     return named
 
 
@@ -94,7 +97,8 @@ def find(request: HttpRequest, rows: QuerySet[Row], pk: Any, app_field: str = "a
     try:
         return scoped(request, rows, app_field).get(pk=pk)
     except (rows.model.DoesNotExist, ValidationError, ValueError):
-        raise Http404(f"There is no such {rows.model._meta.verbose_name}, or it is not open to you.") from None
+        missing = _("There is no such %(kind)s, or it is not open to you.") % {"kind": rows.model._meta.verbose_name}
+        raise Http404(missing) from None
 
 
 def by(request: HttpRequest) -> str:

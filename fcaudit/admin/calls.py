@@ -2,12 +2,15 @@
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
-from fcaudit.admin import access, advice, call_list, call_rules, jsonview, selection
+from fcaudit.admin import access, advice, call_list, call_rules, decided, jsonview, selection
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.checks import jsontext
@@ -18,39 +21,55 @@ from fcaudit.store import columns, records
 _MOST_EVENTS = 200
 
 
+class Refused(NamedTuple):
+    """A form about the call that can be put right and sent again."""
+
+    why: str
+    note: str
+    # The page that the form was first on.
+    back: str
+
+
 @admin.register(Call, site=site)
 class CallAdmin(ScopedAdmin):
     def list_page(self, request: HttpRequest) -> HttpResponse:
         return call_list.calls(request)
 
     def row_page(self, request: HttpRequest, call: Call) -> HttpResponse:
-        if call.status in (Status.BLOCKED, Status.DUPLICATE):
-            rollup.catch_up()
-        problems = call.problems or []
-        raw, raw_was_text = _raw_arguments(call)
-        turn = Turn.objects.filter(pk=call.turn_id).defer("encrypted_inputs").first()
-        awaits = columns.call_from(vars(call)).awaits
-        return site.render(
-            request,
-            "fcaudit/call.html",
-            call.tool or "Call",
-            call=call,
-            turn=turn,
-            awaits=awaits,
-            version=ToolVersion.objects.select_related("tool").filter(pk=call.tool_version_id).first(),
-            advice=advice.AWAITS_USER if awaits == "user" else advice.on(call.status, call.reason),
-            observed=advice.ADVICE.get(call.would_block or ""),
-            raw=jsonview.render(raw, problems),
-            raw_was_text=raw_was_text,
-            checked=None if call.arguments is None else jsonview.render(call.arguments, problems),
-            fixups=[fixup | {"words": advice.FIXUPS.get(fixup["code"], fixup["code"])} for fixup in call.fixups or []],
-            result_differs=call.result is not None and call.result != (call.told or {}).get("output"),
-            events=Event.objects.filter(call=call).order_by("revision")[:_MOST_EVENTS],
-            neighbours=selection.listed().filter(turn=call.turn_id).exclude(pk=call.pk).order_by("position"),
-            claim=Claim.objects.filter(call=call).first(),
-            rejection=Rejection.objects.filter(pk=call.pk).first(),
-            **call_rules.of(call, turn),
-        )
+        return page(request, call)
+
+
+def page(request: HttpRequest, call: Call, refused: Refused | None = None) -> HttpResponse:
+    if call.status in (Status.BLOCKED, Status.DUPLICATE):
+        rollup.catch_up()
+    problems = call.problems or []
+    raw, raw_was_text = _raw_arguments(call)
+    turn = Turn.objects.filter(pk=call.turn_id).defer("encrypted_inputs").first()
+    awaits = columns.call_from(vars(call)).awaits
+    return site.render(
+        request,
+        "fcaudit/call.html",
+        call.tool or _("Call"),
+        call=call,
+        turn=turn,
+        awaits=awaits,
+        refused=refused,
+        now=timezone.now(),
+        approved=decided.was_approved(call),
+        version=ToolVersion.objects.select_related("tool").filter(pk=call.tool_version_id).first(),
+        advice=advice.AWAITS_USER if awaits == "user" else advice.on(call.status, call.reason),
+        observed=advice.ADVICE.get(call.would_block or ""),
+        raw=jsonview.render(raw, problems),
+        raw_was_text=raw_was_text,
+        checked=None if call.arguments is None else jsonview.render(call.arguments, problems),
+        fixups=[fixup | {"words": advice.FIXUPS.get(fixup["code"], fixup["code"])} for fixup in call.fixups or []],
+        result_differs=call.result is not None and call.result != (call.told or {}).get("output"),
+        events=Event.objects.filter(call=call).order_by("revision")[:_MOST_EVENTS],
+        neighbours=selection.listed().filter(turn=call.turn_id).exclude(pk=call.pk).order_by("position"),
+        claim=Claim.objects.filter(call=call).first(),
+        rejection=Rejection.objects.filter(pk=call.pk).first(),
+        **call_rules.of(call, turn),
+    )
 
 
 def _raw_arguments(call: Call) -> tuple[Any, bool]:
@@ -70,4 +89,4 @@ def record(request: HttpRequest, call_id: str) -> HttpResponse:
     return HttpResponse(json.dumps(records.audit_rows([call])[0]), "application/json", headers=disposition)
 
 
-site.add_entry(Entry("Log", 10, "Calls"), "fcaudit_call_changelist")
+site.add_entry(Entry("Log", 10, gettext_lazy("Calls")), "fcaudit_call_changelist")

@@ -1,17 +1,13 @@
 """Idempotency keys: the writes that cannot run again, and releasing one."""
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
-from django.views.decorators.http import require_POST
 
-from fcaudit.admin import access, call_list, links, paging, selection
-from fcaudit.admin.access import Role
+from fcaudit.admin import call_list, links, paging, selection
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
-from fcaudit.errors import RequestError
-from fcaudit.gate import decisions
 from fcaudit.models import Claim, Tool
 
 _HOLDS_A_KEY = paging.Condition("(SELECT 1 FROM fcaudit_claim WHERE call_id = fcaudit_call.id LIMIT 1) = 1")
@@ -37,21 +33,6 @@ def _writing_tools(chosen: selection.Selection) -> list[str]:
     """Walking their calls alone passes over the reads, which hold no key and are most of the table."""
     tools = Tool.objects.filter(app__in=chosen.apps).values_list("name", "current__definition")
     return sorted({name for name, definition in tools if definition["effect"] == "write"})
-
-
-@site.page("fcaudit/call/<str:call_id>/release/", "call_release", role=Role.OPERATOR)
-@require_POST
-def release(request: HttpRequest, call_id: str) -> HttpResponse:
-    """By call, not by digest: from a stale page, the digest could by now be another call's."""
-    call = access.find(request, selection.listed(), call_id)
-    try:
-        if not (reason := request.POST.get("reason", "").strip()):
-            raise RequestError("Nothing was released. Say why the write must run again.")
-        decisions.release(call.app_id, call.pk, reason=reason, by=access.by(request))
-        messages.success(request, "The key is released and the caps are freed, so the same write can run again.")
-    except RequestError as error:
-        messages.error(request, error.message)
-    return redirect(links.call(call.pk))
 
 
 site.add_entry(Entry("Set-up", 30, "Idempotency keys"), "fcaudit_claim_changelist")
