@@ -135,13 +135,13 @@ def blocked_csv(request: HttpRequest) -> StreamingHttpResponse:
 
 def _download(chosen: Selection, name: str) -> StreamingHttpResponse:
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "Content-Type": "text/csv; charset=utf-8"}
-    return StreamingHttpResponse(csvrows.lines(_every(chosen.walk())), headers=headers)
+    return StreamingHttpResponse(csvrows.lines(_every(chosen.walk()), for_excel=True), headers=headers)
 
 
 def _every(walk: paging.Walk) -> Iterator[Call]:
     before = None
     while ids := walk.ids(_EXPORT_BATCH, before):
-        batch = list(selection.listed(csvrows.LONGEST_CELL + 1).filter(pk__in=ids).order_by("-pk"))
+        batch = list(selection.listed(csvrows.LONGEST_STORED + 1).filter(pk__in=ids).order_by("-pk"))
         # A slow download must not keep a connection from the gate.
         sql.release()
         for call in batch:

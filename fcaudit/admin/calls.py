@@ -14,6 +14,7 @@ from fcaudit.admin import access, advice, call_list, call_rules, decided, jsonvi
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.checks import jsontext
+from fcaudit.checks.jsontext.text import readable
 from fcaudit.models import Call, Claim, Event, Rejection, Status, ToolVersion, Turn
 from fcaudit.review import rollup
 from fcaudit.store import columns, records
@@ -86,7 +87,7 @@ def record(request: HttpRequest, call_id: str) -> HttpResponse:
     """The whole audit row, where the page cuts long values short."""
     call = access.find(request, Call.objects.all(), call_id)
     disposition = {"Content-Disposition": f'attachment; filename="call-{call.pk}.json"'}
-    return HttpResponse(json.dumps(records.audit_rows([call])[0]), "application/json", headers=disposition)
+    return HttpResponse(readable(json.dumps(records.audit_rows([call])[0])), "application/json", headers=disposition)
 
 
 site.add_entry(Entry("Log", 10, gettext_lazy("Calls")), "fcaudit_call_changelist")

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from django.utils.html import escape
+from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext as _
 
 from fcaudit.checks.jsontext import RepeatedKeys, dumps, printable
 from fcaudit.checks.jsontext.text import step_text
@@ -48,7 +49,7 @@ class _Writer:
         text = one_line(value, _LONGEST_TEXT) if isinstance(value, str) else printable(dumps(value), _LONGEST_TEXT)
         self.room -= len(text) + 8
         cut = isinstance(value, str) and len(value) > _LONGEST_TEXT
-        return escape(text) + (_aside(f" ({len(value):,} characters)") if cut else "")
+        return escape(text) + (_aside(" " + _("(%(count)s characters)") % {"count": f"{len(value):,}"}) if cut else "")
 
     def _container(self, value: dict[str, Any] | list[Any], path: str, depth: int) -> str:
         opening, closing = "{}" if isinstance(value, dict) else "[]"
@@ -76,7 +77,7 @@ class _Writer:
             label = f'<span class="name">{self._scalar(step)}</span>: ' if isinstance(step, str) else ""
             yield label + self.write(member, path + step_text(step), depth + 1)
         if left_out:
-            yield _aside(f"… {left_out:,} more")
+            yield _aside(_("… %(count)s more") % {"count": f"{left_out:,}"})
 
     def _on_the_way(self, path: str, targets: list[str]) -> bool:
         return self.room > -_ROOM and any(one == path or _leads_to(path, one) for one in targets)
@@ -85,7 +86,7 @@ class _Writer:
         for target, code in self.codes.items() if isinstance(value, dict) else ():
             name = target.removeprefix(f"{path}.")
             if code == "missing_field" and name.isidentifier() and name not in value:
-                yield f"<mark>{escape(name)} is missing</mark>"
+                yield format_html("<mark>{}</mark>", _("%(name)s is missing") % {"name": name})
 
 
 def _aside(text: str) -> str:

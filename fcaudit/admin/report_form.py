@@ -7,7 +7,11 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from django import forms
+from django.conf import settings
 from django.core.validators import validate_email
+from django.utils.timezone import get_current_timezone_name
+from django.utils.translation import get_language
+from django.utils.translation import gettext_lazy as _
 
 from fcaudit.checks.definition import DefinitionError, parse_handler
 from fcaudit.checks.jsontext import printable
@@ -49,8 +53,11 @@ class ScheduleForm(forms.Form):
         help_text="For daily and weekly.",
     )
     weekday = forms.TypedChoiceField(choices=list(enumerate(calendar.day_name)), coerce=int, help_text="For weekly.")
-    time_zone = forms.CharField(initial="UTC", widget=forms.TextInput({"list": "time-zones"}))
+    time_zone = forms.CharField(initial=get_current_timezone_name, widget=forms.TextInput({"list": "time-zones"}))
     recipients = _Items(required=False, help_text="Email addresses, separated by commas.")
+    language = forms.ChoiceField(
+        label=_("Language of the emails"), choices=settings.LANGUAGES, initial=get_language, required=False
+    )
     webhook_url = forms.CharField(
         label="Webhook",
         required=False,
@@ -76,6 +83,9 @@ class ScheduleForm(forms.Form):
         if not (zone := time_zones().get(self.cleaned_data["time_zone"].lower().replace(" ", "_"))):
             raise forms.ValidationError("Give a time zone by name, such as UTC or Europe/Berlin.")
         return zone
+
+    def clean_language(self) -> str:
+        return self.cleaned_data["language"] or self.schedule.language
 
     def clean_recipients(self) -> list[str]:
         for address in self.cleaned_data["recipients"]:

@@ -99,7 +99,7 @@ def _first_rule_among(names: list[str]) -> paging.Condition:
     return paging.Condition(f"{first} IN ({places})", [to_json({"rule": name})[1:-1] for name in names])
 
 
-def listed(excerpt: int = 300) -> QuerySet[Call]:
+def listed(excerpt: int = 1000) -> QuerySet[Call]:
     """Calls without the columns that may be megabytes long. `excerpt` is the start of the raw arguments."""
     return Call.objects.defer(*_UNREAD).annotate(excerpt=Substr("raw_arguments", 1, excerpt))
 

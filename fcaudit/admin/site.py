@@ -24,7 +24,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_noop
 
-from fcaudit.admin import access, once, throttle
+from fcaudit.admin import access, once, throttle, vocabulary
 from fcaudit.admin.access import Role
 from fcaudit.checks.jsontext.text import storable
 from fcaudit.errors import RequestError
@@ -110,7 +110,7 @@ class Site(admin.AdminSite):
             "navigation": self._navigation(request),
             "visible_apps": access.apps(request),
             "app_names": {app.pk: app.name for app in access.apps(request)},
-            "role": role.name.lower() if role else "no role",
+            "role": vocabulary.word(role.name.lower()) if role else _("no role"),
             "may_review": role >= Role.REVIEWER,
             "may_operate": role >= Role.OPERATOR,
         }

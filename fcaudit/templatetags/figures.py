@@ -1,17 +1,17 @@
 """Numbers and times, as the review pages and reports write them."""
 
 import json
-from datetime import datetime
 from typing import Any
 
 from django import template
-from django.utils import timezone
+from django.utils.translation import gettext as _
 
+from fcaudit.admin import vocabulary
 from fcaudit.checks.jsontext import printable
 
 register = template.Library()
-
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+register.filter("age", vocabulary.distance)
+register.filter("words", vocabulary.word)
 
 
 @register.filter
@@ -29,20 +29,14 @@ def percent(share: float | None) -> str:
 
 @register.filter
 def versus(number: int, before: int) -> str:
-    return "no change" if number == before else f"{number - before:+,}"
+    return _("no change") if number == before else f"{number - before:+,}"
 
 
 @register.filter
 def lasting(milliseconds: float) -> str:
     """To two figures, which is all that the rollups know."""
     rounded = float(f"{milliseconds:.2g}")
-    return f"{rounded:.0f} ms" if rounded < 1000 else f"{rounded / 1000:g} s"
-
-
-@register.filter
-def age(moment: datetime) -> str:
-    seconds = (timezone.now() - moment).total_seconds()
-    return next((f"{seconds // size:.0f} {unit} ago" for unit, size in _UNITS if seconds >= size), "just now")
+    return vocabulary.milliseconds(f"{rounded:.0f}") if rounded < 1000 else vocabulary.seconds(f"{rounded / 1000:g}")
 
 
 @register.filter

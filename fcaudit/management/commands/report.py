@@ -29,8 +29,13 @@ class Command(base.AppCommand):
         since = "an ISO time or date (UTC unless it has an offset), or a span such as 90m, 24h or 2w; default: 7d"
         parser.add_argument("--since", default="7d", metavar="T", help=since)
         parser.add_argument("--format", default="html", type=str.lower, choices=["html", "csv", "json"])
+        parser.add_argument(
+            "--excel", action="store_true", help="start a CSV with the byte order mark that Excel needs"
+        )
 
-    def handle(self, *args: Any, app: str, since: str, format: str, **options: Any) -> None:
+    def handle(self, *args: Any, app: str, since: str, format: str, excel: bool, **options: Any) -> None:
+        if excel and format != "csv":
+            raise CommandError("--excel goes with --format csv.")
         app_id, now = apps.find(app).pk, timezone.now()
         try:
             start = max(periods.read_since(since, now), _EARLIEST)
@@ -41,12 +46,12 @@ class Command(base.AppCommand):
             self.warn("--since is in the future, so the report is empty.")
         rollup.count_all()
         selection = Selection(app_id, min(start, now), now)
-        for piece in {"html": _html, "csv": _csv, "json": _json}[format](selection):
+        if format == "csv":
+            pieces = csvrows.lines(selection.calls(), for_excel=excel)
+        else:
+            pieces = _html(selection) if format == "html" else _json(selection)
+        for piece in pieces:
             self.stdout.write(piece, ending="")
-
-
-def _csv(selection: Selection) -> Iterator[str]:
-    return csvrows.lines(selection.calls())
 
 
 def _html(selection: Selection) -> Iterator[str]:

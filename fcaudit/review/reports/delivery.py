@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.urls import reverse
+from django.utils import translation
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.models import Delivery, Report, ReportSchedule
@@ -18,7 +19,8 @@ _LARGEST_ATTACHMENT = 7_000_000
 
 
 def csv_lines(report: Report) -> Iterator[str]:
-    return csvrows.lines(Selection(report.app_id, report.since, report.until, report.content["filters"]).calls())
+    selection = Selection(report.app_id, report.since, report.until, report.content["filters"])
+    return csvrows.lines(selection.calls(), for_excel=True)
 
 
 def file_name(report: Report, extension: str) -> str:
@@ -72,7 +74,8 @@ def _wanted(delivery: Delivery) -> list[Address]:
 def _send(delivery: Delivery) -> None:
     report = Report.objects.select_related("app", "schedule").get(deliveries=delivery)
     if delivery.channel == "email":
-        _email(delivery, report)
+        with translation.override(report.schedule.language if report.schedule else None):
+            _email(delivery, report)
     else:
         data = rendering.with_links(document(report))
         body = {"type": "report", "timestamp": report.created_at.isoformat(), "data": data}

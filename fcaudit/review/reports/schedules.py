@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 # A call is stamped before it commits, and may wait 45 s for the database in between.
 SETTLING = timedelta(minutes=1)
-SETTINGS = ("name", "frequency", "time_zone", "hour", "weekday", "filters", "recipients", "send_empty", "enabled")
+SETTINGS = (
+    *("name", "frequency", "time_zone", "hour", "weekday", "filters"),
+    *("recipients", "language", "send_empty", "enabled"),
+)
 
 
 def rhythm(schedule: ReportSchedule) -> Rhythm:

@@ -13,7 +13,7 @@ def listed(page):
 
 
 def rows_of(text):
-    return list(csv.DictReader(io.StringIO(text, newline="")))
+    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
 
 
 def test_each_filter_finds_its_calls(app, refunds, operator):

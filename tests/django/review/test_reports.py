@@ -63,7 +63,7 @@ def two_schedulers(at_once):
 
 
 def rows(text):
-    return list(csv.DictReader(io.StringIO(text, newline="")))
+    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
 
 
 def stored(moment, server):

@@ -1,0 +1,110 @@
+"""Stored codes and spans of time, as words in the viewer's language."""
+
+from datetime import datetime
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import pgettext_lazy
+
+WORDS = {
+    # Statuses.
+    "blocked": pgettext_lazy("code", "blocked"),
+    "duplicate": pgettext_lazy("code", "duplicate"),
+    "allowed": pgettext_lazy("code", "allowed"),
+    "held": pgettext_lazy("code", "held"),
+    "queued": pgettext_lazy("code", "queued"),
+    "running": pgettext_lazy("code", "running"),
+    "succeeded": pgettext_lazy("code", "succeeded"),
+    "refused": pgettext_lazy("code", "refused"),
+    "failed": pgettext_lazy("code", "failed"),
+    "unknown": pgettext_lazy("code", "unknown"),
+    "skipped": pgettext_lazy("code", "skipped"),
+    # Faults.
+    "model": pgettext_lazy("code", "model"),
+    "policy": pgettext_lazy("code", "policy"),
+    "business": pgettext_lazy("code", "business"),
+    "tool": pgettext_lazy("code", "tool"),
+    "gate": pgettext_lazy("code", "gate"),
+    # What a rule made of a call.
+    "passed": pgettext_lazy("code", "passed"),
+    "broken": pgettext_lazy("code", "broken"),
+    "error": pgettext_lazy("code", "error"),
+    "not_judged": pgettext_lazy("code", "not judged"),
+    # Roles.
+    "viewer": pgettext_lazy("code", "viewer"),
+    "reviewer": pgettext_lazy("code", "reviewer"),
+    "operator": pgettext_lazy("code", "operator"),
+    "superuser": pgettext_lazy("code", "superuser"),
+    # The other events of a call.
+    "proposed": pgettext_lazy("code", "proposed"),
+    "lined_up": pgettext_lazy("code", "lined up"),
+    "ready": pgettext_lazy("code", "ready"),
+    "facts_requested": pgettext_lazy("code", "facts requested"),
+    "handed_out": pgettext_lazy("code", "handed out"),
+    "started": pgettext_lazy("code", "started"),
+    "taken_back": pgettext_lazy("code", "taken back"),
+    "retry_scheduled": pgettext_lazy("code", "retry scheduled"),
+    "approved": pgettext_lazy("code", "approved"),
+    "denied": pgettext_lazy("code", "denied"),
+    "confirmed": pgettext_lazy("code", "confirmed"),
+    "declined": pgettext_lazy("code", "declined"),
+    "repeated": pgettext_lazy("code", "repeated"),
+    "late_result": pgettext_lazy("code", "late result"),
+    "settled": pgettext_lazy("code", "settled"),
+    "settling_upheld": pgettext_lazy("code", "settling upheld"),
+    "key_lapsed": pgettext_lazy("code", "key lapsed"),
+    "key_released": pgettext_lazy("code", "key released"),
+    "restored": pgettext_lazy("code", "restored"),
+    # Changes.
+    "app_created": pgettext_lazy("code", "app created"),
+    "app_changed": pgettext_lazy("code", "app changed"),
+    "secret_rotated": pgettext_lazy("code", "secret rotated"),
+    "key_created": pgettext_lazy("code", "key created"),
+    "key_revoked": pgettext_lazy("code", "key revoked"),
+    "ownership_added": pgettext_lazy("code", "ownership added"),
+    "ownership_revoked": pgettext_lazy("code", "ownership revoked"),
+    "resolver_saved": pgettext_lazy("code", "resolver saved"),
+    "resolver_removed": pgettext_lazy("code", "resolver removed"),
+    "tool_saved": pgettext_lazy("code", "tool saved"),
+    "tool_retired": pgettext_lazy("code", "tool retired"),
+    "upstream_saved": pgettext_lazy("code", "upstream saved"),
+    "upstream_removed": pgettext_lazy("code", "upstream removed"),
+    "user_created": pgettext_lazy("code", "user created"),
+    "user_changed": pgettext_lazy("code", "user changed"),
+    "password_set": pgettext_lazy("code", "password set"),
+    "problem_resolved": pgettext_lazy("code", "problem resolved"),
+    "problem_muted": pgettext_lazy("code", "problem muted"),
+    "problem_reopened": pgettext_lazy("code", "problem reopened"),
+    "problem_noted": pgettext_lazy("code", "problem noted"),
+    "schedule_created": pgettext_lazy("code", "schedule created"),
+    "schedule_changed": pgettext_lazy("code", "schedule changed"),
+    "schedule_deleted": pgettext_lazy("code", "schedule deleted"),
+    "report_requested": pgettext_lazy("code", "report requested"),
+    "report_resent": pgettext_lazy("code", "report resent"),
+    "erasure_requested": pgettext_lazy("code", "erasure requested"),
+    "actor_erased": pgettext_lazy("code", "actor erased"),
+    "retention_applied": pgettext_lazy("code", "retention applied"),
+    "mcp_asked_again": pgettext_lazy("code", "mcp asked again"),
+}
+
+
+def word(code: str) -> str:
+    return str(WORDS.get(code, code)).replace("_", " ")
+
+
+def distance(moment: datetime) -> str:
+    """From now, in the largest unit that fits."""
+    past = (timezone.now() - moment).total_seconds()
+    units = ((_("%(count)d d"), 86_400), (_("%(count)d h"), 3600), (_("%(count)d min"), 60))
+    span = next((unit % {"count": abs(past) // size} for unit, size in units if abs(past) >= size), None)
+    if past >= 0:
+        return _("%(span)s ago") % {"span": span} if span else _("just now")
+    return _("in %(span)s") % {"span": span} if span else _("in under a minute")
+
+
+def milliseconds(figure: str) -> str:
+    return _("%(figure)s ms") % {"figure": figure}
+
+
+def seconds(figure: str) -> str:
+    return _("%(figure)s s") % {"figure": figure}
