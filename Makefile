@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-system test-postgresql test-all lint lock benchmark airline faults simulate
+.PHONY: demo test test-system test-postgresql test-all lint lock messages benchmark airline faults simulate
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
@@ -42,6 +42,12 @@ lint: .venv/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The compiled catalogue is committed, so that installing fcaudit needs no gettext.
+DJANGO := $(BIN)/python -m django
+messages: .venv/.development
+	$(DJANGO) makemessages --settings fcaudit.settings --all --no-location --no-obsolete --no-wrap --ignore tests
+	$(DJANGO) compilemessages --settings fcaudit.settings --ignore .venv
 
 # The lock files name versions only, so they work with any package index.
 COMPILE := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate

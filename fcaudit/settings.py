@@ -89,6 +89,7 @@ TIME_ZONE = "UTC"
 # Only the admin and the emails ever activate another language or zone.
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LOCALE_PATHS = [PACKAGE / "locale"]
 LANGUAGE_COOKIE_NAME = "fcaudit_language"
 
 if FCAUDIT_TLS_PROXY:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from django.db import Error
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from fcaudit.audit import events
 from fcaudit.audit.digests import row_digest
@@ -102,7 +103,7 @@ def _first_in_line(names: tuple[str, ...]) -> Iterator[None]:
     if not line.acquire(blocking=False):
         sql.release()
         if not line.acquire(timeout=_WAIT_IN_LINE_S):
-            raise Unavailable("Another request is still changing the same thing. Try again.")
+            raise Unavailable(_("Another request is still changing the same thing. Try again."))
     try:
         yield
     finally:
@@ -124,6 +125,6 @@ def commit(by: str, work: Callable[[Change], Result]) -> Result:
             if not sql.is_race(error):
                 raise
             if time.monotonic() > give_up:
-                raise Unavailable("Too many requests are changing the same thing. Try again.") from error
+                raise Unavailable(_("Too many requests are changing the same thing. Try again.")) from error
             time.sleep(random.uniform(0, 0.01) if contended else 0)
             contended = True

@@ -3,6 +3,8 @@
 from functools import partial
 from uuid import UUID
 
+from django.utils.translation import gettext as _
+
 from fcaudit.core import settling
 from fcaudit.core.calls import Call
 from fcaudit.core.outcomes import Outcome
@@ -24,7 +26,7 @@ def confirm(app_id: int, call_id: UUID, *, actor: str | None, yes: bool, note: s
 
 def _in_time(call: Call) -> None:
     if call.reason == "approval_expired":
-        raise Conflict("The time to decide this call has run out.", code="approval_expired")
+        raise Conflict(_("The time to decide this call has run out."), code="approval_expired")
 
 
 def record_outcome(app_id: int, call_id: UUID, outcome: Outcome, reporter: Reporter) -> Call:

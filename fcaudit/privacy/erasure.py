@@ -7,6 +7,7 @@ from itertools import chain
 from uuid import UUID
 
 from django.utils import timezone
+from django.utils.translation import gettext
 
 from fcaudit import vault
 from fcaudit.audit.change import Change, commit
@@ -35,7 +36,10 @@ class PaddedId(RequestError):
 
 def _check(actor: str) -> None:
     if actor in ("", "*") or len(actor) > ID_LENGTH or plain(actor) != actor:
-        raise RequestError(f"An actor is 1 to {ID_LENGTH} characters, and not *. Got '{printable(actor, 40)}'.")
+        raise RequestError(
+            gettext("An actor is 1 to %(most)d characters, and not *. Got '%(actor)s'.")
+            % {"most": ID_LENGTH, "actor": printable(actor, 40)}
+        )
 
 
 def trimmed(actor: str) -> str | None:

@@ -4,6 +4,8 @@ import base64
 import re
 import secrets
 
+from django.utils.translation import gettext as _
+
 from fcaudit import vault
 from fcaudit.audit.change import Change, commit
 from fcaudit.errors import Conflict, NotFound, RequestError
@@ -22,13 +24,13 @@ def find(name: str) -> App:
 
 def create(name: str, *, by: str, **limits: int) -> App:
     if not _NAME.fullmatch(name):
-        raise RequestError("An app's name is 1 to 100 letters, digits, spaces, dots, dashes or underscores.")
+        raise RequestError(_("An app's name is 1 to 100 letters, digits, spaces, dots, dashes or underscores."))
     _check(limits)
 
     def work(change: Change) -> App:
         change.begin()
         if App.objects.filter(name=name).exists():
-            raise Conflict(f"An app named {name!r} already exists.")
+            raise Conflict(_("An app named %(name)s already exists.") % {"name": repr(name)})
         salt = vault.encrypt(secrets.token_hex(32))
         app = App.objects.create(name=name, encrypted_signing_secret=_new_secret(), encrypted_salt=salt, **limits)
         data = {"name": name, "max_rounds": app.max_rounds, "max_repairs": app.max_repairs}
@@ -83,4 +85,7 @@ def _check(settings: dict[str, int] | dict[str, int | None]) -> None:
     for name, value in settings.items():
         least = 0 if name == "max_repairs" else 1
         if value is not None and not least <= value <= _LARGEST_SETTING:
-            raise RequestError(f"{name} must be from {least} to {_LARGEST_SETTING:,}.")
+            raise RequestError(
+                _("%(name)s must be from %(least)d to %(most)s.")
+                % {"name": name, "least": least, "most": f"{_LARGEST_SETTING:,}"}
+            )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC
 
 from django.db import DEFAULT_DB_ALIAS
+from django.utils.translation import gettext as _
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.jsontext import printable
@@ -74,11 +75,11 @@ def create(
     """The key's row, and the key itself, which cannot be read again."""
     wanted = set(scopes)
     if not wanted or not wanted <= set(SCOPES):
-        raise RequestError(f"A key needs one or more of these scopes: {', '.join(SCOPES)}.")
+        raise RequestError(_("A key needs one or more of these scopes: %(scopes)s.") % {"scopes": ", ".join(SCOPES)})
     if actor is not None and (actor in ("", "*") or printable(actor, ID_LENGTH) != actor):
-        raise RequestError(f"A key's actor is 1 to {ID_LENGTH} printable characters, and not *.")
+        raise RequestError(_("A key's actor is 1 to %(most)d printable characters, and not *.") % {"most": ID_LENGTH})
     if rate_per_minute is not None and not 1 <= rate_per_minute < 2**31:
-        raise RequestError(f"A key's rate is from 1 to {2**31 - 1:,} requests a minute.")
+        raise RequestError(_("A key's rate is from 1 to %(most)s requests a minute.") % {"most": f"{2**31 - 1:,}"})
     token = "fca_" + secrets.token_hex(32)
     fields = {"scopes": [scope for scope in SCOPES if scope in wanted], "actor": actor, "label": printable(label, 100)}
     rate = {} if rate_per_minute is None else {"rate_per_minute": rate_per_minute}

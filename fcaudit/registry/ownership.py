@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
+from django.utils.translation import gettext as _
+
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import DefinitionError, parse_handler
 from fcaudit.checks.jsontext import printable
@@ -43,7 +45,7 @@ def add(app: App, records: Iterable[Record], *, by: str) -> int:
 
     def work(change: Change) -> int:
         if change.contended:
-            raise RequestError("Another request was changing the same records. Nothing was added; try again.")
+            raise RequestError(_("Another request was changing the same records. Nothing was added; try again."))
         # The records may come slowly, from a pipe.
         change.lock(f"ownership {app.pk}", idle_s=0)
         count = 0

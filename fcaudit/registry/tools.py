@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import OuterRef, QuerySet, Subquery
+from django.utils.translation import gettext
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import NAME, POLICY_FIELDS, DefinitionError, ToolDefinition
@@ -56,7 +57,7 @@ def active(app: App) -> QuerySet[Tool]:
 def find(app: App, name: str) -> Tool:
     tool = active(app).filter(name=name).first() if NAME.fullmatch(name) else None
     if tool is None:
-        raise NotFound(f"There is no tool named '{printable(name, 128)}'.")
+        raise NotFound(gettext("There is no tool named '%(name)s'.") % {"name": printable(name, 128)})
     return tool
 
 
@@ -146,7 +147,11 @@ def retire(app: App, name: str, *, by: str) -> None:
         mark_retired(change, app, name)
         if broken := references.broken_by_retiring(app, name):
             other, error = broken
-            raise Conflict(f"Tool '{name}': retiring it would break '{other}': {error}", code="tool_in_use")
+            raise Conflict(
+                gettext("Tool '%(name)s': retiring it would break '%(other)s': %(error)s")
+                % {"name": name, "other": other, "error": error},
+                code="tool_in_use",
+            )
 
     commit(by, work)
 
@@ -243,7 +248,10 @@ def _refuse_new_key(change: Change, app: App, before: dict[str, Any], after: Too
     claims = Claim.objects.filter(app=app, scope=scope)
     if claims.exclude(expires_at__lte=change.now, call__status=Status.SUCCEEDED).exists():
         raise Conflict(
-            f"Tool '{after.name}': its key, key_scope and effect cannot change while calls hold keys. "
-            "Release them in the admin, or register the tool under a new name.",
+            gettext(
+                "Tool '%(name)s': its key, key_scope and effect cannot change while calls hold keys. "
+                "Release them in the admin, or register the tool under a new name."
+            )
+            % {"name": after.name},
             code="key_in_use",
         )

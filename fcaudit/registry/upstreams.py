@@ -4,6 +4,8 @@ import json
 import re
 from dataclasses import dataclass, field
 
+from django.utils.translation import gettext as _
+
 from fcaudit import models, vault
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import DefinitionError, parse_handler
@@ -65,7 +67,7 @@ def delete(app: App, name: str, *, by: str) -> None:
 def _row(app: App, name: str) -> models.Upstream:
     row = models.Upstream.objects.filter(app=app, name=name).first() if _NAME.fullmatch(name) else None
     if row is None:
-        raise NotFound(f"There is no upstream named '{printable(name, 64)}'.")
+        raise NotFound(_("There is no upstream named '%(name)s'.") % {"name": printable(name, 64)})
     return row
 
 
@@ -73,18 +75,22 @@ def _check(upstream: Upstream) -> None:
     """No message quotes the URL or a header's value, since either may hold a key."""
     if not _NAME.fullmatch(upstream.name):
         raise RequestError(
-            "An upstream's name is 1 to 64 letters, digits, dots, dashes or underscores, and starts with a letter or "
-            "digit."
+            _(
+                "An upstream's name is 1 to 64 letters, digits, dots, dashes or underscores, "
+                "and starts with a letter or digit."
+            )
         )
     if not upstream.url:
-        raise RequestError("url: it is required.")
+        raise RequestError(_("url: it is required."))
     try:
         parse_handler({"type": "http", "url": upstream.url, "headers": upstream.headers})
     except DefinitionError as error:
         raise RequestError(str(error).removeprefix("handler.")) from None
     if "?" in upstream.url or "#" in upstream.url:
-        raise RequestError("url: it can have no query or fragment, as a path is added to it. Put a key in headers.")
+        raise RequestError(_("url: it can have no query or fragment, as a path is added to it. Put a key in headers."))
     if not hosts.is_allowed(upstream.url):
-        raise RequestError("url: its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS.", code="host_not_allowed")
+        raise RequestError(_("url: its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS."), code="host_not_allowed")
     if not upstream.fallback.strip() or len(upstream.fallback) > LONGEST_FALLBACK or envelope_fault(upstream.fallback):
-        raise RequestError(f"fallback: it should be a text of 1 to {LONGEST_FALLBACK:,} characters.")
+        raise RequestError(
+            _("fallback: it should be a text of 1 to %(most)s characters.") % {"most": f"{LONGEST_FALLBACK:,}"}
+        )

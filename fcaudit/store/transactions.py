@@ -12,6 +12,7 @@ from typing import Any
 
 from django.db import Error, OperationalError
 from django.utils import timezone
+from django.utils.translation import gettext as _
 from psycopg_pool import PoolTimeout
 
 from fcaudit.core import batch
@@ -69,7 +70,7 @@ def _run_together(app_id: int, works: Sequence[Work[Any]]) -> Committed:
             elif not sql.is_race(error) or (len(works) > 1 and tries >= _TRIES_TOGETHER):
                 raise
             elif time.monotonic() > give_up:
-                raise Unavailable("Too many requests are changing the same thing. Try again.") from error
+                raise Unavailable(_("Too many requests are changing the same thing. Try again.")) from error
             elif tries > 1:
                 time.sleep(random.uniform(0, 0.005))
 
