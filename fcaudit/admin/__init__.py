@@ -14,6 +14,7 @@ from fcaudit.admin import (  # noqa: F401
     problems,
     queues,
     reports,
+    search,
     sought_calls,
     tools,
     unknown_names,

@@ -9,7 +9,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils import timezone
 
-from fcaudit.admin import advice, paging, selection
+from fcaudit.admin import advice, paging, selection, strays
 from fcaudit.admin.selection import OBSERVABLE, Selection
 from fcaudit.admin.site import Entry, site
 from fcaudit.db import sql
@@ -34,6 +34,7 @@ def calls(request: HttpRequest) -> HttpResponse:
 
 def filter_bar(request: HttpRequest, chosen: Selection) -> dict[str, Any]:
     """The context of call_filters.html."""
+    strays.warn_of_tools(request, chosen.apps, chosen.wanted.get("tool", []))
     apps, hour = [app.pk for app in chosen.apps], timezone.now().replace(minute=0, second=0, microsecond=0)
     starts = {label: hour - timedelta(days=days, hours=-1) for label, days in _PERIODS.items()}
     given = [(name.removesuffix("__exact"), value) for name, values in request.GET.lists() for value in values]
@@ -59,7 +60,7 @@ def blocked(request: HttpRequest) -> HttpResponse:
     chosen = selection.read(request)
     bar = filter_bar(request, chosen)
     everything = replace(chosen.having(status=None, reason=None, would_block=None), conditions=())
-    in_rollups = _is_in_rollups(everything, bar["tools"], bar["models"])
+    in_rollups = not chosen.search and _is_in_rollups(everything, bar["tools"], bar["models"])
     if in_rollups:
         stopped, observed = _from_rollups(everything)
         partial = False

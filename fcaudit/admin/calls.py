@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from fcaudit.admin import access, advice, call_list, call_rules, decided, jsonview, selection
+from fcaudit.admin import access, advice, call_list, call_rules, claims, decided, jsonview, selection
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
 from fcaudit.checks import jsontext
@@ -68,6 +68,7 @@ def page(request: HttpRequest, call: Call, refused: Refused | None = None) -> Ht
         events=Event.objects.filter(call=call).order_by("revision")[:_MOST_EVENTS],
         neighbours=selection.listed().filter(turn=call.turn_id).exclude(pk=call.pk).order_by("position"),
         claim=Claim.objects.filter(call=call).first(),
+        key_in_conflict=claims.in_conflict(call),
         rejection=Rejection.objects.filter(pk=call.pk).first(),
         **call_rules.of(call, turn),
     )

@@ -1,32 +1,64 @@
-"""Idempotency keys: the writes that cannot run again, and releasing one."""
+"""Idempotency keys: the writes that cannot run again, and the values that keep them from it."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from fcaudit.admin import call_list, links, paging, selection
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.site import Entry, site
-from fcaudit.models import Claim, Tool
+from fcaudit.checks.paths import Path
+from fcaudit.checks.redaction import MASK
+from fcaudit.core import claims
+from fcaudit.models import Call, Claim, Tool
+from fcaudit.registry import catalog
 
 _HOLDS_A_KEY = paging.Condition("(SELECT 1 FROM fcaudit_claim WHERE call_id = fcaudit_call.id LIMIT 1) = 1")
+
+
+class HeldKey(NamedTuple):
+    call: Call
+    claim: Claim
+    # The path and value of each part of a business key, as the call's record has them: a redacted one is a mask.
+    values: list[tuple[str, Any]]
+
+    @property
+    def has_expired(self) -> bool:
+        return bool(self.claim.expires_at and self.claim.expires_at <= timezone.now())
+
+
+class KeyInConflict(NamedTuple):
+    # The call that holds the key now.
+    holder: Call | None = None
+    # False if the record no longer says which key it was.
+    is_known: bool = True
 
 
 @admin.register(Claim, site=site)
 class ClaimAdmin(ScopedAdmin):
     def list_page(self, request: HttpRequest) -> HttpResponse:
-        """A key is stored as a digest, so it is found by the call that holds it."""
         chosen = selection.read(request)
-        writes = chosen if "tool" in chosen.wanted else chosen.having(tool=_writing_tools(chosen))
-        page = paging.page(request, writes.walk(_HOLDS_A_KEY), selection.listed())
-        held = {claim.call_id: claim for claim in Claim.objects.filter(call__in=page.rows)}
-        rows = [(call, held[call.pk]) for call in page.rows if call.pk in held]
-        context = {"page": page, "rows": rows, "now": timezone.now(), **call_list.filter_bar(request, chosen)}
-        return site.render(request, "fcaudit/claims.html", "Idempotency keys", **context)
+        page = paging.page(request, holders(chosen), selection.listed())
+        context = {"page": page, "keys": held_by(page.rows), **call_list.filter_bar(request, chosen)}
+        return site.render(request, "fcaudit/claims.html", _("Idempotency keys"), **context)
 
     def row_page(self, request: HttpRequest, claim: Claim) -> HttpResponse:
         return redirect(links.call(claim.call_id))
+
+
+def holders(chosen: selection.Selection) -> paging.Walk:
+    """A key is stored as a digest, so it is found by the call that holds it."""
+    if chosen.search:
+        chosen = replace(chosen, search=replace(chosen.search, for_keys=True))
+    elif "tool" not in chosen.wanted:
+        chosen = chosen.having(tool=_writing_tools(chosen))
+    return chosen.walk(_HOLDS_A_KEY)
 
 
 def _writing_tools(chosen: selection.Selection) -> list[str]:
@@ -35,4 +67,27 @@ def _writing_tools(chosen: selection.Selection) -> list[str]:
     return sorted({name for name, definition in tools if definition["effect"] == "write"})
 
 
-site.add_entry(Entry("Set-up", 30, "Idempotency keys"), "fcaudit_claim_changelist")
+def held_by(calls: list[Call]) -> list[HeldKey]:
+    held = {claim.call_id: claim for claim in Claim.objects.filter(call__in=calls)}
+    keyed = Call.objects.filter(pk__in=[call_id for call_id, claim in held.items() if claim.scope])
+    values = {
+        call_id: [part for path in definition["key"] for part in Path.parse(path).find(arguments)]
+        for call_id, arguments, definition in keyed.values_list("pk", "arguments", "tool_version__definition")
+    }
+    return [HeldKey(call, held[call.pk], values.get(call.pk, [])) for call in calls if call.pk in held]
+
+
+def in_conflict(call: Call) -> KeyInConflict | None:
+    """A blocked call claims nothing, so the key that it wanted is worked out again from its record."""
+    if "key_conflict" not in (call.reason, call.would_block):
+        return None
+    if call.arguments is None:
+        return KeyInConflict(is_known=False)
+    tool = catalog.definition(call.app_id, call.tool_version_id)
+    wanted = claims.request(call.app.digest, tool, call.actor, call.arguments, call.keyless_run)
+    if wanted.key and (claim := Claim.objects.filter(pk=wanted.key.digest).first()):
+        return KeyInConflict(selection.listed().get(pk=claim.call_id))
+    return KeyInConflict(is_known=bool(wanted.key_values) and MASK not in str(wanted.key_values))
+
+
+site.add_entry(Entry("Set-up", 30, gettext_lazy("Idempotency keys")), "fcaudit_claim_changelist")

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
 
 from fcaudit.admin import access, paging, selection
 from fcaudit.admin.site import site
@@ -30,8 +31,9 @@ def conversation(request: HttpRequest, turn_id: str) -> HttpResponse:
         turns = turns.filter(pk__lt=before) if before else turns
     page = paging.page_of(list(turns.order_by("-pk")[: paging.PAGE_SIZE + 1]))
     if not page.rows:
-        raise Http404("This conversation has no earlier turns.")
-    title = f"Conversation {anchor.conversation}" if anchor.conversation else "A run outside any conversation"
+        raise Http404(_("This conversation has no earlier turns."))
+    name = anchor.conversation
+    title = _("Conversation %(name)s") % {"name": name} if name else _("A run outside any conversation")
     steps = _with_calls(page.rows[::-1])
     context = {"anchor": anchor, "steps": steps, "older": page.older, "has_later": before is not None}
     return site.render(request, "fcaudit/conversation.html", title, **context)

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access, calls, decided, links, selection
 from fcaudit.admin.access import Role
-from fcaudit.admin.site import link, site
+from fcaudit.admin.site import site
 from fcaudit.checks import jsontext
 from fcaudit.checks.jsontext.text import storable
 from fcaudit.core.outcomes import Outcome, not_done, succeeded
@@ -63,7 +63,7 @@ def release(request: HttpRequest, call_id: str) -> HttpResponse:
 
 def _act(request: HttpRequest, call_id: str, action: _Action, note: str) -> HttpResponse:
     """Returns to the page that the form was on. What can be put right is shown on the call's page, with the note."""
-    call, back = access.find(request, selection.listed(), call_id), _back(request)
+    call, back = access.find(request, selection.listed(), call_id), links.back(request)
     try:
         done = action(request, call, note.strip())
     except _TooLate as late:
@@ -75,11 +75,6 @@ def _act(request: HttpRequest, call_id: str, action: _Action, note: str) -> Http
     elsewhere = back and back != links.call(call.pk)
     messages.add_message(request, done.level, format_html("{}{}", done.text, opener if elsewhere else ""))
     return redirect(back or links.call(call.pk))
-
-
-def _back(request: HttpRequest) -> str:
-    back = request.POST.get("back", "")
-    return back if back.startswith(link("index")) and back.isprintable() else ""
 
 
 def _decide(request: HttpRequest, call: Call, note: str) -> _Done:

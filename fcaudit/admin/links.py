@@ -7,6 +7,7 @@ The call list (/admin/fcaudit/call/) takes these query parameters. All are exact
     reason, fault, tool, model, actor, conversation
     rule          the name of the first rule that stopped the call, or with would_block, that would have
     would_block   a reason, or "any"
+    q             a whole value that the call holds, in any letter case
     since, until  ISO 8601, UTC unless it has an offset; `since` is included and `until` is not
 
 The blocked proposals (/admin/blocked/) take the same.
@@ -15,6 +16,8 @@ The blocked proposals (/admin/blocked/) take the same.
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
+
+from django.http import HttpRequest
 
 from fcaudit.admin.site import link
 
@@ -27,6 +30,12 @@ def calls(page: str = "fcaudit_call_changelist", /, **filters: Any) -> str:
 
 def call(call_id: Any) -> str:
     return link("fcaudit_call_change", call_id)
+
+
+def back(request: HttpRequest) -> str:
+    """The admin page that a form says it was on, if any."""
+    page = request.POST.get("back", "")
+    return page if page.startswith(link("index")) and page.isprintable() else ""
 
 
 def _text(value: Any) -> Any:

@@ -3,6 +3,8 @@
 from django.db.models import Q, TextField
 from django.db.models.functions import Substr
 from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from fcaudit.admin import access, paging
 from fcaudit.admin.access import Role
@@ -10,15 +12,15 @@ from fcaudit.admin.site import Entry, site
 from fcaudit.models import Event, Turn
 
 
-@site.page("refused/", "refused_turns", nav=Entry("Log", 20, "Refused turns"))
+@site.page("refused/", "refused_turns", nav=Entry("Log", 20, gettext_lazy("Refused turns")))
 def refused_turns(request: HttpRequest) -> HttpResponse:
     apps = [app.pk for app in access.chosen_apps(request)]
     walk = paging.Walk(Turn, apps, conditions=[paging.Condition("refusal IS NOT NULL")])
     page = paging.page(request, walk, Turn.objects.all())
-    return site.render(request, "fcaudit/refused_turns.html", "Refused turns", page=page)
+    return site.render(request, "fcaudit/refused_turns.html", _("Refused turns"), page=page)
 
 
-@site.page("changes/", "changes", nav=Entry("Log", 30, "Changes"))
+@site.page("changes/", "changes", nav=Entry("Log", 30, gettext_lazy("Changes")))
 def changes(request: HttpRequest) -> HttpResponse:
     apps, before = [app.pk for app in access.chosen_apps(request)], paging.cursor(request, Event)
     # An app may add a record for each thing that its users make, which buries the rest.
@@ -32,10 +34,10 @@ def changes(request: HttpRequest) -> HttpResponse:
     # One event can list 10,000 ownership records.
     brief = Event.objects.defer("data").annotate(details=Substr("data", 1, 200, output_field=TextField()))
     events = brief.filter(pk__in=ids).order_by("-pk")[: paging.PAGE_SIZE + 1]
-    return site.render(request, "fcaudit/changes.html", "Changes", page=paging.page_of(list(events)))
+    return site.render(request, "fcaudit/changes.html", _("Changes"), page=paging.page_of(list(events)))
 
 
 @site.page("changes/<int:event_id>/", "change")
 def change(request: HttpRequest, event_id: int) -> HttpResponse:
     event = access.find(request, Event.objects.filter(subject__isnull=False), event_id)
-    return site.render(request, "fcaudit/change.html", event.kind.replace("_", " ").capitalize(), event=event)
+    return site.render(request, "fcaudit/change.html", _("Change"), event=event)

@@ -5,9 +5,11 @@ from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from fcaudit.admin import access, paging
+from fcaudit.admin import access, links, paging, strays
 from fcaudit.admin.access import Role
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.forms import AppForm, errors_into, form_page
@@ -16,12 +18,19 @@ from fcaudit.models import Ownership, Resolver
 from fcaudit.models.fields import ID_LENGTH
 from fcaudit.registry import ownership
 from fcaudit.registry.ownership import Record
+from fcaudit.review.filters import as_meant, is_stored_in
 
 
 class RecordForm(AppForm):
-    resource_type = forms.CharField(max_length=ID_LENGTH, help_text="As a tool's resources name it, such as ticket.")
-    resource_id = forms.CharField(max_length=ID_LENGTH)
-    owner = forms.CharField(max_length=ID_LENGTH, help_text="An actor, or * for everyone.")
+    resource_type = forms.CharField(
+        label=gettext_lazy("Resource type"),
+        max_length=ID_LENGTH,
+        help_text=gettext_lazy("As a tool's resources name it, such as ticket."),
+    )
+    resource_id = forms.CharField(label=gettext_lazy("Resource id"), max_length=ID_LENGTH)
+    owner = forms.CharField(
+        label=gettext_lazy("Owner"), max_length=ID_LENGTH, help_text=gettext_lazy("An actor, or * for everyone.")
+    )
 
 
 @admin.register(Ownership, site=site)
@@ -30,13 +39,17 @@ class OwnershipAdmin(ScopedAdmin):
 
     def list_page(self, request: HttpRequest) -> HttpResponse:
         apps = access.chosen_apps(request)
-        filters = {name: request.GET[name] for name in Record._fields if request.GET.get(name)}
+        records = Ownership.objects.filter(app__in=apps)
+        given = {name: as_meant(request.GET.get(name, ""), is_stored_in(records, name)) for name in Record._fields}
+        filters = {name: value for name, value in given.items() if value}
+        if "resource_type" in filters:
+            strays.warn_of_types(request, apps, [filters["resource_type"]])
         page = _page(request, [app.pk for app in apps], Ownership.objects.filter(**filters))
-        resolvers = Resolver.objects.filter(app__in=apps)
-        return site.render(request, "fcaudit/ownership.html", "Ownership", page=page, resolvers=resolvers)
+        context = {"page": page, "filters": filters, "resolvers": Resolver.objects.filter(app__in=apps)}
+        return site.render(request, "fcaudit/ownership.html", _("Ownership"), **context)
 
     def row_page(self, request: HttpRequest, row: Ownership) -> HttpResponse:
-        return _to_resource(row.app.name, row.resource_id)
+        return redirect(_of_resource(row.app.name, row.resource_id))
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = RecordForm(request)
@@ -45,18 +58,23 @@ class OwnershipAdmin(ScopedAdmin):
                 app = form.cleaned_data["app"]
                 record = Record(*(form.cleaned_data[name] for name in Record._fields))
                 ownership.add(app, [record], by=access.by(request))
-                messages.success(request, "The record is in force.")
-                return _to_resource(app.name, record.resource_id)
-        return form_page(request, "New ownership record", form, "Add", "To add many, use fcaudit loadowners.")
+                messages.success(request, _("The record is in force."))
+                strays.warn_of_types(request, [app], [record.resource_type])
+                return redirect(_of_resource(app.name, record.resource_id))
+        return form_page(request, _("New ownership record"), form, _("Add"), _("To add many, use fcaudit loadowners."))
 
 
 @site.page("fcaudit/ownership/<int:record_id>/revoke/", "ownership_revoke", role=Role.OPERATOR)
 @require_POST
 def revoke(request: HttpRequest, record_id: int) -> HttpResponse:
     row = access.find(request, Ownership.objects.all(), record_id)
-    ownership.revoke(row.app, [Record(row.resource_type, row.resource_id, row.owner)], by=access.by(request))
-    messages.success(request, "The record is revoked.")
-    return _to_resource(row.app.name, row.resource_id)
+    named = {"type": row.resource_type, "id": row.resource_id, "owner": row.owner}
+    if row.revoked_at:
+        messages.warning(request, _("The record that %(owner)s owns %(type)s %(id)s had been revoked already.") % named)
+    else:
+        ownership.revoke(row.app, [Record(row.resource_type, row.resource_id, row.owner)], by=access.by(request))
+        messages.success(request, _("The record that %(owner)s owns %(type)s %(id)s is revoked.") % named)
+    return redirect(links.back(request) or _of_resource(row.app.name, row.resource_id))
 
 
 def _page(request: HttpRequest, apps: list[int], records: QuerySet[Ownership]) -> paging.Page:
@@ -72,8 +90,8 @@ def _page(request: HttpRequest, apps: list[int], records: QuerySet[Ownership]) -
     return paging.page_of([*rows, *records.filter(app__in=apps)[:limit]])
 
 
-def _to_resource(app: str, resource_id: str) -> HttpResponse:
-    return redirect(link("fcaudit_ownership_changelist", app=app, resource_id=resource_id))
+def _of_resource(app: str, resource_id: str) -> str:
+    return link("fcaudit_ownership_changelist", app=app, resource_id=resource_id)
 
 
-site.add_entry(Entry("Set-up", 20, "Ownership"), "fcaudit_ownership_changelist")
+site.add_entry(Entry("Set-up", 20, gettext_lazy("Ownership")), "fcaudit_ownership_changelist")

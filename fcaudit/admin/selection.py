@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Substr
 from django.http import HttpRequest
 
-from fcaudit.admin import access, paging
+from fcaudit.admin import access, found, paging
 from fcaudit.core.ids import first_id_at
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Call, Status
@@ -17,6 +17,7 @@ from fcaudit.models.fields import to_json
 from fcaudit.reasons import FAULTS, REASONS, RULE_REASONS
 from fcaudit.review import store
 from fcaudit.review.filters import AnyOfFilter, CallFilterSet
+from fcaudit.search.finding import Search
 
 OBSERVABLE = [name for name, reason in REASONS.items() if reason.stage and reason.stage >= 3]
 
@@ -52,6 +53,7 @@ class Selection:
     until: datetime | None = None
     # What no index serves.
     conditions: tuple[paging.Condition, ...] = ()
+    search: Search | None = None
 
     def having(self, **wanted: list[str] | None) -> "Selection":
         """The same with these columns replaced, or with None, not filtered."""
@@ -66,7 +68,8 @@ class Selection:
             conditions.append(paging.Condition("id < %s", [first_id_at(self.until)]))
         lane: Any = {"column": columns[0], "values": self.wanted[columns[0]]} if columns else {}
         lowest = self.since and first_id_at(self.since)
-        return paging.Walk(Call, [app.pk for app in self.apps], conditions=conditions, lowest_id=lowest, **lane)
+        walk = paging.Walk(Call, [app.pk for app in self.apps], conditions=conditions, lowest_id=lowest, **lane)
+        return found.narrowed(walk, self.search)
 
 
 def read(request: HttpRequest) -> Selection:
@@ -74,7 +77,8 @@ def read(request: HttpRequest) -> Selection:
     for name in (*_INDEXED, "fault"):
         # The second spelling is Django's own.
         query.setlist(name, query.getlist(name) + query.getlist(f"{name}__exact"))
-    filters = AdminCallFilterSet(query, Call.objects.all())
+    apps = access.chosen_apps(request)
+    filters = AdminCallFilterSet(query, Call.objects.filter(app__in=apps))
     for name, messages in filters.errors.items():
         raise RequestError(f"{name}: {messages[0]}")
     given = filters.form.cleaned_data
@@ -89,7 +93,7 @@ def read(request: HttpRequest) -> Selection:
         column = "would_block" if "would_block" in wanted else "reason"
         wanted[column] = [reason for reason in wanted.get(column, REASONS) if reason in RULE_REASONS]
         conditions = (_first_rule_among(given["rule"]), *([NOT_BLOCKED] if column == "would_block" else []))
-    return Selection(access.chosen_apps(request), wanted, given["since"], given["until"], conditions)
+    return Selection(apps, wanted, given["since"], given["until"], conditions, found.begin(request, apps, given["q"]))
 
 
 def _first_rule_among(names: list[str]) -> paging.Condition:

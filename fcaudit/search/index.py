@@ -21,7 +21,7 @@ _EVENTS_IN_A_STEP = 2000
 _ENTRIES_IN_A_STEP = 5000
 # Each may be megabytes long.
 _CALLS_IN_MEMORY = 50
-_READ = ("app", "actor", "conversation", "raw_arguments", "arguments", "is_write", "status")
+_READ = ("app", "is_write", "status", *terms.COLUMNS)
 _NEVER_CLAIMS = (Status.BLOCKED, Status.DUPLICATE, Status.ALLOWED)
 _LOCK = "search index"
 

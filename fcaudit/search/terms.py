@@ -13,6 +13,8 @@ from fcaudit.checks.redaction import MASK
 from fcaudit.models import App, Call
 
 MOST_VALUES = 1000
+# All that `values_of` reads of a call.
+COLUMNS = ("actor", "conversation", "raw_arguments", "arguments")
 # How often JSON may be encoded as text within JSON, and still be looked into.
 _MOST_LAYERS = 4
 

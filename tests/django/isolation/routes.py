@@ -112,6 +112,7 @@ PAGES = [
     Page("admin/calls.csv"),
     Page("admin/approvals/"),
     Page("admin/outcomes/"),
+    Page("admin/search/"),
     Page("admin/refused/"),
     Page("admin/changes/"),
     Page("admin/changes/<int:event_id>/", "change"),
