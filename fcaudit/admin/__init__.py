@@ -16,6 +16,7 @@ from fcaudit.admin import (  # noqa: F401
     reports,
     search,
     sought_calls,
+    tool_versions,
     tools,
     unknown_names,
     upstreams,

@@ -83,7 +83,7 @@ def of(app: App, before: ToolDefinition | None, after: ToolDefinition) -> Previe
     calls = list(selection.listed(_LONGEST_ARGUMENTS + 1).filter(pk__in=ids).order_by("-pk"))
     turns = Turn.objects.only("roles", "run_key").in_bulk({call.turn_id for call in calls})
     setup = catalog.of(app)
-    setups = [_with_only(setup, tool) for tool in (before, after)]
+    setups = [with_only(setup, tool) for tool in (before, after)]
     readable, cases = [], []
     for call in calls:
         text = vars(call)["excerpt"]
@@ -103,7 +103,7 @@ def of(app: App, before: ToolDefinition | None, after: ToolDefinition) -> Previe
     return Preview(len(calls) - gaps.total(), gaps["unreadable"], gaps["fact"], gaps["mask"], changed)
 
 
-def _with_only(app: AppSetup, tool: ToolDefinition | None) -> AppSetup:
+def with_only(app: AppSetup, tool: ToolDefinition | None) -> AppSetup:
     tools = {tool.name: RegisteredTool(tool.name, 0, tool.document)} if tool else {}
     return replace(app, catalog=Catalog(tools, resolvers=app.catalog.resolvers))
 
@@ -182,14 +182,14 @@ def _judge(cases: list[_Case], present: Snapshot) -> list[Verdict]:
         snapshot = Snapshot(present.app, case.now)
         snapshot.known = present.known | case.history
         judgement = checks.judge(checks.AT[checks.Moment.ADMISSION], case.candidate, Placement(), snapshot)
-        verdict = _shown(judgement)
+        verdict = shown(judgement)
         reached_rules = judgement.stage is None or judgement.stage >= RulesAreKept.stage
         gap = case.gap or ("mask" if case.words_are_masked and verdict.reason == "rule_error" else None)
         verdicts.append(Verdict("not judged", gap=gap) if gap and reached_rules else verdict)
     return verdicts
 
 
-def _shown(judgement: checks.Judgement) -> Verdict:
+def shown(judgement: checks.Judgement) -> Verdict:
     results = judgement.rulings.rules if judgement.rulings else ()
     rules = tuple(rule for rule in results if rule.result in ("broken", "error"))
     match judgement.verdict:

@@ -1,4 +1,8 @@
-"""A tool's definition as text to edit. Secret headers travel apart from it, and never reach a page."""
+"""A draft of a tool's definition, shown as controls or as JSON. The page holds only one of the two, and that is saved.
+
+Behind the controls, the definition that they were drawn from travels in a hidden field. Secret headers travel apart
+from it, encrypted.
+"""
 
 import json
 from typing import Any
@@ -6,113 +10,170 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from fcaudit import vault
+from fcaudit.admin.editor import differences
+from fcaudit.admin.editor.controls import Controls
+from fcaudit.admin.editor.differences import as_text, without_secrets
+from fcaudit.admin.editor.inputs import code_box, json_object
+from fcaudit.admin.editor.watching import watch
 from fcaudit.admin.forms import AppForm
-from fcaudit.checks import jsontext
-from fcaudit.checks.definition import ToolDefinition, parse_definition
+from fcaudit.checks.definition import NAME, DefinitionError, ToolDefinition, with_defaults
+from fcaudit.checks.definition.submissions import Submission, parse_submission
 from fcaudit.errors import RequestError
 from fcaudit.models import Tool
-from fcaudit.registry import catalog, tools
+from fcaudit.registry import catalog
 
-_DEFAULTS = parse_definition("defaults", {}).document
-_ALWAYS_SHOWN = ("description", "parameters", "effect", "handler")
 # Marks our own ciphertext, so that no other secret can be passed off as headers.
 _PENDING = "pending headers "
-
-
-def as_text(definition: dict[str, Any]) -> str:
-    """Without the fields that are at their defaults."""
-    set_apart = {name: one for name, one in definition.items() if name in _ALWAYS_SHOWN or one != _DEFAULTS.get(name)}
-    return json.dumps(set_apart, indent=2, ensure_ascii=False)
+_UNNAMED = "new_tool"
 
 
 class ToolForm(AppForm):
-    name = forms.CharField(max_length=128)
-    definition = forms.CharField(
-        widget=forms.Textarea({"rows": 24, "class": "code", "spellcheck": "false"}),
-        help_text="JSON. Fields left out keep their defaults: "
-        + ", ".join(list(_DEFAULTS)[len(_ALWAYS_SHOWN) :])
-        + ".",
+    name = forms.CharField(
+        label=_("Name"), max_length=128, help_text=_("What the model calls it: letters, digits and _ . : -")
     )
+    definition = forms.CharField(label=_("Definition"), widget=code_box(28))
     headers = forms.CharField(
-        label="Secret headers",
+        label=_("Secret headers"),
         required=False,
-        widget=forms.Textarea({"rows": 2, "class": "code", "autocomplete": "off", "spellcheck": "false"}),
-        help_text="For an HTTP or MCP handler: one Name: value on each line. They replace the stored ones. "
-        "Leave this empty to keep those.",
+        widget=code_box(2, autocomplete="off"),
+        help_text=_(
+            "For an HTTP or MCP handler: one Name: value on each line. They replace the stored ones. "
+            "Leave this empty to keep those."
+        ),
     )
-    remove_headers = forms.BooleanField(label="Remove the secret headers", required=False)
+    remove_headers = forms.BooleanField(label=_("Remove the secret headers"), required=False)
     pending_headers = forms.CharField(required=False, widget=forms.HiddenInput)
-    version = forms.IntegerField(required=False, widget=forms.HiddenInput)
+    version = forms.IntegerField(required=False, min_value=1, max_value=2**31 - 1, widget=forms.HiddenInput)
 
     def __init__(self, request: HttpRequest, tool: Tool | None) -> None:
-        self.current = tool.current if tool else None
-        text = as_text(self.current.definition if self.current else _DEFAULTS)
-        super().__init__(request, definition=text, version=self.current and self.current.number)
+        super().__init__(request)
+        self.data = self.data.copy()  # type: ignore[attr-defined]
+        self.tool = tool
+        # None while the JSON is shown.
+        self.controls: Controls | None = None
+        # The definition as it would be saved, once that is known.
+        self.draft: Submission | None = None
+        self.too_large_for_controls = False
         if tool:
             del self.fields["app"], self.fields["name"]
-        if not (self.current and self.current.encrypted_headers):
-            del self.fields["remove_headers"]
-        self.data = self.data.copy()  # type: ignore[attr-defined]
+            watch(self, tool)
+        elif "show" in self.data:
+            self.fields["app"].required = self.fields["name"].required = False
+        if not self.is_bound:
+            stored = tool.current.definition if tool and tool.current else with_defaults({})
+            self.show(stored, as_json=request.GET.get("view") == "json")
+
+    @property
+    def tool_name(self) -> str:
+        return self.tool.name if self.tool else self.data.get("name", "").strip() or _UNNAMED
+
+    @property
+    def has_headers(self) -> bool:
+        return bool(self["pending_headers"].value() or self._stored_headers())
+
+    def show(self, document: dict[str, Any], *, as_json: bool) -> None:
+        """Draw the page afresh from this definition. One that the controls cannot hold is shown as JSON."""
+        self.controls, self.draft = None, self._readable(document)
+        if self.draft and not as_json:
+            controls = Controls(self.draft.definition)
+            self.too_large_for_controls = not controls.fit_in_a_request
+            if controls.fit_in_a_request:
+                self.controls, document = controls, without_secrets(self.draft.definition)
+        self._put("definition", as_text(document))
+
+    def _readable(self, document: dict[str, Any]) -> Submission | None:
+        name = self.tool_name if NAME.fullmatch(self.tool_name) else _UNNAMED
+        try:
+            return parse_submission(name, document)
+        except DefinitionError:
+            return None
+
+    def _put(self, field: str, text: str) -> None:
+        values: Any = self.data if self.is_bound else self.initial
+        values[field] = text
 
     def clean_definition(self) -> dict[str, Any]:
-        try:
-            document = jsontext.loads(self.cleaned_data["definition"])
-        except jsontext.JsonError as error:
-            raise forms.ValidationError(f"This is not JSON: {error}") from None
-        if not isinstance(document, dict):
-            raise forms.ValidationError("A definition is a JSON object.")
-        if fault := jsontext.envelope_fault(document):
-            raise forms.ValidationError(fault)
+        document = json_object(self.cleaned_data["definition"])
         if isinstance(handler := document.get("handler"), dict) and "headers" in handler:
             self._hold(handler.pop("headers"))
-            self._show("definition", json.dumps(document, indent=2, ensure_ascii=False))
-        return document
+            self._put("definition", json.dumps(document, indent=2, ensure_ascii=False))
+        if self.data.get("view") != "controls" or (drawn_from := self._readable(document)) is None:
+            return document
+        self.controls = Controls(drawn_from.definition, self.data)
+        if not self.controls.is_valid():
+            self.add_error(None, gettext("Nothing was saved. Correct the fields that are marked below."))
+            return document
+        return self.controls.edited()
 
     def clean_headers(self) -> None:
         lines = [line.partition(":") for line in self.cleaned_data["headers"].splitlines() if line.strip()]
-        self._show("headers", "")
-        if not all(colon for _, colon, _ in lines):
-            raise forms.ValidationError("Write each header as Name: value. Type them again.")
+        if not all(colon for _name, colon, _value in lines):
+            raise forms.ValidationError(gettext("Write each header as Name: value."))
+        self._put("headers", "")
         if lines:
-            self._hold({name.strip(): value.strip() for name, _, value in lines})
+            self._hold({name.strip(): value.strip() for name, _colon, value in lines})
 
-    def _show(self, field: str, text: str) -> None:
-        data: Any = self.data
-        data[field] = text
+    def clean_remove_headers(self) -> bool:
+        """It removes those that were typed earlier too."""
+        if self.cleaned_data["remove_headers"]:
+            self._put("pending_headers", "")
+        return self.cleaned_data["remove_headers"]
 
     def _hold(self, headers: Any) -> None:
-        """New headers outlast a preview or an error, encrypted in a hidden field."""
-        self._show("pending_headers", vault.encrypt(_PENDING + json.dumps(headers)))
+        """New headers outlast a preview or an error, encrypted in a hidden field. They take the place of a removal."""
+        self._put("pending_headers", vault.encrypt(_PENDING + json.dumps(headers)))
+        self._put("remove_headers", "")
+
+    def parse(self) -> ToolDefinition:
+        """A refusal is also shown beside the control that it is about."""
+        try:
+            self.draft = parse_submission(self.tool_name, self.document())
+        except DefinitionError as error:
+            if self.controls:
+                self.controls.point_at(str(error))
+            raise RequestError(str(error)) from None
+        return self.draft.definition
 
     def document(self) -> dict[str, Any]:
         """The whole definition, with the new headers or else the stored ones."""
-        document, headers = self.cleaned_data["definition"], self._headers()
+        document = self.cleaned_data["definition"]
+        if pending := self.cleaned_data["pending_headers"]:
+            headers = self._opened(pending)
+        else:
+            headers = None if self.cleaned_data["remove_headers"] else self._stored_headers()
         if not headers:
             return document
         handler = document.get("handler")
         if not isinstance(handler, dict) or handler.get("type") not in ("http", "mcp"):
-            self._show("pending_headers", "")
-            raise RequestError("Only an HTTP or MCP handler has secret headers. Remove them, or keep its type.")
+            raise RequestError(
+                gettext("Only an HTTP or MCP handler has secret headers. Remove them, or keep its type.")
+            )
         return {**document, "handler": {**handler, "headers": headers}}
 
-    def parsed(self, name: str) -> ToolDefinition:
-        return tools.parse(name, self.document())
+    def take_in_other_change(self, mine: ToolDefinition) -> list[str]:
+        """After a conflict, show this user's changes on top of the other's. Gives the places that both changed."""
+        assert self.tool
+        assert self.tool.current
+        opened = self.tool.versions.filter(number=self.cleaned_data["version"] or 0).first() or self.tool.current
+        merged = differences.merge(opened.full_definition, without_secrets(mine), self.tool.current.full_definition)
+        self.show(merged.value, as_json=self.controls is None)
+        changes_headers = self.cleaned_data["pending_headers"] or self.cleaned_data["remove_headers"]
+        theirs, before = (catalog.document(one)["handler"].get("headers") for one in (self.tool.current, opened))
+        return merged.clashes + (["handler.headers"] if changes_headers and theirs != before else [])
 
-    def _headers(self) -> Any:
-        if pending := self.cleaned_data["pending_headers"]:
-            return json.loads(_opened(pending))
-        if self.current is None or self.cleaned_data.get("remove_headers"):
-            return None
-        return catalog.document(self.current)["handler"].get("headers")
+    def _stored_headers(self) -> Any:
+        current = self.tool.current if self.tool else None
+        return catalog.document(current)["handler"].get("headers") if current else None
 
-
-def _opened(pending: str) -> str:
-    try:
-        text = vault.decrypt(pending)
-    except (ImproperlyConfigured, ValueError):
-        text = ""
-    if not text.startswith(_PENDING):
-        raise RequestError("The new secret headers could not be read. Type them again.")
-    return text.removeprefix(_PENDING)
+    def _opened(self, pending: str) -> Any:
+        try:
+            text = vault.decrypt(pending)
+        except (ImproperlyConfigured, ValueError):
+            text = ""
+        if not text.startswith(_PENDING):
+            raise RequestError(gettext("The new secret headers could not be read. Type them again."))
+        return json.loads(text.removeprefix(_PENDING))

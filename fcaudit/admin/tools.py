@@ -1,24 +1,28 @@
-"""Tools: their list, their editor, and the differences between their versions."""
+"""Tools: their list, and their editor."""
 
-import difflib
 from typing import Any
 
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_POST
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from fcaudit.admin import access, paging, preview
 from fcaudit.admin.access import Role
 from fcaudit.admin.base import ScopedAdmin
-from fcaudit.admin.forms import errors_into
+from fcaudit.admin.editor import differences, trial
+from fcaudit.admin.editor.trial import TrialForm
+from fcaudit.admin.forms import errors_into, posted
 from fcaudit.admin.site import Entry, link, site
-from fcaudit.admin.tool_form import ToolForm, as_text
+from fcaudit.admin.tool_form import ToolForm
+from fcaudit.admin.tool_versions import ActionForm, announce
 from fcaudit.audit.change import Change, commit
-from fcaudit.checks.definition import ToolDefinition
+from fcaudit.checks.definition import ToolDefinition, with_defaults
 from fcaudit.errors import Conflict
-from fcaudit.models import App, Tool, ToolVersion
+from fcaudit.models import App, Tool
 from fcaudit.registry import apps, catalog, tools
+from fcaudit.runners import hosts
 
 _POLICIES = (
     "resources",
@@ -33,7 +37,6 @@ _POLICIES = (
     "redact",
     "internal",
 )
-_TONES = {"+": "good", "-": "bad", "@": "quiet"}
 
 
 @admin.register(Tool, site=site)
@@ -43,7 +46,7 @@ class ToolAdmin(ScopedAdmin):
     def list_page(self, request: HttpRequest) -> HttpResponse:
         found = Tool.objects.filter(app__in=access.chosen_apps(request)).select_related("current")
         found = found.order_by("app__name", "name")
-        return site.render(request, "fcaudit/tools.html", "Tools", tools=found, policies=_POLICIES)
+        return site.render(request, "fcaudit/tools.html", _("Tools"), tools=found, policies=_POLICIES)
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         return _editor(request, None)
@@ -53,77 +56,79 @@ class ToolAdmin(ScopedAdmin):
 
 
 def _editor(request: HttpRequest, tool: Tool | None) -> HttpResponse:
-    form, context = ToolForm(request, tool), {}
+    form, context = ToolForm(request, tool), dict[str, Any]()
+    sample = TrialForm(posted(request), initial=trial.blanks(form.draft.definition) if form.draft else None)
     if form.is_valid():
-        app, name = (tool.app, tool.name) if tool else (form.cleaned_data["app"], form.cleaned_data["name"])
         with errors_into(form):
-            if "preview" not in request.POST:
-                return _save(request, app, name, form)
-            context = _preview(app, tool, form.parsed(name))
+            if "show" in request.POST:
+                _switch_view(form, as_json=request.POST["show"] == "json")
+            elif "preview" in request.POST or "try" in request.POST:
+                context = _rehearse(request, form, sample)
+            else:
+                form.parse()
+                return _save(request, form)
+        if form.other_change and form.draft:
+            context["clashes"] = form.take_in_other_change(form.draft.definition)
+    if form.draft:
+        context["warnings"] = _warnings(form.draft.definition, form.draft.warnings)
     if tool and tool.current:
-        versions = ToolVersion.objects.filter(tool=tool).defer("definition").order_by("-number")[: paging.PAGE_SIZE]
-        context |= {"versions": versions, "text": as_text(tool.current.definition)}
-    return site.render(request, "fcaudit/tool.html", tool.name if tool else "New tool", tool=tool, form=form, **context)
+        context |= {
+            "versions": tool.versions.defer("definition").order_by("-number")[: paging.PAGE_SIZE],
+            "text": differences.as_text(tool.current.definition),
+            "action": ActionForm(None, tool),
+        }
+    context |= {"tool": tool, "form": form, "sample": sample, "field_names": ", ".join(with_defaults({}))}
+    return site.render(request, "fcaudit/tool.html", tool.name if tool else _("New tool"), **context)
 
 
-def _preview(app: App, tool: Tool | None, after: ToolDefinition) -> dict[str, Any]:
-    before = catalog.definition(app.pk, tool.current.pk) if tool and tool.current else None
-    in_force = before if tool and not tool.retired_at else None
-    return {"preview": preview.of(app, in_force, after), "difference": _difference(before, after)}
+def _app_of(form: ToolForm) -> App:
+    return form.tool.app if form.tool else form.cleaned_data["app"]
 
 
-def _save(request: HttpRequest, app: App, name: str, form: ToolForm) -> HttpResponse:
+def _switch_view(form: ToolForm, *, as_json: bool) -> None:
+    """The JSON can hold any draft, and the controls only a sound one."""
+    if not as_json:
+        form.parse()
+    form.show(form.cleaned_data["definition"], as_json=as_json)
+
+
+def _rehearse(request: HttpRequest, form: ToolForm, sample: TrialForm) -> dict[str, Any]:
+    """Judge recent calls, or one that is made up, under the draft."""
+    app, tool, after = _app_of(form), form.tool, form.parse()
+    context: dict[str, Any] = {}
+    if "preview" in request.POST:
+        before = catalog.definition(app.pk, tool.current.pk) if tool and tool.current else None
+        in_force = before if tool and not tool.retired_at else None
+        context = {"preview": preview.of(app, in_force, after), "difference": differences.between(before, after)}
+    # Enter in the User box presses the form's first button, which is Preview.
+    if sample.is_valid() and ("try" in request.POST or sample.cleaned_data["actor"]):
+        context["trial"] = trial.of(app, after, sample.cleaned_data)
+    if form.controls:
+        form.show(form.cleaned_data["definition"], as_json=False)
+    return context
+
+
+def _warnings(tool: ToolDefinition, about_schemas: list[str]) -> list[str]:
+    return [one.removeprefix(f"{tool.name}: ") for one in about_schemas] + list(hosts.warnings(tool.handler))
+
+
+def _save(request: HttpRequest, form: ToolForm) -> HttpResponse:
+    app, name = _app_of(form), form.tool_name
+
     def work(change: Change) -> tools.Saved:
         apps.locked(change, app)
-        stored = Tool.objects.filter(app=app, name=name).values_list("current__number", flat=True).first()
-        if stored and form.current is None:
-            raise Conflict(f"{app.name} already has a tool named {name}. Edit that one.")
-        if stored != form.cleaned_data["version"]:
-            raise Conflict(f"Someone saved version {stored} while you were editing. Copy your text, then reload.")
+        form.refuse_if_changed()
+        if form.tool is None and Tool.objects.filter(app=app, name=name).exists():
+            text = _("%(app)s already has a tool named %(name)s. Edit that one.")
+            raise Conflict(text % {"app": app.name, "name": name})
         return tools.put(app, name, form.document(), by=change.by)
 
     saved = commit(access.by(request), work)
-    for warning in saved.warnings:
-        messages.warning(request, warning)
     if not (saved.changed and saved.tool.current):
-        messages.info(request, "Nothing was changed.")
+        messages.info(request, _("Nothing was changed."))
         return redirect(link("fcaudit_tool_change", saved.tool.pk))
-    messages.success(request, f"Saved {saved.tool.current}. It judges calls from now on.")
+    announce(request, saved)
     return redirect(link("tool_version", saved.tool.current.pk))
 
 
-def _difference(before: ToolDefinition | None, after: ToolDefinition) -> list[tuple[str, str]]:
-    """Each line with its tone."""
-    lines = list(difflib.unified_diff(_lines(before), _lines(after), lineterm="", n=4))[2:]
-    if after.handler.headers != (before.handler.headers if before else {}):
-        lines.append("+ (the secret headers were changed)")
-    return [("⋯" if line.startswith("@") else line, _TONES.get(line[0], "")) for line in lines]
-
-
-def _lines(tool: ToolDefinition | None) -> list[str]:
-    if tool is None:
-        return []
-    return as_text({**tool.document, "handler": catalog.without_headers(tool.handler)[0]}).split("\n")
-
-
-@site.page("fcaudit/tool/version/<int:version_id>/", "tool_version")
-def version(request: HttpRequest, version_id: int) -> HttpResponse:
-    shown = access.find(request, ToolVersion.objects.select_related("tool__app"), version_id, "tool__app")
-    tool = shown.tool
-    earlier = ToolVersion.objects.filter(tool=tool, number=shown.number - 1).first()
-    difference = earlier and _difference(*(catalog.definition(tool.app_id, one.pk) for one in (earlier, shown)))
-    context: dict[str, Any] = {"version": shown, "earlier": earlier, "difference": difference}
-    context["text"] = as_text(shown.definition)
-    return site.render(request, "fcaudit/tool_version.html", f"{tool.name}, {shown}", **context)
-
-
-@site.page("fcaudit/tool/<int:tool_id>/retire/", "tool_retire", role=Role.OPERATOR)
-@require_POST
-def retire(request: HttpRequest, tool_id: int) -> HttpResponse:
-    tool = access.find(request, Tool.objects.all(), tool_id)
-    tools.retire(tool.app, tool.name, by=access.by(request))
-    messages.success(request, f"Retired {tool.name}. Saving it again brings it back.")
-    return redirect(link("fcaudit_tool_changelist", app=tool.app.name))
-
-
-site.add_entry(Entry("Set-up", 10, "Tools"), "fcaudit_tool_changelist")
+site.add_entry(Entry("Set-up", 10, gettext_lazy("Tools")), "fcaudit_tool_changelist")

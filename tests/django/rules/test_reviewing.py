@@ -24,9 +24,9 @@ def person(server, app):
 def preview(person):
     def with_changes(**changes):
         path = re.search(r'href="([^"]+)">refund<', person.page("fcaudit/tool/"))[1]
-        saved = re.search(r'<textarea name="definition"[^>]*>(.*?)</textarea>', person.page(path), re.DOTALL)[1]
+        saved = re.search(r'<textarea name="definition"[^>]*>(.*?)</textarea>', person.page(path, view="json"), re.DOTALL)[1]
         definition = json.loads(text_of(f"<main {saved}")) | changes
-        return text_of(person.submit(path, definition=json.dumps(definition), preview="").text).split("as saved")[0]
+        return text_of(person.submit(path, definition=json.dumps(definition), preview="").text).split("Two views")[0]
 
     return with_changes
 

@@ -1,0 +1,1 @@
+"""The parts of the tool editor. Its pages are in `admin.tools` and `admin.tool_versions`."""
