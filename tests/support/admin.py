@@ -69,7 +69,7 @@ class _Forms(HTMLParser):
 
     def handle_data(self, data):
         if self._textarea:
-            self._fields[self._textarea] = data.removeprefix("\n").replace("\n", "\r\n")
+            self._fields[self._textarea] = re.sub(r"\r?\n", "\r\n", data.removeprefix("\n"))
 
     def handle_endtag(self, tag):
         if tag in ("select", "textarea"):

@@ -9,7 +9,7 @@ import pytest
 
 from fcaudit.admin import advice
 from fcaudit.reasons import REASONS
-from tests.support.admin import text_of, visitor
+from tests.support.admin import form_fields, text_of, visitor
 from tests.support.api import ok
 from tests.support.shop import ENOUGH_LEFT, ORDER_FACT, refund, rule
 
@@ -24,8 +24,8 @@ def person(server, app):
 def preview(person):
     def with_changes(**changes):
         path = re.search(r'href="([^"]+)">refund<', person.page("fcaudit/tool/"))[1]
-        saved = re.search(r'<textarea name="definition"[^>]*>(.*?)</textarea>', person.page(path, view="json"), re.DOTALL)[1]
-        definition = json.loads(text_of(f"<main {saved}")) | changes
+        saved = form_fields(person.page(path, view="json"))["definition"]
+        definition = json.loads(saved) | changes
         return text_of(person.submit(path, definition=json.dumps(definition), preview="").text).split("Two views")[0]
 
     return with_changes
