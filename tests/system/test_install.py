@@ -109,6 +109,7 @@ def test_the_installed_demo_runs(deploy, from_wheel):
     with Visitor(demo.url) as visitor:
         home = visitor.log_in("demo", password).text
         pages = [visitor.page(link) for link in set(re.findall(r'<a href="(/admin/[^"?]*)"', home))]
+        assert "结果未知" in visitor.get("outcomes/", headers={"Accept-Language": "zh"}).text
     assert len(pages) > 3
     files = set(re.findall(r'"(/static/[^"]+)"', "".join([*pages, httpx.get(f"{demo.url}/api/docs").text])))
     assert any(file.startswith("/static/fcaudit/") for file in files)
