@@ -7,6 +7,7 @@ from fcaudit.audit import guards, sealing
 from fcaudit.gate import hand_outs
 from fcaudit.privacy import erasure, retention
 from fcaudit.review import rollup
+from fcaudit.review.alerts import delivery, watching
 from fcaudit.review.reports import schedules
 from fcaudit.search import index
 from fcaudit.store import totals
@@ -22,6 +23,8 @@ JOBS = {
     "roll_up": ScheduledJob(5, rollup.count_sealed),
     "search_index": ScheduledJob(5, index.add_sealed),
     "report": ScheduledJob(5, schedules.report_and_deliver),
+    "raise_alerts": ScheduledJob(5, watching.raise_alerts),
+    "send_alerts": ScheduledJob(2, delivery.send_due),
     "cap_totals": ScheduledJob(2, totals.bring_up_to_date),
     "lost_requests": ScheduledJob(3600, hand_outs.forget_lost_requests),
     "guards": ScheduledJob(3600, guards.restore),

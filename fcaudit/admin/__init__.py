@@ -1,6 +1,7 @@
 """The reviewer's pages. Importing a module here adds its pages to the site."""
 
 from fcaudit.admin import (  # noqa: F401
+    alerts,
     apps,
     calls,
     claims,

@@ -73,7 +73,7 @@ class Delivery(models.Model):
     channel = models.CharField(max_length=8)
     # For an alert's webhook, only the host: its subscription keeps the rest, encrypted.
     target = models.TextField()
-    # One of pending, sent, failed, withdrawn and kept, which means that there is no mail server.
+    # One of pending, sent, failed, stopped and kept, which means that there is no mail server.
     status = models.CharField(max_length=8)
     attempts = models.PositiveIntegerField(default=0)
     error = models.TextField(blank=True)

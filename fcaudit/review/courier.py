@@ -29,7 +29,7 @@ _FIRST_PAUSE = timedelta(seconds=30)
 _LEASE = timedelta(minutes=10)
 _WEBHOOK_TIMEOUT_S = 15
 _NO_MAIL_SERVER = gettext_noop("No mail server is set (FCAUDIT_EMAIL_URL), so it is only kept here.")
-_WITHDRAWN = {"status": "withdrawn", "error": gettext_noop("This address has since been removed."), "due_at": None}
+_STOPPED = {"status": "stopped", "error": gettext_noop("This address has since been removed."), "due_at": None}
 
 
 class Address(NamedTuple):
@@ -54,7 +54,7 @@ def withdraw(deliveries: QuerySet[Delivery], *, but: Iterable[Address] = ()) -> 
     """Stop those that are still being tried. Call it in the transaction that removes their addresses."""
     for address in but:
         deliveries = deliveries.exclude(**address._asdict())
-    deliveries.filter(status="pending").update(**_WITHDRAWN)
+    deliveries.filter(status="pending").update(**_STOPPED)
 
 
 def send_due(deliveries: QuerySet[Delivery], wanted: Wanted, send: Send) -> None:
@@ -67,14 +67,14 @@ def send_due(deliveries: QuerySet[Delivery], wanted: Wanted, send: Send) -> None
         if mine:
             outcome = _attempt(delivery, attempts, wanted, send)
             with sql.atomic():
-                # One that was withdrawn during a failed attempt stays so.
+                # One that was stopped during a failed attempt stays so.
                 (row if "sent_at" in outcome else row.filter(status="pending")).update(**outcome)
 
 
 def _attempt(delivery: Delivery, attempts: int, wanted: Wanted, send: Send) -> dict[str, Any]:
     # It may have been queued while its address was being removed.
     if Address(delivery.channel, delivery.target) not in wanted(delivery):
-        return _WITHDRAWN | {"attempts": delivery.attempts}
+        return _STOPPED | {"attempts": delivery.attempts}
     if delivery.channel == "email" and not settings.FCAUDIT_EMAIL_URL:
         return {"status": "kept", "error": _NO_MAIL_SERVER, "due_at": None, "attempts": delivery.attempts}
     try:

@@ -14,7 +14,7 @@ from celery.exceptions import WorkerShutdown
 
 from fcaudit.dispatch import broker
 from fcaudit.dispatch.periodic import Periodic
-from fcaudit.serving import heartbeat, processes
+from fcaudit.serving import heartbeat, lookout, processes
 from fcaudit.tasks import app
 from fcaudit.worker import worker
 
@@ -107,6 +107,7 @@ def run_scheduler() -> None:
     sweeper = Periodic()
     worker.sweep(sweeper)
     heartbeat.keep(sweeper)
+    lookout.keep(sweeper)
     try:
         app.Beat(quiet=True, redirect_stdouts=False, max_interval=1).run()
     finally:

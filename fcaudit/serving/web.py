@@ -13,7 +13,7 @@ from fcaudit.dispatch.periodic import Periodic
 from fcaudit.gate import waiting
 from fcaudit.gate.request import LONGEST_WAIT_S
 from fcaudit.jobs import JOBS
-from fcaudit.serving import asgi, processes
+from fcaudit.serving import asgi, lookout, processes
 from fcaudit.worker.worker import Worker
 
 # Longer than the 60 s for which proxies commonly keep an idle connection, so that it is they who close it.
@@ -69,13 +69,16 @@ def _run_process(config: uvicorn.Config, host: str, port: int) -> None:
     server = _Server(config)
     processes.on_stop(server.handle_exit)
     with ExitStack() as roles:
-        if not settings.FCAUDIT_REDIS_URL:
-            worker, scheduler = Worker(), Periodic()
+        scheduler = Periodic()
+        if settings.FCAUDIT_REDIS_URL:
+            lookout.keep(scheduler)
+        else:
+            worker = Worker()
             worker.start()
             roles.callback(worker.stop)
-            roles.callback(scheduler.stop)
             for job in JOBS.values():
                 scheduler.every(job.every_s, job.run)
+        roles.callback(scheduler.stop)
         server.run([_listen(host, port)])
 
 

@@ -49,8 +49,10 @@ class Tenant:
         self.operator = visitor(self.server, "operator", self.api)
         self.operator.page("problems/")
         self.operator.submit("reports/schedules/new/", **self.form | {"name": self.description, "send": "now"})
+        self.operator.submit("alerts/new/", **self.form | {"name": self.description, "test": "now"})
         tables = {"problem": "problem", "schedule": "reportschedule", "report": "report", "tool": "tool"}
         tables |= {"record": "ownership", "key": "apikey", "change": "event", "upstream": "upstream"}
+        tables |= {"subscription": "subscription"}
         for name, table in tables.items():
             setattr(self, name, self._one(f"SELECT min(id) FROM fcaudit_{table} WHERE app_id = %s", self.app))
         self.claim = self._one("SELECT digest FROM fcaudit_claim WHERE app_id = %s AND scope IS NOT NULL", self.app)
@@ -123,6 +125,9 @@ class Tenant:
             "hour": 8,
             "weekday": 0,
             "time_zone": "UTC",
+            "kinds": "approval",
+            "pause_minutes": 5,
+            "language": "en",
             "recipients": "ann@example.com",
             "definition": json.dumps({"description": "Replaced."}),
             "version": 1,

@@ -1,6 +1,4 @@
 import csv
-import email
-import email.policy
 import io
 import json
 from contextlib import closing
@@ -8,47 +6,18 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
-from aiosmtpd.controller import Controller
 from django.core.management import CommandError, call_command
 from django.db import connection
 from standardwebhooks import Webhook
 
 from fcaudit.jobs import JOBS
-from tests.settings import load
 from tests.support.admin import text_of, visitor
 from tests.support.api import ok
-from tests.support.services import free_port
 from tests.support.tools import refund
 from tests.support.trail import run_job
 
 FORMULA, MARKUP = "=cmd|' /C calc'!A0", "<script>alert(1)</script>"
 SCHEDULE = {"name": "Digest", "frequency": "hourly", "hour": 8, "weekday": 0, "time_zone": "utc", "enabled": "on"}
-
-
-class Mailbox:
-    """Turns busy@ away until it is told otherwise."""
-
-    def __init__(self):
-        self.messages, self.busy = [], True
-
-    async def handle_DATA(self, server, session, envelope):
-        if self.busy and envelope.rcpt_tos == ["busy@example.com"]:
-            return "451 Try later"
-        self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-        return "250 OK"
-
-
-@pytest.fixture
-def smtp(settings):
-    controller = Controller(Mailbox(), hostname="127.0.0.1", port=free_port())
-    mail = {"FCAUDIT_EMAIL_URL": f"smtp://127.0.0.1:{controller.port}", "FCAUDIT_EMAIL_FROM": "gate@example.com"}
-    for name, value in load(**mail).items():
-        if "EMAIL" in name:
-            setattr(settings, name, value)
-    settings.FCAUDIT_PUBLIC_URL = "https://gate.example.com"
-    controller.start()
-    yield controller
-    controller.stop()
 
 
 @pytest.fixture
@@ -168,7 +137,7 @@ def test_a_corrected_or_deleted_schedule_stops_sending_to_the_old_address(server
     assert "retrying" not in operator.read(report)
     assert "Nothing was sent" in text_of(operator.submit(report).text)
     # As an earlier version left them.
-    left = "UPDATE fcaudit_delivery SET status = 'pending', due_at = %s WHERE status = 'withdrawn'"
+    left = "UPDATE fcaudit_delivery SET status = 'pending', due_at = %s WHERE status = 'stopped'"
     server.sql(left, stored(earlier, server))
     assert retry() == (1, 1)
 

@@ -1,0 +1,51 @@
+"""What is sent of an alert, and to whom."""
+
+from urllib.parse import urlsplit
+
+from django.utils import translation
+
+from fcaudit.models import Alert, Delivery, Subscription
+from fcaudit.review import courier
+from fcaudit.review.alerts import wording
+from fcaudit.review.courier import Address
+
+
+def hosts(subscription: Subscription) -> dict[str, str]:
+    """By channel, all of a webhook's address that may be shown."""
+    return {channel: urlsplit(url).hostname or "" for channel, url in subscription.urls.items()}
+
+
+def addresses(subscription: Subscription | None) -> list[Address]:
+    """One that has been deleted has none."""
+    if subscription is None:
+        return []
+    emails = [Address("email", address) for address in subscription.recipients]
+    return [*emails, *map(Address._make, hosts(subscription).items())]
+
+
+def queue(alert: Alert, subscription: Subscription) -> None:
+    alert.app, alert.subscription = subscription.app, subscription
+    alert.save()
+    courier.queue(addresses(subscription), alert=alert)
+
+
+def send_due() -> None:
+    courier.send_due(Delivery.objects.filter(alert__isnull=False), _wanted, _send)
+
+
+def _wanted(delivery: Delivery) -> list[Address]:
+    return addresses(Subscription.objects.filter(alerts=delivery.alert_id).first())
+
+
+def _send(delivery: Delivery) -> None:
+    """A webhook's address is read now, so a retry goes to the corrected one."""
+    subscription = Subscription.objects.get(alerts=delivery.alert_id)
+    alert = Alert.objects.select_related("app", "subscription").get(deliveries=delivery)
+    if delivery.channel == "webhook":
+        courier.post(delivery, alert.app, subscription.urls["webhook"], wording.document(alert))
+        return
+    with translation.override(subscription.language):
+        if delivery.channel == "slack":
+            courier.post(delivery, alert.app, subscription.urls["slack"], wording.chat(alert))
+        else:
+            courier.email(delivery, *wording.email(alert))
