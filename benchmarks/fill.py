@@ -1,7 +1,8 @@
 """Puts a long history into a deployment, on either database, by copying a few real calls in SQL.
 
 The copies span 30 days. They are counted by the real rollup job, but they are not signed, so `verifyaudit` refuses
-a filled database. Each has one event, and each write that succeeded holds a key.
+a filled database. Each has one event, and each write that succeeded holds a key. Three calls in a row are about
+the same order.
 """
 
 import random
@@ -29,6 +30,7 @@ _ARGUMENTS = {
     "not_found": {"id": "B", "amount": 1},
 }
 _VALID = {"id": "A", "amount": 1}
+_WITH_ORDER = ("raw_arguments", "arguments")
 _MODELS = ("large", "medium", "small")
 _VERBS = "get list find cancel update create send close book move check print sync rate quote merge sign split pay hold"
 _NOUNS = "order ticket invoice parcel lesson coupon address voucher account message payment review booking contact "
@@ -186,6 +188,7 @@ def _copy(names):
         **outcome,
         turn_id="copies.id",
         fault="slots.fault",
+        **{column: f"""replace(original.{column}, '"A"', '"ORD-' || (n / 3) || '"')""" for column in _WITH_ORDER},
         tool=f"CASE WHEN slots.slot < {_UNKNOWN_NAMES} THEN {name} ELSE original.tool END",
         result="""CASE WHEN slots.status = 'succeeded' THEN '{"state":"open"}' END""",
         started_at=f"CASE WHEN {ran} THEN copies.at END",

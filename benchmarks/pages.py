@@ -15,7 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
@@ -35,7 +35,14 @@ _STARTS = [
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    with two_sizes(__doc__) as sizes:
+        sys.exit(0 if compare(*sizes, [ask(deployment, "crawl()") for deployment in sizes]) else 1)
+
+
+@contextmanager
+def two_sizes(description):
+    """A small deployment and a large one, filled as the command line asks."""
+    parser = argparse.ArgumentParser(description=description.partition("\n")[0])
     parser.add_argument("--database", choices=["sqlite", "postgres"], default="postgres")
     parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
@@ -48,18 +55,18 @@ def main():
                 stack.enter_context(closing(Deployment(directory, postgres.new_database() if postgres else "")))
             )
             print(fill(sizes[-1], calls), end="", flush=True)
-        sys.exit(0 if compare(*sizes) else 1)
+        yield sizes
 
 
-def compare(small, large):
-    pages = [_ask(deployment, "crawl()") for deployment in (small, large)]
+def compare(small, large, pages):
+    """`pages` has, for each size, the addresses by name."""
     print(f"\n{'page':<62} {'queries':>9} {'small ms':>9} {'large ms':>9} {'ratio':>6}")
     ratios, passed = [], True
     for page in sorted(pages[0].keys() & pages[1].keys()):
         times, queries = ([], []), [0, 0]
         for _ in range(_ROUNDS):
             for size, deployment in enumerate((small, large)):
-                queries[size], seconds = _ask(deployment, f"measure({pages[size][page]!r})")
+                queries[size], seconds = ask(deployment, f"measure({pages[size][page]!r})")
                 times[size].append(seconds)
         before, after = (statistics.median(seconds) * 1000 for seconds in times)
         ratios.append(after / before)
@@ -73,8 +80,8 @@ def compare(small, large):
     return passed
 
 
-def _ask(deployment, call):
-    code = f"import json; from benchmarks import pages; print(json.dumps(pages.{call}))"
+def ask(deployment, call, module="pages"):
+    code = f"import json; from benchmarks import {module}; print(json.dumps({module}.{call}))"
     return json.loads(deployment.quickly("shell", "-v0", "-c", code))
 
 
@@ -87,12 +94,15 @@ def _client():
     from django.test import Client
 
     from fcaudit.models import App, ReportSchedule
+    from fcaudit.registry import keys
     from fcaudit.review.reports import schedules
 
-    schedule = ReportSchedule(app=App.objects.get(name=APP), name="Weekly", frequency="weekly")
+    app = App.objects.get(name=APP)
+    _, key = keys.create(app, by=APP)
+    schedule = ReportSchedule(app=app, name="Weekly", frequency="weekly")
     schedules.save(schedule, by=APP)
     schedules.send_now(schedule, by=APP)
-    client = Client()
+    client = Client(headers={"Authorization": f"Bearer {key}"})
     client.force_login(User.objects.create_superuser("benchmark"))
     return client
 
@@ -124,7 +134,7 @@ def crawl():
 def measure(address):
     from django.db import connection
 
-    queries = []
+    client, queries = _client(), []
 
     def counted(execute, *arguments):
         queries.append(arguments[0])
@@ -132,8 +142,10 @@ def measure(address):
 
     with connection.execute_wrapper(counted):
         began = time.perf_counter()
-        _client().get(address, follow=True)
-        return len(queries), time.perf_counter() - began
+        response = client.get(address, follow=True)
+        seconds = time.perf_counter() - began
+    assert response.status_code == 200, (address, response.status_code)
+    return len(queries), seconds
 
 
 if __name__ == "__main__":
