@@ -1,9 +1,8 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.admin import visitor
+from tests.support.browser import browsing
 
 
 @pytest.fixture
@@ -14,20 +13,8 @@ def mode():
 
 @pytest.fixture
 def page(server, app):
-    """Chromium, logged in as a reviewer. The test fails on any error in the console, or any request elsewhere."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    session = visitor(server, "reviewer", app).cookies["sessionid"]
-    faults = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        page = browser.new_page(base_url=server.url)
-        page.context.add_cookies([{"name": "sessionid", "value": session, "url": server.url}])
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
+    with browsing(server, visitor(server, "reviewer", app)) as page:
         yield page
-    assert not faults
 
 
 def test_a_reviewer_walks_from_the_dashboard_to_a_conversation_and_clears_the_queues(app, payments, page):

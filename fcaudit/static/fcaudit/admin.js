@@ -31,9 +31,11 @@ document.addEventListener("submit", ({ target }) => {
   if (form === target && name && target.matches(".filters")) sessionStorage.setItem("focus", name);
 });
 
-const focused = sessionStorage.getItem("focus");
-sessionStorage.removeItem("focus");
-if (focused) document.querySelector(`.filters [name="${CSS.escape(focused)}"]`)?.focus();
+addEventListener("pageshow", () => {
+  const name = sessionStorage.getItem("focus");
+  sessionStorage.removeItem("focus");
+  if (name) document.querySelector(`.filters [name="${CSS.escape(name)}"]`)?.focus();
+});
 
 // "Dates" gives way to its fields, so it hands them the focus.
 document.addEventListener("click", (event) => {
