@@ -12,6 +12,7 @@ from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.translation import gettext as _
 
+from fcaudit.admin.vocabulary import word
 from fcaudit.models import App, Membership
 
 Row = TypeVar("Row", bound=Model)
@@ -68,7 +69,7 @@ def has(request: HttpRequest, least: Role) -> bool:
 def require(request: HttpRequest, least: Role) -> None:
     if not has(request, least):
         raise PermissionDenied(
-            _("This needs the role %(role)s. Ask a superuser for it.") % {"role": least.name.lower()}
+            _("This needs the role %(role)s. Ask a superuser for it.") % {"role": word(least.name.lower())}
         )
 
 

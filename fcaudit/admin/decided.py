@@ -2,6 +2,7 @@
 
 from django.utils.translation import gettext as _
 
+from fcaudit.admin.vocabulary import word
 from fcaudit.models import Call, Event, Status
 
 APPROVING = ("approved", "denied")
@@ -19,7 +20,7 @@ def was_approved(call: Call) -> bool:
 
 def approval(call: Call) -> str:
     """Why a call takes no approval now."""
-    names = {"person": call.decided_by, "tool": call.tool, "status": call.status, "reason": call.reason}
+    names = {"person": call.decided_by, "tool": call.tool, "status": word(call.status), "reason": call.reason}
     if call.reason == "approval_expired":
         return _("This call expired before it was decided, so %(tool)s will not run.") % names
     if not call.decided_by:
@@ -35,7 +36,7 @@ def approval(call: Call) -> str:
 
 def settlement(call: Call) -> str:
     """Why a call takes no settling now."""
-    names = {"status": call.status}
+    names = {"status": word(call.status)}
     if (event := last(call, SETTLING)) is None:
         if call.duplicate_of_id:
             return _("This call repeats an earlier one, and follows its outcome. Settle that one.")

@@ -15,6 +15,7 @@ from django.views.decorators.http import require_POST
 from fcaudit.admin import access, calls, decided, links, selection
 from fcaudit.admin.access import Role
 from fcaudit.admin.site import site
+from fcaudit.admin.vocabulary import word
 from fcaudit.checks import jsontext
 from fcaudit.checks.jsontext.text import storable
 from fcaudit.core.outcomes import Outcome, not_done, succeeded
@@ -120,7 +121,8 @@ def _settle(request: HttpRequest, call: Call, note: str) -> _Done:
     # Saying the same as someone who was just faster is no conflict, but it records nothing.
     if (event := decided.last(call, decided.SETTLING)) is None or event.by != reporter.by:
         raise _TooLate(decided.settlement(_now(call)))
-    return _Done(_("Settled: %(tool)s is recorded as %(status)s.") % {"tool": call.tool, "status": settled.status})
+    names = {"tool": call.tool, "status": word(settled.status)}
+    return _Done(_("Settled: %(tool)s is recorded as %(status)s.") % names)
 
 
 def _outcome(status: str | None, note: str) -> Outcome:

@@ -81,7 +81,7 @@ def approvals(request: HttpRequest) -> HttpResponse:
 def outcomes(request: HttpRequest) -> HttpResponse:
     ids = _in_doubt(selection.read(request), paging.PAGE_SIZE + 1, paging.cursor(request, Call))
     page = paging.page_of(list(selection.listed(_SHOWN_WHOLE + 1).filter(pk__in=ids).order_by("-pk")))
-    context = {"page": page, "waiting": _shown(page.rows), "status": Status.UNKNOWN}
+    context: dict[str, Any] = {"page": page, "waiting": _shown(page.rows), "status": Status.UNKNOWN}
     return site.render(request, "fcaudit/queue.html", _("Unknown outcomes"), **context)
 
 
