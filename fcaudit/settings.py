@@ -143,6 +143,8 @@ TEMPLATES = [
     }
 ]
 
+CSRF_FAILURE_VIEW = "fcaudit.admin.site.stale_login"
+LOGOUT_REDIRECT_URL = "admin:login"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{rule}Validator"} for rule in ("MinimumLength", "CommonPassword")
 ]

@@ -11,6 +11,7 @@ from fcaudit.admin import (  # noqa: F401
     evidence,
     logs,
     ownership,
+    passwords,
     preferences,
     problems,
     queues,

@@ -7,6 +7,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.translation import gettext as _
 
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
@@ -48,7 +49,7 @@ class ScopedAdmin(admin.ModelAdmin):
         return redirect("admin:changes")
 
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
-        raise PermissionDenied("Nothing here can be deleted, since the audit refers to it.")
+        raise PermissionDenied(_("Nothing here can be deleted, since the audit refers to it."))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return access.scoped(request, super().get_queryset(request), self.app_field)
@@ -69,5 +70,5 @@ class ScopedAdmin(admin.ModelAdmin):
         access.require(request, self.view_role)
         if changes:
             if self.edit_role is None:
-                raise PermissionDenied("These records are read-only.")
+                raise PermissionDenied(_("These records are read-only."))
             access.require(request, self.edit_role)

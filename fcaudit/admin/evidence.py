@@ -8,19 +8,21 @@ from django.db.models import Count, Min
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.dateparse import parse_datetime
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.audit import guards, sealing, signing
-from fcaudit.errors import NotFound
+from fcaudit.errors import NotFound, RequestError
 from fcaudit.models import App, Erasure, Event
 from fcaudit.privacy import erasure
 
 _ERASURES_LISTED = 50
 
 
-@site.page("evidence/", "evidence", nav=Entry("Log", 90, "Evidence"))
+@site.page("evidence/", "evidence", nav=Entry("Log", 90, _("Evidence")))
 def evidence(request: HttpRequest) -> HttpResponse:
     """It does not seal, so that a scheduler that has stopped shows here."""
     apps, checkpoint = access.chosen_apps(request), sealing.latest_checkpoint()
@@ -30,7 +32,7 @@ def evidence(request: HttpRequest) -> HttpResponse:
     return site.render(
         request,
         "fcaudit/evidence.html",
-        "Evidence",
+        gettext("Evidence"),
         apps=apps,
         checkpoint=checkpoint,
         sealed_at=checkpoint and parse_datetime(checkpoint["at"]),
@@ -46,7 +48,7 @@ def evidence(request: HttpRequest) -> HttpResponse:
 def checkpoint_file(request: HttpRequest) -> HttpResponse:
     sealing.seal()
     if (checkpoint := sealing.latest_checkpoint()) is None:
-        raise Http404("Nothing has been recorded yet, so there is no checkpoint.")
+        raise Http404(gettext("Nothing has been recorded yet, so there is no checkpoint."))
     return _download(f"fcaudit-checkpoint-{checkpoint['seq']}.json", "application/json", json.dumps(checkpoint))
 
 
@@ -63,7 +65,7 @@ def _download(name: str, content_type: str, text: str) -> HttpResponse:
 def erase(request: HttpRequest) -> HttpResponse:
     """Shows what would go, then erases. The id travels in the body alone, so that no access log keeps it."""
     if request.method != "POST":
-        return site.render(request, "fcaudit/erase.html", "Erase an actor", apps=access.chosen_apps(request))
+        return site.render(request, "fcaudit/erase.html", gettext("Erase an actor"), apps=access.chosen_apps(request))
     app, actor = _posted_app(request), request.POST.get("actor", "")
     if "confirmed" not in request.POST:
         return _preview(request, app, actor)
@@ -77,13 +79,17 @@ def erase(request: HttpRequest) -> HttpResponse:
 
 
 def _preview(request: HttpRequest, app: App, actor: str) -> HttpResponse:
-    held = erasure.preview(app, actor)
+    try:
+        held = erasure.preview(app, actor)
+    except RequestError as error:
+        typed: dict[str, Any] = {"apps": access.apps(request), "app": app, "actor": actor, "error": error.message}
+        return site.render(request, "fcaudit/erase.html", gettext("Erase an actor"), http_status=error.status, **typed)
     found: dict[str, Any] = {"held": held, "nothing_held": erasure.is_empty(held), "trimmed": erasure.trimmed(actor)}
-    return site.render(request, "fcaudit/erase.html", "Erase an actor", app=app, actor=actor, **found)
+    return site.render(request, "fcaudit/erase.html", gettext("Erase an actor"), app=app, actor=actor, **found)
 
 
 def _posted_app(request: HttpRequest) -> App:
     for app in access.apps(request):
         if app.name == request.POST.get("app"):
             return app
-    raise NotFound("There is no such app, or it is not open to you.")
+    raise NotFound(gettext("There is no such app, or it is not open to you."))

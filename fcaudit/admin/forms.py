@@ -1,14 +1,19 @@
 """What the editing pages share."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django import forms
+from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext_lazy as _
 
-from fcaudit.admin import access, once
-from fcaudit.admin.site import site
+from fcaudit import vault
+from fcaudit.admin import access, links, once
+from fcaudit.admin.site import link, site
 from fcaudit.admin.stale import EditForm
 from fcaudit.errors import RequestError
 from fcaudit.models import App
@@ -21,13 +26,37 @@ def posted(request: HttpRequest) -> Any:
 class AppForm(EditForm):
     """Begins with a choice among the user's apps."""
 
-    app = forms.ModelChoiceField(App.objects.none(), to_field_name="name")
+    app = forms.ModelChoiceField(App.objects.none(), to_field_name="name", label=_("App"))
 
     def __init__(self, request: HttpRequest, **initial: Any) -> None:
         apps = access.chosen_apps(request)
         super().__init__(posted(request), initial={"app": apps[0].name if len(apps) == 1 else None, **initial})
         choice: Any = self.fields["app"]
         choice.queryset = access.scoped(request, App.objects.order_by("name"), "pk")
+
+
+class KeepsSecret(forms.Form):
+    """A secret that was typed is never drawn again. Through an error it travels encrypted, in a hidden field."""
+
+    secret_field: str
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if not self.data.get(self.secret_field) and (kept := self.data.get("kept_secret", "")).isascii():
+            # The purpose keeps any other encrypted text from being opened here.
+            with suppress(ImproperlyConfigured, ValueError, TypeError, KeyError):
+                secret = json.loads(vault.decrypt(kept))[self._purpose()]
+                self.data = self.data.copy()  # type: ignore[attr-defined]
+                self.data[self.secret_field] = secret  # type: ignore[index]
+
+    def kept_secret(self) -> str:
+        secret = self.data.get(self.secret_field)
+        if not secret or self.secret_field in self.errors:
+            return ""
+        return vault.encrypt(json.dumps({self._purpose(): secret}))
+
+    def _purpose(self) -> str:
+        return f"typed into {type(self).__name__}"
 
 
 @contextmanager
@@ -37,6 +66,12 @@ def errors_into(form: forms.BaseForm) -> Iterator[None]:
         yield
     except RequestError as error:
         form.add_error(None, error.message)
+
+
+def back_to_list(request: HttpRequest, name: str, **query: Any) -> HttpResponse:
+    """To the page of the list that the form's field `back` names, or else to the list with this query."""
+    back = links.back(request)
+    return redirect(back if back.partition("?")[0] == link(name) else link(name, **query))
 
 
 def form_page(request: HttpRequest, title: str, form: forms.BaseForm, button: str, lead: str = "") -> HttpResponse:

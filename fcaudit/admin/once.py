@@ -23,8 +23,10 @@ from typing import Any
 from cryptography.fernet import Fernet
 from django.conf import settings
 from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.models import User
 from django.db.models import F
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.utils import timezone
 from django.utils.encoding import escape_uri_path
 from django.utils.safestring import SafeData, SafeString
@@ -59,6 +61,8 @@ class _Answer:
     # Each has its level, its text, and whether that is HTML.
     messages: list[tuple[int, str, bool]] = field(default_factory=list)
     cookies: list[str] = field(default_factory=list)
+    # A change of one's own password gives the session a new key.
+    renewed_login: bool = False
     page: str = ""
     afterwards: str = ""
     # The rights that the page was drawn with.
@@ -112,7 +116,9 @@ def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
     """Run the view, unless this request repeats a submission or fetches the answer to one."""
     query = request.GET.copy()
     asked = query.pop(_PARAMETER, None)
-    request.GET = query  # type: ignore[assignment]
+    if asked:
+        # The view must not pass it on in its links and forms.
+        request.GET, request.META["QUERY_STRING"] = query.copy(), query.urlencode()  # type: ignore[assignment]
     if request.method != "POST":
         return _stored_page(request, _Ticket(request, asked[0])) if asked else view()
     if not request.POST.get(FIELD):
@@ -121,9 +127,13 @@ def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
     # One page may send several different things, so the fields count as well as the token.
     ticket = _Ticket(request, _digest("name", sorted(request.POST.lists())).hex()[:32])
     if ticket.claim():
-        ticket.store(answer := _answer_of(request, view()))
-    else:
-        answer = ticket.wait()
+        session_key = request.session.session_key
+        answer = _answer_of(request, view())
+        answer.renewed_login = request.user.is_authenticated and request.session.session_key != session_key
+        ticket.store(answer)
+    elif (answer := ticket.wait()).renewed_login:
+        # The browser has given up on the first request, and so never gets its cookie.
+        update_session_auth_hash(request, User.objects.get(username=request.user.get_username()))
     # A repeat may find the first one's messages still unread.
     for level, text, is_html in dict.fromkeys(map(tuple, _take_messages(request) + answer.messages)):
         messages.add_message(request, level, SafeString(text) if is_html else text)
@@ -132,6 +142,14 @@ def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
     for cookie in answer.cookies:
         response.cookies.load(cookie)
     return response
+
+
+def without_answer(address: str) -> str:
+    """The address of the page itself, for one that may be that of a stored answer."""
+    path, _mark, query = address.partition("?")
+    kept = QueryDict(query, mutable=True)
+    kept.pop(_PARAMETER, None)
+    return f"{path}?{kept.urlencode()}" if kept else path
 
 
 def _answer_of(request: HttpRequest, response: Any) -> _Answer:

@@ -1,6 +1,5 @@
 """The form that sets up a scheduled report."""
 
-import calendar
 import re
 from functools import cache
 from typing import Any
@@ -9,10 +8,13 @@ from zoneinfo import available_timezones
 from django import forms
 from django.conf import settings
 from django.core.validators import validate_email
+from django.http import Http404
+from django.utils.dates import WEEKDAYS
 from django.utils.timezone import get_current_timezone_name
-from django.utils.translation import get_language
+from django.utils.translation import get_language, gettext
 from django.utils.translation import gettext_lazy as _
 
+from fcaudit.admin.stale import EditForm
 from fcaudit.checks.definition import DefinitionError, parse_handler
 from fcaudit.checks.jsontext import printable
 from fcaudit.models import App, ReportSchedule
@@ -38,50 +40,69 @@ class _Items(forms.CharField):
     def clean(self, value: Any) -> list[str]:
         items = list(dict.fromkeys(filter(None, map(str.strip, re.split(r"[,;\n]", super().clean(value))))))
         if len(items) > _MOST_ITEMS or any(printable(item, ID_LENGTH) != item for item in items):
-            raise forms.ValidationError(f"Give at most {_MOST_ITEMS}, each of up to {ID_LENGTH} printable characters.")
+            raise forms.ValidationError(
+                gettext("Give at most %(most)d, each of up to %(length)d printable characters."),
+                params={"most": _MOST_ITEMS, "length": ID_LENGTH},
+            )
         return items
 
 
-class ScheduleForm(forms.Form):
-    name = forms.CharField(max_length=100, initial="Rejected calls")
+class ScheduleForm(EditForm):
+    name = forms.CharField(label=_("Name"), max_length=100, initial=_("Rejected calls"))
     app = forms.ChoiceField()
-    frequency = forms.ChoiceField(choices=ReportSchedule.Frequency.choices, initial="daily")
+    frequency = forms.ChoiceField(
+        label=_("Frequency"),
+        choices={"hourly": _("Hourly"), "daily": _("Daily"), "weekly": _("Weekly")},
+        initial="daily",
+    )
     hour = forms.TypedChoiceField(
+        label=_("Hour"),
         choices=[(hour, f"{hour:02}:00") for hour in range(24)],
         coerce=int,
         initial=8,
-        help_text="For daily and weekly.",
+        help_text=_("For daily and weekly."),
     )
-    weekday = forms.TypedChoiceField(choices=list(enumerate(calendar.day_name)), coerce=int, help_text="For weekly.")
-    time_zone = forms.CharField(initial=get_current_timezone_name, widget=forms.TextInput({"list": "time-zones"}))
-    recipients = _Items(required=False, help_text="Email addresses, separated by commas.")
+    weekday = forms.TypedChoiceField(label=_("Weekday"), choices=WEEKDAYS, coerce=int, help_text=_("For weekly."))
+    time_zone = forms.CharField(
+        label=_("Time zone"), initial=get_current_timezone_name, widget=forms.TextInput({"list": "time-zones"})
+    )
+    recipients = _Items(label=_("Recipients"), required=False, help_text=_("Email addresses, separated by commas."))
     language = forms.ChoiceField(
         label=_("Language of the emails"), choices=settings.LANGUAGES, initial=get_language, required=False
     )
     webhook_url = forms.CharField(
-        label="Webhook",
+        label=_("Webhook"),
         required=False,
         max_length=2000,
-        help_text="Gets the figures as JSON, signed with the app's secret.",
+        help_text=_("Gets the figures as JSON, signed with the app's secret."),
     )
-    tools = _Items(label="Only these tools", required=False, help_text="Separated by commas. Empty means all.")
-    reasons = _Items(label="Only these reasons", required=False, help_text="Such as forbidden, cap_exceeded.")
-    models = _Items(label="Only these models", required=False)
-    send_empty = forms.BooleanField(label="Send when nothing was rejected", required=False, initial=True)
-    enabled = forms.BooleanField(required=False, initial=True)
+    tools = _Items(label=_("Only these tools"), required=False, help_text=_("Separated by commas. Empty means all."))
+    reasons = _Items(label=_("Only these reasons"), required=False, help_text=_("Such as forbidden, cap_exceeded."))
+    models = _Items(label=_("Only these models"), required=False)
+    send_empty = forms.BooleanField(label=_("Send when nothing was rejected"), required=False, initial=True)
+    enabled = forms.BooleanField(label=_("Enabled"), required=False, initial=True)
 
     def __init__(self, data: Any, schedule: ReportSchedule, apps: list[App], chosen_app: str | None) -> None:
-        stored = vars(schedule) | schedule.filters | {"app": schedule.app.name} if schedule.pk else {"app": chosen_app}
-        super().__init__(data, initial=stored, label_suffix="")
+        super().__init__(data, initial={"app": schedule.app.name if schedule.pk else chosen_app}, label_suffix="")
         self.schedule, self.apps = schedule, {app.name: app for app in apps}
-        self.fields["app"] = forms.ChoiceField(choices=[(name, name) for name in self.apps], disabled=bool(schedule.pk))
+        self.fields["app"] = forms.ChoiceField(
+            label=_("App"), choices=[(name, name) for name in self.apps], disabled=bool(schedule.pk)
+        )
+        if schedule.pk:
+            self.watch(self._stored_settings, app_id=schedule.app_id, subject=f"report schedule {schedule.pk}")
+
+    def _stored_settings(self) -> dict[str, Any]:
+        if (stored := ReportSchedule.objects.filter(pk=self.schedule.pk).first()) is None:
+            raise Http404(gettext("This schedule has been deleted."))
+        values = vars(stored) | {name: stored.filters.get(name, []) for name in _FILTERS}
+        return {name: values[name] for name in self.fields if name != "app"}
 
     def clean_name(self) -> str:
         return printable(self.cleaned_data["name"], 100)
 
     def clean_time_zone(self) -> str:
         if not (zone := time_zones().get(self.cleaned_data["time_zone"].lower().replace(" ", "_"))):
-            raise forms.ValidationError("Give a time zone by name, such as UTC or Europe/Berlin.")
+            raise forms.ValidationError(gettext("Give a time zone by name, such as UTC or Europe/Berlin."))
         return zone
 
     def clean_language(self) -> str:
@@ -92,14 +113,19 @@ class ScheduleForm(forms.Form):
             try:
                 validate_email(address)
             except forms.ValidationError:
-                raise forms.ValidationError(f"{address} is not an email address.") from None
+                raise forms.ValidationError(
+                    gettext("%(address)s is not an email address."), params={"address": address}
+                ) from None
         return self.cleaned_data["recipients"]
 
     def clean_reasons(self) -> list[str]:
         reasons = [reason.lower() for reason in self.cleaned_data["reasons"]]
         known = [name for name, reason in REASONS.items() if reason.stage and name != "approval_required"]
         if unknown := [reason for reason in reasons if reason not in known]:
-            raise forms.ValidationError(f"No call is rejected as {unknown[0]}. The reasons are: {', '.join(known)}.")
+            raise forms.ValidationError(
+                gettext("No call is rejected as %(reason)s. The reasons are: %(known)s."),
+                params={"reason": unknown[0], "known": ", ".join(known)},
+            )
         return reasons
 
     def clean_webhook_url(self) -> str:
@@ -107,10 +133,12 @@ class ScheduleForm(forms.Form):
             try:
                 parse_handler({"type": "http", "url": url})
             except DefinitionError:
-                raise forms.ValidationError("Give an http or https address, with no user name or password.") from None
+                raise forms.ValidationError(
+                    gettext("Give an http or https address, with no user name or password.")
+                ) from None
             if not hosts.is_allowed(url):
                 raise forms.ValidationError(
-                    "Its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS, so nothing can be sent to it."
+                    gettext("Its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS, so nothing can be sent to it.")
                 )
         return url
 

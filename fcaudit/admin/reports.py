@@ -1,6 +1,5 @@
 """Report schedules, and the reports that they made."""
 
-import calendar
 import json
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,38 +8,54 @@ from django.conf import settings
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect
+from django.utils.dates import WEEKDAYS
+from django.utils.translation import gettext, pgettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
+from fcaudit.admin.forms import errors_into, posted
 from fcaudit.admin.report_form import ScheduleForm, time_zones
 from fcaudit.admin.scope import Scope
 from fcaudit.admin.site import Entry, link, site
+from fcaudit.audit.change import Change, commit
 from fcaudit.models import Delivery, Report, ReportSchedule
 from fcaudit.review.reports import delivery, rendering, schedules
 
 _TONES = {"sent": "good", "failed": "bad", "retrying": "warn", "pending": "info", "kept": "neutral"}
+_STATUSES = {
+    "sent": pgettext_lazy("delivery", "sent"),
+    "failed": pgettext_lazy("delivery", "failed"),
+    "retrying": pgettext_lazy("delivery", "retrying"),
+    "pending": pgettext_lazy("delivery", "pending"),
+    "kept": pgettext_lazy("delivery", "kept"),
+    "withdrawn": pgettext_lazy("delivery", "withdrawn"),
+}
 
 
 def _shown(one: Delivery) -> dict[str, Any]:
     status = "retrying" if one.status == "pending" and one.error else one.status
     # The rest of a webhook's address is often its password.
     target = one.target if one.channel == "email" else urlsplit(one.target).hostname
-    return vars(one) | {"status": status, "tone": _TONES.get(status, "neutral"), "target": target}
+    word = _STATUSES.get(status, status)
+    return vars(one) | {"status": status, "word": word, "tone": _TONES.get(status, "neutral"), "target": target}
 
 
 def _timing(schedule: ReportSchedule) -> str:
-    day = f"{calendar.day_name[schedule.weekday]}s" if schedule.frequency == "weekly" else "Daily"
-    return "Hourly" if schedule.frequency == "hourly" else f"{day} at {schedule.hour:02}:00"
+    when = {"day": WEEKDAYS[schedule.weekday], "time": f"{schedule.hour:02}:00"}
+    if schedule.frequency == "weekly":
+        return gettext("%(day)ss at %(time)s") % when
+    return gettext("Hourly") if schedule.frequency == "hourly" else gettext("Daily at %(time)s") % when
 
 
-@site.page("reports/", "reports", nav=Entry("Review", 50, "Reports"))
+@site.page("reports/", "reports", nav=Entry("Review", 50, _("Reports")))
 def report_list(request: HttpRequest) -> HttpResponse:
     scope = Scope(request)
     planned = ReportSchedule.objects.filter(app__in=scope.apps).select_related("app").order_by("name", "pk")
     made = Report.objects.filter(app__in=scope.apps).prefetch_related("deliveries").order_by("-pk")[scope.window]
     return scope.render(
         "reports",
-        "Reports",
+        gettext("Reports"),
         schedules=[(one, _timing(one), schedules.rhythm(one).after(one.covered_until)) for one in planned],
         has_mail_server=bool(settings.FCAUDIT_EMAIL_URL),
         has_public_url=bool(settings.FCAUDIT_PUBLIC_URL),
@@ -49,27 +64,40 @@ def report_list(request: HttpRequest) -> HttpResponse:
 
 
 def _statuses(report: Any) -> dict[str, str]:
-    return {one["status"]: one["tone"] for one in map(_shown, report.deliveries.all())}
+    return {one["word"]: one["tone"] for one in map(_shown, report.deliveries.all())}
 
 
 @site.page("reports/schedules/new/", "new_schedule", role=Role.OPERATOR)
 @site.page("reports/schedules/<int:pk>/", "schedule", role=Role.OPERATOR)
 def schedule_page(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     schedule = ReportSchedule() if pk is None else access.find(request, ReportSchedule.objects.all(), pk)
-    if pk is not None and "delete" in request.POST:
-        schedules.delete(schedule, by=access.by(request))
-        messages.success(request, "The schedule is deleted. Its reports are kept.")
-        return redirect("admin:reports")
-    data = request.POST if request.method == "POST" else None
-    form = ScheduleForm(data, schedule, access.apps(request), request.GET.get("app"))
-    if not form.is_valid():
-        title = schedule.name or "Schedule a report"
-        return site.render(request, "fcaudit/review/schedule.html", title, form=form, time_zones=time_zones().values())
-    schedules.save(form.filled(), by=access.by(request))
-    messages.success(request, "The schedule is saved.")
-    if "send" in request.POST:
-        return redirect(link("report", schedules.send_now(schedule, by=access.by(request)).pk))
-    return redirect("admin:reports")
+    form = ScheduleForm(posted(request), schedule, access.apps(request), request.GET.get("app"))
+    deleting = pk is not None and "delete" in request.POST
+
+    def work(change: Change) -> None:
+        change.lock("report schedules")
+        form.refuse_if_changed()
+        if deleting:
+            schedules.delete(schedule, by=change.by)
+        else:
+            schedules.save(form.filled(), by=change.by)
+
+    if form.is_valid() or deleting:
+        with errors_into(form):
+            commit(access.by(request), work)
+            return _after_saving(request, schedule, deleted=deleting)
+    title = schedule.name or gettext("Schedule a report")
+    return site.render(request, "fcaudit/review/schedule.html", title, form=form, time_zones=time_zones().values())
+
+
+def _after_saving(request: HttpRequest, schedule: ReportSchedule, *, deleted: bool) -> HttpResponse:
+    if deleted:
+        messages.success(request, gettext("The schedule is deleted. Its reports are kept."))
+    else:
+        messages.success(request, gettext("The schedule is saved."))
+        if "send" in request.POST:
+            return redirect(link("report", schedules.send_now(schedule, by=access.by(request)).pk))
+    return redirect(link("reports", app=request.GET.get("app"), page=request.GET.get("page")))
 
 
 @site.page("reports/<int:pk>/", "report")
@@ -78,9 +106,9 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
     if request.method == "POST":
         access.require(request, Role.OPERATOR)
         if delivery.try_again(report, by=access.by(request)):
-            messages.success(request, "It will be sent again in a few seconds.")
+            messages.success(request, gettext("It will be sent again in a few seconds."))
         else:
-            messages.warning(request, "Nothing was sent: its schedule has no address that it has not reached.")
+            messages.warning(request, gettext("Nothing was sent: its schedule has no address that it has not reached."))
         return redirect(link("report", pk))
     deliveries = [_shown(one) for one in Delivery.objects.filter(report=report).order_by("pk")]
     unsent = any(one["error"] for one in deliveries)
@@ -101,4 +129,4 @@ def report_file(request: HttpRequest, pk: int, extension: str) -> HttpResponseBa
     if extension == "json":
         body = json.dumps(rendering.with_links(delivery.document(report)), indent=2)
         return HttpResponse(body, content_type="application/json", headers=headers)
-    raise Http404("A report comes as csv, html or json.")
+    raise Http404(gettext("A report comes as csv, html or json."))

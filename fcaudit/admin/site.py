@@ -10,6 +10,7 @@ Its URL is `admin:problems`. The page at "" with the name "index" is the home pa
 `admin/base_site.html`. Scripts must be static files: the content security policy refuses inline ones.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
@@ -23,8 +24,9 @@ from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_noop
+from django.views.decorators.cache import never_cache
 
-from fcaudit.admin import access, once, throttle, vocabulary
+from fcaudit.admin import access, once, throttle, typed, vocabulary
 from fcaudit.admin.access import Role
 from fcaudit.checks.jsontext.text import storable
 from fcaudit.errors import RequestError
@@ -151,7 +153,16 @@ class Site(admin.AdminSite):
             response.setdefault("Content-Security-Policy", _POLICY)
             return response
 
-        return super().admin_view(guarded, cacheable)
+        with_login = super().admin_view(guarded, cacheable)
+
+        @wraps(with_login)
+        def outermost(request: HttpRequest, *args: Any, **arguments: Any) -> Any:
+            # Django would send it to the login page, and drop what was typed.
+            if once.FIELD in request.POST and not self.has_permission(request):
+                return stale_login(request)
+            return with_login(request, *args, **arguments)
+
+        return outermost
 
     def _with_error_pages(self, request: HttpRequest, view: Callable[[], Any]) -> Any:
         try:
@@ -166,7 +177,8 @@ class Site(admin.AdminSite):
             return self._error(request, error.status, _("That did not work"), error.message)
 
     def _error(self, request: HttpRequest, status: int, title: str, message: str) -> HttpResponse:
-        return self.render(request, "fcaudit/error.html", title, http_status=status, message=storable(message))
+        context: dict[str, Any] = {"message": storable(message), "typed": typed.of(request)}
+        return self.render(request, "fcaudit/error.html", title, http_status=status, **context)
 
 
 def _storable(query: QueryDict) -> QueryDict:
@@ -177,6 +189,26 @@ def _storable(query: QueryDict) -> QueryDict:
 
 
 site = Site()
+
+
+@never_cache
+def stale_login(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """The answer to a form from a login that has ended, and to any other that fails the check for forgery."""
+    # Only the path of the page that held the form is taken, so the link cannot lead to another site.
+    came_from = re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", ""))
+    is_page = came_from.startswith(link("index")) and not came_from.startswith((link("login"), link("logout")))
+    onward = once.without_answer(came_from) if is_page else link("index")
+    response = site.render(
+        request,
+        "fcaudit/stale_login.html",
+        _("This page had expired"),
+        http_status=403,
+        message=_("Nothing was changed. You logged in or out after you opened the page, or your login ran out."),
+        typed=typed.of(request),
+        onward=onward if site.has_permission(request) else link("login", next=onward),
+    )
+    response["Content-Security-Policy"] = _POLICY
+    return response
 
 
 def default_site() -> Site:

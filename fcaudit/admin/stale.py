@@ -85,9 +85,13 @@ class EditForm(forms.Form):
         self.initial = {**self.initial, **{name: value for name, value in stored.items() if name not in secret}}
         self.seen = self.data.get(FIELD) or self._signed(stored)
 
+    @property
+    def is_from_page(self) -> bool:
+        return bool(self.data.get(FIELD))
+
     def refuse_if_changed(self) -> None:
         """Does nothing for a form that watches nothing, such as one that adds."""
-        if self._read is None or not self.data.get(FIELD):
+        if self._read is None or not self.is_from_page:
             return
         stored = self._stored()
         try:

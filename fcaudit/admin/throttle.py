@@ -9,6 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Count, Q
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from fcaudit import vault
 from fcaudit.db import sql
@@ -27,7 +28,10 @@ class LoginForm(AdminAuthenticationForm):
         address = _digest(self.request.META.get("REMOTE_ADDR", ""))
         if not _admit(name, address):
             self.request.META["fcaudit.throttled"] = True
-            raise ValidationError(f"Too many failed logins. Try again in {WINDOW_S // 60} minutes.")
+            raise ValidationError(
+                _("Too many failed logins. Try again in %(minutes)d minutes, or have your password reset."),
+                params={"minutes": WINDOW_S // 60},
+            )
         cleaned = super().clean()
         with sql.atomic():
             LoginAttempt.objects.filter(name=name, address=address).delete()
@@ -36,6 +40,11 @@ class LoginForm(AdminAuthenticationForm):
 
 def refused(request: HttpRequest) -> bool:
     return "fcaudit.throttled" in request.META
+
+
+def forgive(username: str) -> None:
+    """Guesses at a password say nothing about the next one. Call it inside a transaction."""
+    LoginAttempt.objects.filter(name=_digest(username.casefold())).delete()
 
 
 def _admit(name: str, address: str) -> bool:

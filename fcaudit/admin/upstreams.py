@@ -7,16 +7,20 @@ from django import forms
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
 from fcaudit.admin.base import ScopedAdmin
-from fcaudit.admin.forms import AppForm, errors_into, form_page
+from fcaudit.admin.forms import AppForm, KeepsSecret, errors_into, form_page
 from fcaudit.admin.site import Entry, link, site
+from fcaudit.admin.stale import EditForm
+from fcaudit.audit.change import Change, commit
 from fcaudit.errors import Conflict, RequestError
 from fcaudit.models import App, Upstream
-from fcaudit.registry import upstreams
+from fcaudit.registry import apps, upstreams
 
 
 class SecretLines(forms.Textarea):
@@ -26,29 +30,37 @@ class SecretLines(forms.Textarea):
         return None
 
 
-class UpstreamForm(AppForm):
-    name = forms.CharField(max_length=64, help_text="Apps reach it at /proxy/NAME.")
+class UpstreamForm(AppForm, KeepsSecret):
+    secret_field = "headers"
+
+    name = forms.CharField(label=_("Name"), max_length=64, help_text=_("Apps reach it at /proxy/NAME."))
     url = forms.CharField(
-        label="Provider's base URL",
-        help_text="Such as https://api.openai.com/v1. Its host must be in FCAUDIT_ALLOWED_TOOL_HOSTS.",
+        label=_("Provider's base URL"),
+        help_text=_("Such as https://api.openai.com/v1. Its host must be in FCAUDIT_ALLOWED_TOOL_HOSTS."),
     )
     headers = forms.CharField(
-        label="Secret headers",
+        label=_("Secret headers"),
         required=False,
         widget=SecretLines({"rows": 2, "class": "code", "autocomplete": "off", "spellcheck": "false"}),
-        help_text="The provider's key, as one Name: value on each line, such as Authorization: Bearer KEY. "
-        "They are never shown, so type them again after an error.",
+        help_text=_(
+            "The provider's key, as one Name: value on each line, such as Authorization: Bearer KEY. "
+            "They are never shown."
+        ),
     )
     remove_headers = forms.BooleanField(
-        label="Remove the stored headers", required=False, help_text="Otherwise they stay until you type new ones."
+        label=_("Remove the stored headers"),
+        required=False,
+        help_text=_("Otherwise they stay until you type new ones."),
     )
     adopt = forms.BooleanField(
-        label="Adopt tools",
+        label=_("Adopt tools"),
         required=False,
-        help_text="Register a request's unknown tools on first sight, as writes. Otherwise their calls are blocked.",
+        help_text=_("Register a request's unknown tools on first sight, as writes. Otherwise their calls are blocked."),
     )
     fallback = forms.CharField(
-        widget=forms.Textarea({"rows": 2}), help_text="The assistant's text when a run reaches its limit."
+        label=_("Fallback"),
+        widget=forms.Textarea({"rows": 2}),
+        help_text=_("The assistant's text when a run reaches its limit."),
     )
 
     def __init__(self, request: HttpRequest, row: Upstream | None = None) -> None:
@@ -57,13 +69,14 @@ class UpstreamForm(AppForm):
         super().__init__(request, url=shown.url, adopt=shown.adopt, fallback=shown.fallback)
         if row:
             del self.fields["app"], self.fields["name"]
+            _watch(self, row)
         if not shown.headers:
             del self.fields["remove_headers"]
 
     def clean_headers(self) -> dict[str, str]:
         lines = [line.partition(":") for line in self.cleaned_data["headers"].splitlines() if line.strip()]
         if not all(colon for _, colon, _ in lines):
-            raise forms.ValidationError("Write each header as Name: value.")
+            raise forms.ValidationError(gettext("Write each header as Name: value."))
         return {name.strip(): value.strip() for name, _, value in lines}
 
     def upstream(self, name: str) -> upstreams.Upstream:
@@ -77,8 +90,26 @@ class UpstreamForm(AppForm):
         # Or whoever may edit the URL could have the key sent to a server that they can read.
         scheme, host, *_ = urlsplit(self.stored.url)
         if not f"{self.cleaned_data['url']}/".startswith(f"{scheme}://{host}/"):
-            raise RequestError("The stored headers are not sent to another host. Type new ones, or remove them.")
+            raise RequestError(
+                gettext("The stored headers are not sent to another host. Type new ones, or remove them.")
+            )
         return self.stored.headers
+
+
+class RemovalForm(EditForm):
+    def __init__(self, data: Any, row: Upstream) -> None:
+        super().__init__(data)
+        _watch(self, row)
+
+
+def _watch(form: EditForm, row: Upstream) -> None:
+    labels = {name: UpstreamForm.base_fields[name].label for name in ("url", "headers", "adopt", "fallback")}
+
+    def read() -> dict[str, Any]:
+        stored = upstreams.find(row.app, row.name)
+        return {name: getattr(stored, name) for name in labels}
+
+    form.watch(read, app_id=row.app.pk, subject=f"upstream {row.name}", labels=labels, secret=["headers"])
 
 
 @admin.register(Upstream, site=site)
@@ -87,40 +118,55 @@ class UpstreamAdmin(ScopedAdmin):
 
     def list_page(self, request: HttpRequest) -> HttpResponse:
         rows = Upstream.objects.filter(app__in=access.chosen_apps(request)).order_by("name", "app")
-        return site.render(request, "fcaudit/upstreams.html", "Upstreams", upstreams=rows)
+        return site.render(request, "fcaudit/upstreams.html", gettext("Upstreams"), upstreams=rows)
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = UpstreamForm(request)
         if form.is_valid():
             with errors_into(form):
-                app, name = form.cleaned_data["app"], form.cleaned_data["name"]
-                if Upstream.objects.filter(app=app, name=name).exists():
-                    raise Conflict(f"{app.name} already has an upstream named {name}.")
-                return _save(request, app, form.upstream(name))
-        return form_page(request, "New upstream", form, "Add")
+                return _save(request, form, form.cleaned_data["app"], form.cleaned_data["name"])
+        return form_page(request, gettext("New upstream"), form, gettext("Add"))
 
     def row_page(self, request: HttpRequest, row: Upstream) -> HttpResponse:
         form = UpstreamForm(request, row)
         if form.is_valid():
             with errors_into(form):
-                return _save(request, row.app, form.upstream(row.name))
+                return _save(request, form, row.app, row.name)
         base_url = request.build_absolute_uri(f"/proxy/{row.name}")
-        return site.render(request, "fcaudit/upstream.html", row.name, upstream=row, form=form, base_url=base_url)
+        context: dict[str, Any] = {"form": form, "removal": RemovalForm(None, row), "base_url": base_url}
+        return site.render(request, "fcaudit/upstream.html", row.name, upstream=row, **context)
 
 
 @site.page("fcaudit/upstream/<int:upstream_id>/remove/", "upstream_remove", role=Role.OPERATOR)
 @require_POST
 def remove(request: HttpRequest, upstream_id: int) -> HttpResponse:
     row = access.find(request, Upstream.objects.all(), upstream_id)
-    upstreams.delete(row.app, row.name, by=access.by(request))
-    messages.success(request, f"Removed {row.name}.")
-    return redirect(link("fcaudit_upstream_changelist", app=row.app.name))
+    form = RemovalForm(request.POST, row)
+
+    def work(change: Change) -> None:
+        apps.locked(change, row.app)
+        form.refuse_if_changed()
+        upstreams.delete(row.app, row.name, by=change.by)
+
+    if form.is_valid():
+        with errors_into(form):
+            commit(access.by(request), work)
+            messages.success(request, gettext("Removed %(name)s.") % {"name": row.name})
+            return redirect(link("fcaudit_upstream_changelist", app=request.GET.get("app")))
+    return form_page(request, row.name, form, gettext("Remove the upstream"))
 
 
-def _save(request: HttpRequest, app: App, upstream: upstreams.Upstream) -> HttpResponse:
-    upstreams.put(app, upstream, by=access.by(request))
-    messages.success(request, f"Saved {upstream.name}.")
-    return redirect(link("fcaudit_upstream_changelist", app=app.name))
+def _save(request: HttpRequest, form: UpstreamForm, app: App, name: str) -> HttpResponse:
+    def work(change: Change) -> None:
+        apps.locked(change, app)
+        form.refuse_if_changed()
+        if form.stored is None and Upstream.objects.filter(app=app, name=name).exists():
+            raise Conflict(gettext("%(app)s already has an upstream named %(name)s.") % {"app": app.name, "name": name})
+        upstreams.put(app, form.upstream(name), by=change.by)
+
+    commit(access.by(request), work)
+    messages.success(request, gettext("Saved %(name)s.") % {"name": name})
+    return redirect(link("fcaudit_upstream_changelist", app=request.GET.get("app")))
 
 
-site.add_entry(Entry("Set-up", 35, "Upstreams"), "fcaudit_upstream_changelist")
+site.add_entry(Entry("Set-up", 35, _("Upstreams")), "fcaudit_upstream_changelist")

@@ -62,16 +62,16 @@ def preview(app: App, actor: str) -> list[tuple[str, int]]:
     refusals = len(holdings.unattributed_refusals(app, actor))
     calls = Call.objects.filter(turn__in=(own | unidentified).values("id"))
     return [
-        ("turns", own.count() + unidentified.count() + refusals),
-        ("turns from before they were identified", unidentified.count()),
-        ("refused turns", own.filter(refusal__isnull=False).count() + refusals),
-        ("calls", calls.count()),
-        ("calls that have not ended", calls.filter(status__in=UNENDED).count()),
-        ("unknown calls, which are easier to settle first", calls.filter(status=Status.UNKNOWN).count()),
-        ("ownership records", Ownership.objects.filter(app=app, owner=actor).count()),
-        ("bound keys", ApiKey.objects.filter(app=app, actor=actor).count()),
-        ("events about those records and keys", len(holdings.events(app, actor))),
-        ("made-up names that hold the id", len(names.holding(app, actor).all())),
+        (gettext("turns"), own.count() + unidentified.count() + refusals),
+        (gettext("turns from before they were identified"), unidentified.count()),
+        (gettext("refused turns"), own.filter(refusal__isnull=False).count() + refusals),
+        (gettext("calls"), calls.count()),
+        (gettext("calls that have not ended"), calls.filter(status__in=UNENDED).count()),
+        (gettext("unknown calls, which are easier to settle first"), calls.filter(status=Status.UNKNOWN).count()),
+        (gettext("ownership records"), Ownership.objects.filter(app=app, owner=actor).count()),
+        (gettext("bound keys"), ApiKey.objects.filter(app=app, actor=actor).count()),
+        (gettext("events about those records and keys"), len(holdings.events(app, actor))),
+        (gettext("made-up names that hold the id"), len(names.holding(app, actor).all())),
     ]
 
 
@@ -98,18 +98,26 @@ def erase_actor(app: App, actor: str, *, by: str) -> tuple[Erasure, Tally]:
 
 
 def describe(request: Erasure, tally: Tally) -> list[str]:
+    counts = {"calls": tally.calls, "turns": tally.turns, "unknown": tally.unknown, "waiting": len(tally.waiting)}
+    facts = {"id": str(request.pk)} | {name: f"{count:,}" for name, count in counts.items()}
+    return [line % facts for line in _sentences(request, tally)]
+
+
+def _sentences(request: Erasure, tally: Tally) -> list[str]:
     if tally.found_nothing and not tally.turns and not tally.waiting:
-        return [f"Erasure {request.pk}: nothing is held under that id, so nothing was erased. Check its spelling."]
-    lines = [f"Erasure {request.pk}: erased {tally.calls:,} calls and {tally.turns:,} turns."]
+        return [gettext("Erasure %(id)s: nothing is held under that id, so nothing was erased. Check its spelling.")]
+    lines = [gettext("Erasure %(id)s: erased %(calls)s calls and %(turns)s turns.")]
     if tally.unknown:
-        lines.append(f"{tally.unknown:,} of those calls are unknown. They keep their keys, and can still be settled.")
+        lines.append(gettext("%(unknown)s of those calls are unknown. They keep their keys, and can still be settled."))
     if tally.waiting:
-        lines.append(f"Not finished: {len(tally.waiting):,} turns have calls that have not ended.")
-        lines.append("When they have, the scheduler erases them, and the actor's ownership records and keys.")
+        lines.append(gettext("Not finished: %(waiting)s turns have calls that have not ended."))
+        lines.append(gettext("When they have, the scheduler erases them, and the actor's ownership records and keys."))
     elif request.finished_at:
-        lines.append("Done. The actor's ownership records and keys, if any, are revoked and erased.")
+        lines.append(gettext("Done. The actor's ownership records and keys, if any, are revoked and erased."))
     else:
-        lines.append("Not finished: a long read keeps old pages in SQLite's log. The scheduler will remove them.")
+        lines.append(
+            gettext("Not finished: a long read keeps old pages in SQLite's log. The scheduler will remove them.")
+        )
     return lines
 
 

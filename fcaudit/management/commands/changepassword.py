@@ -1,0 +1,23 @@
+from typing import Any
+
+from django.contrib.auth.management.commands import changepassword
+from django.contrib.auth.models import User
+from django.db.models.signals import post_save
+
+from fcaudit.admin import passwords
+from fcaudit.audit.change import commit
+from fcaudit.management import base
+
+
+class Command(base.Command, changepassword.Command):
+    help = "Set the password of a user of the admin, and lift a lock-out after failed logins."
+
+    def handle(self, *args: Any, **options: Any) -> str:
+        post_save.connect(self._record, User)
+        try:
+            return super().handle(*args, **options)
+        finally:
+            post_save.disconnect(self._record, User)
+
+    def _record(self, instance: User, **_: Any) -> None:
+        commit(self.by, lambda change: passwords.record_new(change, instance))
