@@ -23,7 +23,7 @@ from fcaudit.admin.forms import AppForm
 from fcaudit.checks.definition import NAME, DefinitionError, ToolDefinition, with_defaults
 from fcaudit.checks.definition.submissions import Submission, parse_submission
 from fcaudit.errors import RequestError
-from fcaudit.models import Tool
+from fcaudit.models import Tool, ToolVersion
 from fcaudit.registry import catalog
 
 # Marks our own ciphertext, so that no other secret can be passed off as headers.
@@ -158,7 +158,8 @@ class ToolForm(AppForm):
         """After a conflict, show this user's changes on top of the other's. Gives the places that both changed."""
         assert self.tool
         assert self.tool.current
-        opened = self.tool.versions.filter(number=self.cleaned_data["version"] or 0).first() or self.tool.current
+        versions = ToolVersion.objects.filter(tool=self.tool)
+        opened = versions.filter(number=self.cleaned_data["version"] or 0).first() or self.tool.current
         merged = differences.merge(opened.full_definition, without_secrets(mine), self.tool.current.full_definition)
         self.show(merged.value, as_json=self.controls is None)
         changes_headers = self.cleaned_data["pending_headers"] or self.cleaned_data["remove_headers"]

@@ -93,7 +93,7 @@ def _action_page(request: HttpRequest, form: ActionForm, button: str, **context:
 def version(request: HttpRequest, version_id: int) -> HttpResponse:
     shown = _find_version(request, version_id)
     tool = shown.tool
-    earlier = tool.versions.filter(number=shown.number - 1).first()
+    earlier = ToolVersion.objects.filter(tool=tool, number=shown.number - 1).first()
     context: dict[str, Any] = {"tool": tool, "version": shown, "text": differences.as_text(shown.definition)}
     context |= {"earlier": earlier, "difference": earlier and _difference(tool, earlier, shown)}
     title = _("%(tool)s, version %(number)s") % {"tool": tool.name, "number": shown.number}
@@ -106,7 +106,7 @@ def compare(request: HttpRequest, tool_id: int) -> HttpResponse:
     assert tool.current
     form, context = ComparisonForm(request.GET.dict(), tool.current.number), dict[str, Any]()
     if form.is_valid():
-        old, new = (tool.versions.get(number=form.cleaned_data[side]) for side in ("old", "new"))
+        old, new = (ToolVersion.objects.get(tool=tool, number=form.cleaned_data[side]) for side in ("old", "new"))
         context = {"compared": [old, new], "difference": _difference(tool, old, new)}
     title = _("Compare versions of %(tool)s") % {"tool": tool.name}
     return site.render(request, "fcaudit/tool_compare.html", title, tool=tool, form=form, **context)

@@ -20,23 +20,23 @@ from fcaudit.admin.tool_versions import ActionForm, announce
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import ToolDefinition, with_defaults
 from fcaudit.errors import Conflict
-from fcaudit.models import App, Tool
+from fcaudit.models import App, Tool, ToolVersion
 from fcaudit.registry import apps, catalog, tools
 from fcaudit.runners import hosts
 
-_POLICIES = (
-    "resources",
-    "grants",
-    "roles",
-    "key",
-    "caps",
-    "rules",
-    "facts",
-    "confirm",
-    "approval",
-    "redact",
-    "internal",
-)
+_POLICIES = {
+    "resources": gettext_lazy("owned arguments"),
+    "grants": gettext_lazy("grants ownership"),
+    "roles": gettext_lazy("roles"),
+    "key": gettext_lazy("key"),
+    "caps": gettext_lazy("caps"),
+    "rules": gettext_lazy("rules"),
+    "facts": gettext_lazy("facts"),
+    "confirm": gettext_lazy("asks the user"),
+    "approval": gettext_lazy("approval"),
+    "redact": gettext_lazy("masks values"),
+    "internal": gettext_lazy("internal"),
+}
 
 
 @admin.register(Tool, site=site)
@@ -73,7 +73,9 @@ def _editor(request: HttpRequest, tool: Tool | None) -> HttpResponse:
         context["warnings"] = _warnings(form.draft.definition, form.draft.warnings)
     if tool and tool.current:
         context |= {
-            "versions": tool.versions.defer("definition").order_by("-number")[: paging.PAGE_SIZE],
+            "versions": ToolVersion.objects.filter(tool=tool)
+            .defer("definition")
+            .order_by("-number")[: paging.PAGE_SIZE],
             "text": differences.as_text(tool.current.definition),
             "action": ActionForm(None, tool),
         }

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -50,3 +52,38 @@ def test_a_reviewer_walks_from_the_dashboard_to_a_conversation_and_clears_the_qu
     main.get_by_label("Status").select_option("blocked")
     expect(page).to_have_url("/admin/fcaudit/call/?status=blocked")
     expect(main.locator("tbody tr")).to_have_count(1)
+
+
+def test_the_tool_editor_undoes_nothing_after_back_and_fits_a_phone(server, app, page):
+    name, main = "x" * 128, page.get_by_role("main")
+    session = visitor(server, "operator", app).cookies["sessionid"]
+    page.context.add_cookies([{"name": "sessionid", "value": session, "url": server.url}])
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    def put(maximum):
+        amount = {"type": "integer", "maximum": maximum}
+        app.tool(name, description=" Two\r\nlines\r", parameters={"properties": {"amount": amount}})
+
+    def stored():
+        tool = app.get(f"tools/{name}").json()
+        return tool["version"], tool["parameters"]["properties"]["amount"]["maximum"], tool["description"]
+
+    put(40)
+    page.goto("/admin/fcaudit/tool/")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    main.get_by_role("link", name=name).click()
+    main.get_by_label("At most (amount)").fill("41")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    main.get_by_role("link", name="calls", exact=True).click()
+    expect(page).to_have_url(re.compile("fcaudit/call/"))
+    put(20)
+    page.go_back()
+    expect(main.get_by_label("At most (amount)")).to_have_value("20")
+    main.get_by_label("Timeout").fill("5")
+    main.get_by_label("User", exact=True).fill("u-7")
+    main.get_by_label("User", exact=True).press("Enter")
+    expect(main).to_contain_text("It would run.")
+    assert stored()[0] == 2
+    main.get_by_role("button", name="Save").dblclick()
+    expect(main).to_contain_text("Saved version 3")
+    assert stored() == (3, 20, " Two\r\nlines\r")

@@ -31,12 +31,13 @@ class Controls:
         self.stored, self._data, self._paths = tool.document, data, paths_in(tool.schema)
         self.settings = parts.Settings(data, "settings", self.stored, self._paths)
         self.approval = parts.Approval(data, "approval", self.stored["approval"] or {}, self._paths)
-        self.lists = {
-            name: [row(data, f"{name}-{index}", one, self._paths) for index, one in enumerate([*self.stored[name], {}])]
-            for name, row in _LISTS.items()
-        }
+        self.lists = {name: self._rows(name) for name in _LISTS}
         properties = self.stored["parameters"].get("properties", {})
         self.arguments = [self._argument(index, *one) for index, one in enumerate(properties.items())]
+
+    def _rows(self, name: str) -> list[Row]:
+        items: list[Json] = [*self.stored[name], {}]
+        return [_LISTS[name](self._data, f"{name}-{index}", item, self._paths) for index, item in enumerate(items)]
 
     def _argument(self, index: int, name: str, schema: Any) -> Argument:
         rest = dict(schema) if isinstance(schema, dict) else {}
@@ -55,6 +56,10 @@ class Controls:
         return [(name, value) for name, value in self.stored.items() if name not in _SHOWN and value != defaults[name]]
 
     @property
+    def has_rule_for_review(self) -> bool:
+        return any(rule["otherwise"] == "review" and not rule["observe"] for rule in self.stored["rules"])
+
+    @property
     def fit_in_a_request(self) -> bool:
         return sum(_inputs(part) for part in self._parts()) <= _MOST_INPUTS
 
@@ -69,7 +74,7 @@ class Controls:
         document = self.settings.edited() | {"approval": self.approval.edited() or None}
         document |= {name: [row.edited() for row in rows if row.is_kept] for name, rows in self.lists.items()}
         if numbers := {one.name: one.bounds.edited() for one in self.arguments if one.bounds}:
-            schema = document["parameters"]
+            schema = self.stored["parameters"]
             document["parameters"] = schema | {"properties": schema["properties"] | numbers}
         return document
 

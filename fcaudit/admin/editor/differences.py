@@ -52,7 +52,7 @@ def merge(base: Any, mine: Any, theirs: Any, place: str = "") -> Merged:
     if not all(isinstance(one, dict) for one in (base, mine, theirs)):
         return Merged(mine, [place.removeprefix(".")])
     inner = {
-        name: merge(*(one.get(name, _ABSENT) for one in (base, mine, theirs)), f"{place}.{name}")
+        name: merge(base.get(name, _ABSENT), mine.get(name, _ABSENT), theirs.get(name, _ABSENT), f"{place}.{name}")
         for name in mine | theirs
     }
     value = {name: one.value for name, one in inner.items() if one.value is not _ABSENT}

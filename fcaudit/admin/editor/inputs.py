@@ -91,13 +91,13 @@ class Seconds(forms.MultiValueField):
     widget = _AmountAndUnit
 
     def __init__(self, **options: Any) -> None:
-        parts = [Number(), forms.TypedChoiceField(choices=_UNITS.items(), coerce=int, empty_value=1)]
+        parts = [Number(), forms.TypedChoiceField(choices=_UNITS.items(), coerce=int)]
         super().__init__(parts, required=False, **options)
 
     def compress(self, parts: list[Any]) -> float | None:
         if not parts or parts[0] is None:
             return None
-        amount, unit = parts
+        amount, unit = parts[0], parts[1] or 1
         if amount <= 0:
             raise forms.ValidationError(gettext("Enter a time above zero."))
         # 1.1 hours is 3960 seconds, and not a float just beside it.

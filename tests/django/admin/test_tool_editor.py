@@ -117,6 +117,9 @@ def test_each_control_sets_its_field(app, operator):
     assert tool["approval"] == {"when": when, "expires_s": 3600}
     assert [(rule["name"], rule["otherwise"]) for rule in tool["rules"]] == [("not_13", "block")]
 
+    glance = "each ticket_id Caps Calls ≤ 3 Total amount ≤ 99.5 Hold for a reviewer amount ≥ 25 Business rules 1 rule"
+    assert glance in text_of(Editor(operator).page)
+
     removals = {"caps-0-remove": "on", "rules-0-remove": "on", "settings-key": [], "approval-mode": "never"}
     Editor(operator).press("save", removals | {"settings-effect": "read", "caps-0-max": "no number"})
     emptied = {"caps": tool["caps"][1:], "rules": [], "key": [], "approval": None, "effect": "read", "version": 3}
