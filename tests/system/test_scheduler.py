@@ -17,3 +17,17 @@ def test_calls_are_sealed_and_counted_and_reports_are_sent(server, app, endpoint
         operator.submit("reports/schedules/new/", **schedule, app=app.name, webhook_url=hook.url, send="")
     until(lambda: hook.received, what="the report")
     assert hook.received[0].body["data"]["totals"]["rejected"] == 1
+
+
+def test_alerts_are_sent_when_only_the_web_runs(deploy, endpoint):
+    server, hook = deploy("celery", FCAUDIT_HANDLERS=""), endpoint()
+    server.web = server.start("web")
+    server.web.wait_for("/livez")
+    app, subscription = (
+        server.new_app(),
+        {"name": "On call", "kinds": "no_worker", "language": "en", "pause_minutes": 5},
+    )
+    with visitor(server, "operator", app) as operator:
+        operator.submit("alerts/new/", **subscription, app=app.name, webhook_url=hook.url, test="")
+    until(lambda: hook.received, what="the alert")
+    assert hook.received[0].body["data"]["kind"] == "test"
