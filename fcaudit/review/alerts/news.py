@@ -1,6 +1,6 @@
 """What there is to tell, for each kind of alert. Calls in check mode, and so replayed ones, are never news."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 from uuid import UUID
 
-from django.db.models import BooleanField, Count, F, Max, Min, Q, QuerySet, TextField
+from django.db.models import BooleanField, F, Q, QuerySet
 from django.db.models.expressions import RawSQL
-from django.db.models.functions import Cast
 from django.urls import reverse
 from django.utils import timezone
 
 from fcaudit.core.ids import first_id_at
-from fcaudit.models import Call, Problem, Rejection, Status, Watch
-from fcaudit.review import awaiting, counts
+from fcaudit.models import App, Call, Problem, Rejection, Status, Watch
+from fcaudit.review import awaiting, buckets, counts
 from fcaudit.worker import worker
 
 # After a long stop, what is older than this is left to the admin's pages.
 _NEWS_FOR = timedelta(days=1)
 
-_RECENT, _USUAL = timedelta(hours=1), timedelta(days=7)
+_RECENT, _USUAL = timedelta(hours=1), "7d"
 _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 20, 50
 # In percentage points over the usual share. The gap keeps a share that wavers from alerting again and again.
 _JUMP, _SETTLED = 25, 10
@@ -91,13 +90,19 @@ def _in_queue(watch: Watch, waiting: QuerySet[Call], arrival: Q, queue: str) -> 
     app = watch.subscription.app
     new = waiting.filter(arrival, events__seq__gt=watch.told or 0, events__at__gte=_since(watch))
     # A repeat follows its first call.
-    by_tool = new.filter(app=app, mode="execute", duplicate_of=None).values_list("tool")
-    found = by_tool.annotate(Count("pk", distinct=True), first=Min(Cast("pk", TextField())), last=Max("events__seq"))
-    items, told = [], watch.told or 0
-    for tool, calls, first, last in found:
-        path = page("fcaudit_call_change", UUID(first)) if calls == 1 else page(queue, app=app.name, tool=tool)
-        items.append(Item(tool, calls, path))
-        told = max(told, last)
+    new = new.filter(app=app, mode="execute", duplicate_of=None)
+    # Asked to group them, SQLite would read every call of the app, in the order of their tools.
+    by_tool: dict[str, set[UUID]] = defaultdict(set)
+    told = watch.told or 0
+    for call_id, tool, seq in new.values_list("pk", "tool", "events__seq"):
+        by_tool[tool].add(call_id)
+        told = max(told, seq)
+    items = [
+        Item(
+            tool, len(ids), page("fcaudit_call_change", *ids) if len(ids) == 1 else page(queue, app=app.name, tool=tool)
+        )
+        for tool, ids in by_tool.items()
+    ]
     return _of(watch, told, sum(item.calls for item in items), items, queue)
 
 
@@ -130,33 +135,39 @@ def _opened_live(problem: Problem, start: datetime, since: datetime) -> bool:
 
 def jumps(watch: Watch) -> News:
     """`told` lists the tools whose share has not come down since."""
-    app, now = watch.subscription.app, timezone.now()
-    since = max(watch.since, now - _RECENT)
+    app, since = watch.subscription.app, max(watch.since, timezone.now() - _RECENT)
     lately = Problem.objects.filter(app=app, last_seen__gte=since).exclude(tool=counts.NONE)
     tools = sorted(set(lately.values_list("tool", flat=True)))
     weekly: dict[str, Counter[str]] = {tool: Counter() for tool in tools}
-    for tool, status, calls in counts.by([app.pk], "tool", "status", since=now - _USUAL, tool__in=tools):
+    for tool, status, calls in counts.within(
+        [app.pk], buckets.period(_USUAL).buckets, "tool", "status", tool__in=tools
+    ):
         weekly[tool][status] = 0 if status == counts.WOULD_BLOCK else calls
 
     items, high = [], []
     for tool, week in weekly.items():
         # At least as many are left to compare them with.
-        size = min(_LARGEST_SAMPLE, week.total() // 2)
-        latest = Call.objects.filter(app=app, tool=tool, pk__gte=first_id_at(since)).order_by("-pk")
-        rows = latest.values_list("status", "mode", "fact_for")[: 10 * size]
-        sample = [status for status, mode, fact_for in rows if mode == "execute" and not fact_for][:size]
+        sample = _latest_calls(app, tool, since, min(_LARGEST_SAMPLE, week.total() // 2))
         if len(sample) < _SMALLEST_SAMPLE:
             continue
-        blocked = sample.count("blocked")
+        blocked = sum(status == "blocked" for status, _ in sample)
         percent = round(100 * blocked / len(sample))
         usual = round(100 * max(0, week["blocked"] - blocked) / (week.total() - len(sample)))
         if tool in (watch.told or ()):
             high += [tool] if percent >= usual + _SETTLED else []
         elif percent >= usual + _JUMP:
             high.append(tool)
-            path = page("blocked", app=app.name, tool=tool, status="blocked", since=f"{since:%Y-%m-%dT%H:%M:%SZ}")
+            first = min(created_at for _, created_at in sample)
+            path = page("blocked", app=app.name, tool=tool, status="blocked", since=first.isoformat())
             items.append(Item(tool, len(sample), path, percent=percent, usual_percent=usual))
     return _of(watch, high, len(items), items, "blocked")
+
+
+def _latest_calls(app: App, tool: str, since: datetime, most: int) -> list[tuple[str, datetime]]:
+    """The status and time of each. Only a few more are read, however many are in check mode or fetch a fact."""
+    latest = Call.objects.filter(app=app, tool=tool, pk__gte=first_id_at(since)).order_by("-pk")[: 4 * most]
+    rows = latest.values_list("status", "created_at", "mode", "fact_for")
+    return [(status, at) for status, at, mode, fact_for in rows if mode == "execute" and not fact_for][:most]
 
 
 def no_worker(watch: Watch) -> News:

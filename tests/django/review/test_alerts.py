@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from standardwebhooks import Webhook
 
@@ -171,7 +172,7 @@ def test_a_jump_in_blocks_is_told_once_until_the_share_has_come_down(desk, app):
     [alert] = traffic(20, 30)
     [item] = alert["items"]
     assert (item["tool"], item["calls"], item["percent"], item["usual_percent"]) == ("find", 50, 60, 15)
-    assert "find" in desk.open(alert["url"])
+    assert len(desk.open(alert["url"].replace("blocked/", "blocked.csv")).splitlines()) == 1 + 30
     assert traffic(10, 40) + traffic(50, 0) == []
     assert len(traffic(0, 50)) == 1
 
@@ -186,6 +187,21 @@ def test_check_mode_and_a_replay_page_nobody(desk, server, app, refunds, operato
     server.quickly("replay", "--app", app.name, log)
     assert desk.told() == []
     assert "unknown_tool" in operator.page("blocked/")
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="XX")
+def test_looking_for_news_never_reads_all_of_an_apps_calls(desk, app, refunds):
+    desk.subscribe()
+    app.turn(*[refund(amount=90)] * 40)
+    roll_up(desk.server)
+    with CaptureQueriesContext(connection) as queries:
+        JOBS["raise_alerts"].run()
+    with connection.cursor() as cursor:
+        plans = [step for one in queries for *_, step in cursor.execute(f"EXPLAIN QUERY PLAN {one['sql']}").fetchall()]
+    large = [step for step in plans if re.search(r"fcaudit_(call|event|rejection|callcount) ", step)]
+    print(large)
+    assert large
+    assert [step for step in large if re.search(r"^SCAN|_by_\w+ \(app_id=\?\)|event_seq", step)] == []
 
 
 def test_no_worker_is_told_of_without_one_but_a_restart_is_not(desk, server):
