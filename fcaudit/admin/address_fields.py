@@ -24,7 +24,7 @@ class Items(forms.CharField):
     def clean(self, value: Any) -> list[str]:
         items = list(dict.fromkeys(filter(None, map(str.strip, re.split(r"[,;\n，；、]", super().clean(value))))))  # noqa: RUF001
         if len(items) > _MOST_ITEMS or any(printable(item, ID_LENGTH) != item for item in items):
-            message = _("Give at most %(most)s, each of up to %(length)s printable characters.")
+            message = _("Give at most %(most)d, each of up to %(length)d printable characters.")
             raise forms.ValidationError(message % {"most": _MOST_ITEMS, "length": ID_LENGTH})
         return items
 

@@ -1,7 +1,5 @@
 """Subscriptions to alerts, and what was sent to them."""
 
-from typing import NamedTuple
-
 from django.conf import settings
 from django.contrib import messages
 from django.db.models import Prefetch
@@ -14,6 +12,7 @@ from django.views.decorators.http import require_POST
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
 from fcaudit.admin.alert_form import SubscriptionForm
+from fcaudit.admin.deliveries import shown
 from fcaudit.admin.forms import errors_into
 from fcaudit.admin.scope import Scope
 from fcaudit.admin.site import Entry, link, site
@@ -22,27 +21,6 @@ from fcaudit.review.alerts import delivery, subscriptions, wording
 from fcaudit.review.alerts.kinds import KINDS
 from fcaudit.worker import worker
 
-_STATUSES = {
-    "pending": (gettext_lazy("pending"), "info"),
-    "retrying": (gettext_lazy("retrying"), "warn"),
-    "sent": (gettext_lazy("sent"), "good"),
-    "failed": (gettext_lazy("failed"), "bad"),
-    "kept": (gettext_lazy("kept"), "neutral"),
-    "stopped": (gettext_lazy("stopped"), "neutral"),
-}
-
-
-class _Shown(NamedTuple):
-    delivery: Delivery
-    status: object
-    tone: str
-    error: str
-
-
-def _shown(one: Delivery) -> _Shown:
-    status, tone = _STATUSES["retrying" if one.status == "pending" and one.error else one.status]
-    return _Shown(one, status, tone, _(one.error))
-
 
 @site.page("alerts/", "alerts", nav=Entry("Set-up", 37, gettext_lazy("Alerts")))
 def alert_list(request: HttpRequest) -> HttpResponse:
@@ -50,7 +28,7 @@ def alert_list(request: HttpRequest) -> HttpResponse:
     subscribed = list(Subscription.objects.filter(app__in=scope.apps).select_related("app").order_by("name", "pk"))
     raised = Alert.objects.filter(app__in=scope.apps).select_related("app", "subscription").order_by("-pk")
     raised = raised.prefetch_related(Prefetch("deliveries", Delivery.objects.order_by("pk"), "ways"))
-    rows = [(one, wording.headline(one), list(map(_shown, vars(one)["ways"]))) for one in raised[scope.window]]
+    rows = [(one, wording.headline(one), list(map(shown, vars(one)["ways"]))) for one in raised[scope.window]]
     return site.render(
         request,
         "fcaudit/alerts/list.html",

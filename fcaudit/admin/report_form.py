@@ -1,50 +1,29 @@
 """The form that sets up a scheduled report."""
 
-import re
 from functools import cache
 from typing import Any
 from zoneinfo import available_timezones
 
 from django import forms
 from django.conf import settings
-from django.core.validators import validate_email
 from django.http import Http404
 from django.utils.dates import WEEKDAYS
 from django.utils.timezone import get_current_timezone_name
 from django.utils.translation import get_language, gettext
 from django.utils.translation import gettext_lazy as _
 
+from fcaudit.admin.address_fields import Items, Recipients, WebhookUrl
 from fcaudit.admin.stale import EditForm
-from fcaudit.checks.definition import DefinitionError, parse_handler
 from fcaudit.checks.jsontext import printable
 from fcaudit.models import App, ReportSchedule
-from fcaudit.models.fields import ID_LENGTH
 from fcaudit.reasons import REASONS
-from fcaudit.runners import hosts
 
-_MOST_ITEMS = 50
 _FILTERS = ("tools", "reasons", "models")
 
 
 @cache
 def time_zones() -> dict[str, str]:
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime"})}
-
-
-class _Items(forms.CharField):
-    """A list, as people type or paste one."""
-
-    def prepare_value(self, value: Any) -> Any:
-        return ", ".join(value) if isinstance(value, list) else value
-
-    def clean(self, value: Any) -> list[str]:
-        items = list(dict.fromkeys(filter(None, map(str.strip, re.split(r"[,;\n]", super().clean(value))))))
-        if len(items) > _MOST_ITEMS or any(printable(item, ID_LENGTH) != item for item in items):
-            raise forms.ValidationError(
-                gettext("Give at most %(most)d, each of up to %(length)d printable characters."),
-                params={"most": _MOST_ITEMS, "length": ID_LENGTH},
-            )
-        return items
 
 
 class ScheduleForm(EditForm):
@@ -66,19 +45,14 @@ class ScheduleForm(EditForm):
     time_zone = forms.CharField(
         label=_("Time zone"), initial=get_current_timezone_name, widget=forms.TextInput({"list": "time-zones"})
     )
-    recipients = _Items(label=_("Recipients"), required=False, help_text=_("Email addresses, separated by commas."))
+    recipients = Recipients(label=_("Recipients"), required=False, help_text=_("Email addresses, separated by commas."))
     language = forms.ChoiceField(
         label=_("Language of the emails"), choices=settings.LANGUAGES, initial=get_language, required=False
     )
-    webhook_url = forms.CharField(
-        label=_("Webhook"),
-        required=False,
-        max_length=2000,
-        help_text=_("Gets the figures as JSON, signed with the app's secret."),
-    )
-    tools = _Items(label=_("Only these tools"), required=False, help_text=_("Separated by commas. Empty means all."))
-    reasons = _Items(label=_("Only these reasons"), required=False, help_text=_("Such as forbidden, cap_exceeded."))
-    models = _Items(label=_("Only these models"), required=False)
+    webhook_url = WebhookUrl(label=_("Webhook"), help_text=_("Gets the figures as JSON, signed with the app's secret."))
+    tools = Items(label=_("Only these tools"), required=False, help_text=_("Separated by commas. Empty means all."))
+    reasons = Items(label=_("Only these reasons"), required=False, help_text=_("Such as forbidden, cap_exceeded."))
+    models = Items(label=_("Only these models"), required=False)
     send_empty = forms.BooleanField(label=_("Send when nothing was rejected"), required=False, initial=True)
     enabled = forms.BooleanField(label=_("Enabled"), required=False, initial=True)
 
@@ -108,16 +82,6 @@ class ScheduleForm(EditForm):
     def clean_language(self) -> str:
         return self.cleaned_data["language"] or self.schedule.language
 
-    def clean_recipients(self) -> list[str]:
-        for address in self.cleaned_data["recipients"]:
-            try:
-                validate_email(address)
-            except forms.ValidationError:
-                raise forms.ValidationError(
-                    gettext("%(address)s is not an email address."), params={"address": address}
-                ) from None
-        return self.cleaned_data["recipients"]
-
     def clean_reasons(self) -> list[str]:
         reasons = [reason.lower() for reason in self.cleaned_data["reasons"]]
         known = [name for name, reason in REASONS.items() if reason.stage and name != "approval_required"]
@@ -127,20 +91,6 @@ class ScheduleForm(EditForm):
                 params={"reason": unknown[0], "known": ", ".join(known)},
             )
         return reasons
-
-    def clean_webhook_url(self) -> str:
-        if url := self.cleaned_data["webhook_url"]:
-            try:
-                parse_handler({"type": "http", "url": url})
-            except DefinitionError:
-                raise forms.ValidationError(
-                    gettext("Give an http or https address, with no user name or password.")
-                ) from None
-            if not hosts.is_allowed(url):
-                raise forms.ValidationError(
-                    gettext("Its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS, so nothing can be sent to it.")
-                )
-        return url
 
     def filled(self) -> ReportSchedule:
         values = dict(self.cleaned_data)

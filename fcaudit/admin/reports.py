@@ -2,18 +2,18 @@
 
 import json
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect
 from django.utils.dates import WEEKDAYS
-from django.utils.translation import gettext, pgettext_lazy
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
+from fcaudit.admin.deliveries import shown
 from fcaudit.admin.forms import errors_into, posted
 from fcaudit.admin.report_form import ScheduleForm, time_zones
 from fcaudit.admin.scope import Scope
@@ -21,24 +21,6 @@ from fcaudit.admin.site import Entry, link, site
 from fcaudit.audit.change import Change, commit
 from fcaudit.models import Delivery, Report, ReportSchedule
 from fcaudit.review.reports import delivery, rendering, schedules
-
-_TONES = {"sent": "good", "failed": "bad", "retrying": "warn", "pending": "info", "kept": "neutral"}
-_STATUSES = {
-    "sent": pgettext_lazy("delivery", "sent"),
-    "failed": pgettext_lazy("delivery", "failed"),
-    "retrying": pgettext_lazy("delivery", "retrying"),
-    "pending": pgettext_lazy("delivery", "pending"),
-    "kept": pgettext_lazy("delivery", "kept"),
-    "withdrawn": pgettext_lazy("delivery", "withdrawn"),
-}
-
-
-def _shown(one: Delivery) -> dict[str, Any]:
-    status = "retrying" if one.status == "pending" and one.error else one.status
-    # The rest of a webhook's address is often its password.
-    target = one.target if one.channel == "email" else urlsplit(one.target).hostname
-    word = _STATUSES.get(status, status)
-    return vars(one) | {"status": status, "word": word, "tone": _TONES.get(status, "neutral"), "target": target}
 
 
 def _timing(schedule: ReportSchedule) -> str:
@@ -64,7 +46,7 @@ def report_list(request: HttpRequest) -> HttpResponse:
 
 
 def _statuses(report: Any) -> dict[str, str]:
-    return {one["word"]: one["tone"] for one in map(_shown, report.deliveries.all())}
+    return {one["word"]: one["tone"] for one in map(shown, report.deliveries.all())}
 
 
 @site.page("reports/schedules/new/", "new_schedule", role=Role.OPERATOR)
@@ -110,7 +92,7 @@ def report_page(request: HttpRequest, pk: int) -> HttpResponse:
         else:
             messages.warning(request, gettext("Nothing was sent: its schedule has no address that it has not reached."))
         return redirect(link("report", pk))
-    deliveries = [_shown(one) for one in Delivery.objects.filter(report=report).order_by("pk")]
+    deliveries = [shown(one) for one in Delivery.objects.filter(report=report).order_by("pk")]
     unsent = any(one["error"] for one in deliveries)
     context = {"stored": report, "deliveries": deliveries, "unsent": unsent, **rendering.context(report.content, "")}
     return site.render(request, "fcaudit/review/report.html", report.name, **context)

@@ -189,17 +189,17 @@ def test_check_mode_and_a_replay_page_nobody(desk, server, app, refunds, operato
     assert "unknown_tool" in operator.page("blocked/")
 
 
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="XX")
-def test_looking_for_news_never_reads_all_of_an_apps_calls(desk, app, refunds):
-    desk.subscribe()
-    app.turn(*[refund(amount=90)] * 40)
-    roll_up(desk.server)
+def test_looking_for_news_never_reads_all_of_an_apps_calls(embedded_server):
+    with closing(embedded_server.new_app()) as app, visitor(embedded_server, "operator", app) as operator:
+        Desk(embedded_server, app, operator, None).subscribe(recipients="ops@example.com")
+        app.tool("find", parameters=parameters(n="integer"), effect="read")
+        app.turn(*[("find", {"n": "x"})] * 40)
+    roll_up(embedded_server)
     with CaptureQueriesContext(connection) as queries:
         JOBS["raise_alerts"].run()
     with connection.cursor() as cursor:
         plans = [step for one in queries for *_, step in cursor.execute(f"EXPLAIN QUERY PLAN {one['sql']}").fetchall()]
     large = [step for step in plans if re.search(r"fcaudit_(call|event|rejection|callcount) ", step)]
-    print(large)
     assert large
     assert [step for step in large if re.search(r"^SCAN|_by_\w+ \(app_id=\?\)|event_seq", step)] == []
 
@@ -247,6 +247,14 @@ def test_email_and_chat_hold_nothing_from_a_model_or_a_user(desk, server, app, s
         assert (link in text, link in page, bool(desk.open(link))) == (True, True, True)
     everything = text + page + post.body["text"] + str(server.sql("SELECT * FROM fcaudit_alert"))
     assert not re.search("channel|evil|ann_smith", everything)
+
+
+def test_emails_are_in_the_subscriptions_language(desk, smtp):
+    for language in ("zh-hans", "en"):
+        desk.subscribe(language=language, recipients="ops@example.com", test="")
+    JOBS["send_alerts"].run()
+    pages = [message.get_body(["html"]).get_content() for message in smtp.handler.messages]
+    assert [re.findall(r'<html lang="(.*?)"', page) for page in pages] == [["zh-hans"], ["en"]]
 
 
 def test_a_webhooks_address_is_secret_and_retries_follow_its_correction(desk, server, app, operator, endpoint):
