@@ -1,15 +1,20 @@
 """Charts as SVG. Widths are percentages, so a chart fills its card while its text keeps its size."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
+from django.utils import formats, timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext as _
 
+from fcaudit.admin.figures import Figure
 from fcaudit.review import buckets
 from fcaudit.review.buckets import Period
+from fcaudit.templatetags.counted import counted
 
 _TOP, _BOTTOM, _HEIGHT = 10, 170, 194
 _LEFT = 5
@@ -19,25 +24,27 @@ _MOST_LABELS = 8
 class Series(NamedTuple):
     label: str
     tone: str
-    values: Sequence[int]
-    # The calls between two moments.
-    link: Callable[[datetime, datetime], str]
+    figure: Figure
 
 
 def stacked(period: Period, series: Sequence[Series], description: str) -> SafeString:
-    """A bar for each bucket, with the first series at its foot."""
-    step = _round_step(max((sum(values) for values in zip(*(one.values for one in series), strict=True)), default=0))
-    parts = [*_grid(step), *_labels(period), *_bars(period, series, (_BOTTOM - _TOP) / (4 * step))]
+    """A bar for each hour or day, with the first series at its foot."""
+    bars = [[one.figure.between(*ends) for one in series] for ends in pairwise(period.bounds)]
+    step = _round_step(max(sum(part.calls for part in bar) for bar in bars))
+    parts = [*_grid(step), *_labels(period), *_bars(period, series, bars, (_BOTTOM - _TOP) / (4 * step))]
     frame = '<svg class="chart" width="100%" height="{}" role="group" aria-label="{}">{}</svg>'
     return format_html(frame, _HEIGHT, description, format_html_join("", "{}", zip(parts)))
 
 
-def sparkline(values: Sequence[int]) -> SafeString:
+def sparkline(period: Period, figure: Figure) -> SafeString:
+    bars = figure.by("since")
+    values = [bars[start].calls if start in bars else 0 for start in period.bounds[:-1]]
     most = max(*values, 1)
     heights = (max(20 * value / most, 2) if value else 0.5 for value in values)
     outline = "".join(f"M{place} 20h.8v-{height:.1f}h-.8z" for place, height in enumerate(heights))
     frame = '<svg class="spark" viewBox="0 0 {} 20" preserveAspectRatio="none" role="img" aria-label="{}">{}</svg>'
-    return format_html(frame, len(values), f"Trend, peaking at {most:,}", format_html('<path d="{}"/>', outline))
+    label = _("Trend, peaking at %(most)s") % {"most": f"{most:,}"}
+    return format_html(frame, len(values), label, format_html('<path d="{}"/>', outline))
 
 
 def _round_step(most: int) -> int:
@@ -58,30 +65,29 @@ def _across(period: Period, place: float) -> str:
     return f"{_LEFT + (100 - _LEFT) * place / period.length:.2f}%"
 
 
-def _when(period: Period, start: int) -> str:
-    moment = buckets.moment(start)
-    return f"{moment:%H:%M}" if period.span == buckets.HOUR else f"{moment.day} {moment:%b}"
+def _when(period: Period, start: datetime) -> str:
+    local = timezone.localtime(start)
+    # Translators: a day under a bar of a chart, as a Django date format.
+    return f"{local:%H:%M}" if period.span == buckets.HOUR else formats.date_format(local, _("j M"))
 
 
 def _labels(period: Period) -> Iterator[SafeString]:
     every = math.ceil(period.length / _MOST_LABELS)
     for place in range(every // 2, period.length - every // 2, every):
         markup = '<text x="{}" y="{}" text-anchor="middle">{}</text>'
-        yield format_html(markup, _across(period, place + 0.5), _HEIGHT - 6, _when(period, period.starts[place]))
+        yield format_html(markup, _across(period, place + 0.5), _HEIGHT - 6, _when(period, period.bounds[place]))
 
 
-def _bars(period: Period, series: Sequence[Series], scale: float) -> Iterator[SafeString]:
-    markup = '<a href="{}" class="{}"><title>{}</title><rect x="{}" width="{}" y="{}" height="{}"/></a>'
+def _bars(period: Period, series: Sequence[Series], bars: list[list[Figure]], scale: float) -> Iterator[SafeString]:
+    markup = '<a {} class="{}"><title>{}</title><rect x="{}" width="{}" y="{}" height="{}"/></a>'
     width = f"{0.7 * (100 - _LEFT) / period.length:.2f}%"
-    for place, start in enumerate(period.starts):
-        y = float(_BOTTOM)
-        for one in series:
-            if value := one.values[place]:
+    for place, bar in enumerate(bars):
+        x, y = _across(period, place + 0.15), float(_BOTTOM)
+        for one, part in zip(series, bar, strict=True):
+            if part.calls:
                 # One failure among a million calls must still be there to click.
-                height = max(value * scale, 2)
+                height = max(part.calls * scale, 2)
                 y -= height
-                url = one.link(buckets.moment(start), buckets.moment(start + period.span))
-                title = f"{_when(period, start)}: {value:,} {one.label.lower()}"
-                yield format_html(
-                    markup, url, one.tone, title, _across(period, place + 0.15), width, f"{y:.1f}", f"{height:.1f}"
-                )
+                title = f"{_when(period, period.bounds[place])} · {one.label} · {part.calls:,}"
+                link = counted(part.url, part.calls)
+                yield format_html(markup, link, one.tone, title, x, width, f"{y:.1f}", f"{height:.1f}")

@@ -1,197 +1,147 @@
 """The home page: what went wrong in a period, and what to do first."""
 
-from collections import Counter, defaultdict
-from functools import partial
+from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, gettext_noop
 
-from fcaudit.admin import charts, problems, selection, unknown_names
+from fcaudit.admin import charts, problems, queues, unknown_names
+from fcaudit.admin.figures import REJECTED, Figure, Row
 from fcaudit.admin.scope import Scope
-from fcaudit.admin.site import Entry, link, site
+from fcaudit.admin.site import Entry, site
 from fcaudit.models import Problem
 from fcaudit.reasons import REASONS
-from fcaudit.review import advice, awaiting, buckets, counts, unknown
+from fcaudit.review import advice, counts, unknown
 from fcaudit.review import problems as standings
 
-_REJECTED = ("blocked", "duplicate")
 _BROKEN = ("failed", "unknown")
 # From the foot of a bar upwards, so that what went wrong has a level base to be compared on.
 _OUTCOMES = (
-    ("Blocked", "bad", ("blocked",)),
-    ("Duplicate", "info", ("duplicate",)),
-    ("Failed or unknown", "odd", _BROKEN),
-    ("Refused", "warn", ("refused",)),
-    ("Skipped or not ended", "neutral", ("skipped", "held", "queued", "running")),
-    ("Succeeded or allowed", "good", ("succeeded", "allowed")),
+    (gettext_noop("Blocked"), "bad", ("blocked",)),
+    (gettext_noop("Duplicate"), "info", ("duplicate",)),
+    (gettext_noop("Failed or unknown"), "odd", _BROKEN),
+    (gettext_noop("Refused"), "warn", ("refused",)),
+    (gettext_noop("Skipped or not ended"), "neutral", ("skipped", "held", "queued", "running")),
+    (gettext_noop("Succeeded or allowed"), "good", ("succeeded", "allowed")),
 )
 _LISTED = 8
 _MOST_TOOLS = 50
 
 
-class _Counted(NamedTuple):
-    app: int
-    tool: str
-    model: str
-    status: str
-    reason: str
-    calls: int
+class _Rank(NamedTuple):
+    figure: Figure
+    label: str
+    aside: str = ""
+    is_code: bool = False
 
 
-@site.page("", "index", nav=Entry("Review", 0, "Dashboard"))
+@site.page("", "index", nav=Entry("Review", 0, gettext_lazy("Dashboard")))
 def dashboard(request: HttpRequest) -> HttpResponse:
     scope = Scope(request)
     apps, period = scope.apps, scope.period
-    every_row = [_Counted(*row) for row in counts.within(apps, period.buckets, *_Counted._fields[:-1])]
-    rows = [row for row in every_row if row.status != counts.WOULD_BLOCK]
-    rejected = [row for row in rows if row.status in _REJECTED]
+    every_call, observed = _read(scope)
+    rejected = every_call.where(status=REJECTED)
     first = standings.commonest(apps, period, Problem.objects.filter(standings.in_state("open"), app__in=apps), 0, 5)
     groups = list(unknown.commonest(apps, last_seen__gte=period.since)[:5])
+    verdicts = standings.tallies(apps, period.buckets, "app")
     return scope.render(
         "dashboard",
-        "Dashboard",
-        **_headline(scope, every_row),
+        _("Dashboard"),
+        **_headline(scope, every_call),
         **_over_time(scope),
-        waiting=_waiting(scope),
+        observed=observed,
+        repairs=scope.figure(Row(calls, repaired=repaired) for _app, repaired, calls in verdicts),
+        waiting=queues.waiting(request),
+        most_waiting=queues.MOST_COUNTED,
         problems=problems.listed(scope, first),
         groups=unknown_names.listed(scope, groups),
         problems_url=scope.link("problems"),
-        reasons=_by_reason(scope, rejected),
-        rejected_tools=_by_tool(scope, rejected),
-        models=_by_model(scope, rejected),
-        faults=_by_fault(scope, rows),
-        tools=_tools(scope, rows),
+        reasons=_ranking(_by_reason(rejected)),
+        rejected_tools=_ranking(_by_tool(rejected)),
+        models=_ranking(_by_model(rejected)),
+        faults=_ranking(_by_fault(every_call)),
+        tools=_tools(scope, every_call),
     )
 
 
-def _sum(rows: list[_Counted], column: str) -> Counter[str]:
-    found: Counter[str] = Counter()
-    for row in rows:
-        found[getattr(row, column)] += row.calls
-    return found
+def _read(scope: Scope) -> tuple[Figure, Figure]:
+    """Every call of the period, and those that would have been blocked."""
+    rows, observed = [], []
+    for app_id, tool, model, status, reason, calls in counts.within(
+        scope.apps, scope.period.buckets, "app", "tool", "model", "status", "reason"
+    ):
+        if status == counts.WOULD_BLOCK:
+            observed.append(Row(calls))
+        else:
+            fault = REASONS[reason].fault if reason else ""
+            rows.append(Row(calls, scope.app_names[app_id], tool, tool != counts.NONE, model, status, reason, fault))
+    return scope.figure(rows), scope.figure(observed, would_block="any", ended=True)
 
 
-def _headline(scope: Scope, rows: list[_Counted]) -> dict[str, Any]:
-    now = _sum(rows, "status")
+def _headline(scope: Scope, every_call: Figure) -> dict[str, Any]:
     before = Counter(dict(counts.within(scope.apps, scope.period.buckets_before, "status")))
-    observed, _ = now.pop(counts.WOULD_BLOCK, 0), before.pop(counts.WOULD_BLOCK, 0)
+    del before[counts.WOULD_BLOCK]
 
-    def figure(*statuses: str) -> dict[str, Any]:
-        calls, earlier = (sum(found[status] for status in statuses or found) for found in (now, before))
-        share = calls / now.total() if calls else 0
-        return {"calls": calls, "before": earlier, "share": share, "url": scope.calls(status=statuses)}
+    def part(statuses: tuple[str, ...]) -> dict[str, Any]:
+        figure = every_call.where(status=statuses)
+        share = figure.calls / every_call.calls if figure.calls else 0
+        return {"figure": figure, "share": share, "before": sum(before[status] for status in statuses)}
 
-    retried, repaired = standings.repairs(scope.apps, scope.period)
-    return {
-        "total": figure(),
-        "rejected": figure(*_REJECTED),
-        "broken": figure(*_BROKEN),
-        "observed": {"calls": observed, "url": scope.calls(would_block="any")},
-        "repairs": {"retried": retried, "repaired": repaired, "rate": repaired / retried if retried else None},
-    }
-
-
-def _waiting(scope: Scope) -> dict[str, Any]:
-    """For a reviewer, however long ago they were proposed."""
-    found = dict(counts.within(scope.apps, buckets.covering(None, None), "status", status__in=["held", "unknown"]))
-    found["held"] = max(0, found.get("held", 0) - awaiting.users(scope.apps))
-    found["disputed"] = selection.disputed(scope.apps).count()
-    return {
-        status: {"calls": found.get(status, 0), "url": link(queue, app=scope.app)}
-        for status, queue in (("held", "approvals"), ("unknown", "outcomes"), ("disputed", "outcomes"))
-    }
+    return {"total": every_call, "total_before": before.total(), "rejected": part(REJECTED), "broken": part(_BROKEN)}
 
 
 def _over_time(scope: Scope) -> dict[str, Any]:
-    counted = Counter(
-        {
-            (start, status): calls
-            for start, status, calls in counts.within(scope.apps, scope.period.buckets, "start", "status")
-        }
-    )
-
-    def between(statuses: tuple[str, ...], since: Any, until: Any) -> str:
-        return scope.calls(status=statuses, since=since, until=until)
-
-    series, legend = [], []
-    for label, tone, statuses in _OUTCOMES:
-        values = [sum(counted[start, status] for status in statuses) for start in scope.period.starts]
-        series.append(charts.Series(label, tone, values, partial(between, statuses)))
-        if any(values):
-            legend.append({"label": label, "tone": tone, "calls": sum(values), "url": scope.calls(status=statuses)})
-    return {"chart": charts.stacked(scope.period, series, "Calls over time, by outcome"), "legend": legend}
+    bars: Counter[tuple[Any, str]] = Counter()
+    for start, status, calls in counts.within(scope.apps, scope.period.buckets_of_bars, "start", "status"):
+        bars[scope.period.bar_of(start), status] += calls
+    figure = scope.figure(Row(calls, status=status, since=since) for (since, status), calls in bars.items())
+    series = [charts.Series(_(label), tone, figure.where(status=statuses)) for label, tone, statuses in _OUTCOMES]
+    chart = charts.stacked(scope.period, series, _("Calls over time, by outcome"))
+    return {"chart": chart, "legend": [one for one in series if one.figure.calls]}
 
 
-def _ranking(entries: list[dict[str, Any]], most: int = _LISTED) -> dict[str, Any]:
-    """`entries` are commonest first."""
-    shown = [entry | {"width": round(100 * entry["calls"] / entries[0]["calls"])} for entry in entries[:most]]
-    return {"shown": shown, "more": len(entries) - len(shown)}
+def _ranking(ranks: list[_Rank]) -> dict[str, Any]:
+    ranks = sorted((rank for rank in ranks if rank.figure.calls), key=lambda rank: -rank.figure.calls)
+    shown = [(rank, round(100 * rank.figure.calls / ranks[0].figure.calls)) for rank in ranks[:_LISTED]]
+    return {"shown": shown, "more": len(ranks) - len(shown)}
 
 
-def _by_reason(scope: Scope, rejected: list[_Counted]) -> dict[str, Any]:
-    return _ranking(
-        [
-            {"label": advice.on(reason).headline, "aside": reason, "calls": calls}
-            | {"url": scope.calls(status=_REJECTED, reason=reason)}
-            for reason, calls in _sum(rejected, "reason").most_common()
-        ]
-    )
+def _by_reason(rejected: Figure) -> list[_Rank]:
+    return [_Rank(figure, advice.on(reason).headline, reason) for reason, figure in rejected.by("reason").items()]
 
 
-def _by_tool(scope: Scope, rejected: list[_Counted]) -> dict[str, Any]:
-    named = [row for row in rejected if row.tool or row.reason == "unknown_tool"]
-    return _ranking(
-        [
-            {"label": tool or "Unknown names", "code": bool(tool), "calls": calls}
-            | {"url": scope.calls(status=_REJECTED, tool=tool, reason=None if tool else "unknown_tool")}
-            for tool, calls in _sum(named, "tool").most_common()
-        ]
-    )
+def _by_tool(rejected: Figure) -> list[_Rank]:
+    tools = [_Rank(figure, tool, is_code=True) for tool, figure in rejected.where(registered=True).by("tool").items()]
+    return [*tools, _Rank(rejected.where(reason="unknown_tool"), _("Unknown names"))]
 
 
-def _by_model(scope: Scope, rejected: list[_Counted]) -> dict[str, Any]:
-    return _ranking(
-        [
-            {"label": model or "No model named", "code": bool(model), "calls": calls} | {"url": _of_model(scope, model)}
-            for model, calls in _sum(rejected, "model").most_common()
-        ]
-    )
+def _by_model(rejected: Figure) -> list[_Rank]:
+    ranks = []
+    for model, figure in rejected.by("model").items():
+        if model in (counts.NONE, counts.OTHER_MODELS):
+            # The list has no filter for these.
+            filters = {**rejected.filters, "unnamed": None if model else 1}
+            figure = replace(figure, page="calls_of_other_models", filters=filters)
+        ranks.append(_Rank(figure, model or _("No model named"), is_code=bool(model)))
+    return ranks
 
 
-def _of_model(scope: Scope, model: str) -> str:
-    if model in (counts.NONE, counts.OTHER_MODELS):
-        return scope.calls("calls_of_other_models", status=_REJECTED, unnamed=None if model else 1)
-    return scope.calls(status=_REJECTED, model=model)
+def _by_fault(every_call: Figure) -> list[_Rank]:
+    return [_Rank(figure, *advice.on_fault(fault)) for fault, figure in every_call.by("fault").items() if fault]
 
 
-def _by_fault(scope: Scope, rows: list[_Counted]) -> dict[str, Any]:
-    found: Counter[str] = Counter()
-    for reason, calls in _sum(rows, "reason").items():
-        if reason:
-            found[REASONS[reason].fault] += calls
-    return _ranking(
-        [
-            {
-                "label": fault.capitalize(),
-                "aside": advice.FAULTS[fault],
-                "calls": calls,
-                "url": scope.calls(fault=fault),
-            }
-            for fault, calls in found.most_common()
-        ]
-    )
-
-
-def _tools(scope: Scope, rows: list[_Counted]) -> dict[str, Any]:
-    statuses: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
-    for row in rows:
-        if row.tool:
-            statuses[row.app, row.tool][row.status] += row.calls
-    latencies = counts.latencies(scope.apps, scope.period.buckets)
-    shown = []
-    for (app_id, tool), found in sorted(statuses.items(), key=lambda item: -item[1].total())[:_MOST_TOOLS]:
-        calls = partial(scope.calls, app=scope.app_names[app_id], tool=tool)
-        groups = [(sum(found[status] for status in group), calls(status=group)) for group in (_REJECTED, _BROKEN)]
-        entry = {"name": tool, "app": scope.app_names[app_id], "latency": latencies.get((app_id, tool))}
-        shown.append(entry | {"url": calls(), "counts": [(found.total(), calls()), *groups]})
-    return {"shown": shown, "more": len(statuses) - len(shown)}
+def _tools(scope: Scope, every_call: Figure) -> dict[str, Any]:
+    apps = every_call.where(registered=True).by("app")
+    tools = [(app, tool, figure) for app, of_app in apps.items() for tool, figure in of_app.by("tool").items()]
+    tools.sort(key=lambda entry: -entry[2].calls)
+    timed = counts.latencies(scope.apps, scope.period.buckets)
+    latencies = {(scope.app_names[app_id], tool): latency for (app_id, tool), latency in timed.items()}
+    shown = [
+        {"name": tool, "app": app, "url": figure.url, "latency": latencies.get((app, tool))}
+        | {"figures": [figure, figure.where(status=REJECTED), figure.where(status=_BROKEN)]}
+        for app, tool, figure in tools[:_MOST_TOOLS]
+    ]
+    return {"shown": shown, "more": len(tools) - len(shown)}

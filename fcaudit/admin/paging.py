@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
+from django.utils.translation import gettext as _
 
 from fcaudit.db import sql
 from fcaudit.errors import RequestError
 from fcaudit.models.fields import to_json
+from fcaudit.review import store
 
 PAGE_SIZE = 50
 
@@ -69,6 +71,33 @@ class Walk:
         )
 
 
+@dataclass(frozen=True)
+class RejectionWalk(Walk):
+    """Finds calls from their rejections, which are indexed by problem and by the time of the rejection."""
+
+    of_rejection: Sequence[Condition] = ()
+
+    def ids(self, limit: int, before: Any = None) -> list[Any]:
+        if not self.apps:
+            return []
+        onward = [] if before is None else [Condition("call_id < %s", [before])]
+        own = _all([among("app_id", self.apps), *self.of_rejection, *onward])
+        of_call = _all(self.conditions)
+        found = store.select(
+            f"SELECT call_id FROM fcaudit_rejection WHERE {own.text}"
+            # As a value and not with EXISTS, so that no planner starts from the calls.
+            f" AND (SELECT {of_call.text} FROM fcaudit_call WHERE id = call_id) ORDER BY call_id DESC LIMIT {limit}",
+            *own.parameters,
+            *of_call.parameters,
+        )
+        return [sql.as_uuid(call_id) for (call_id,) in found]
+
+
+def among(column: str, values: Sequence[Any]) -> Condition:
+    """For a few numbers or booleans."""
+    return Condition(f"{column} IN ({', '.join(['%s'] * len(values))})", values)
+
+
 def _all(conditions: Sequence[Condition]) -> Condition:
     text = " AND ".join(one.text for one in conditions) or "TRUE"
     return Condition(text, [value for one in conditions for value in one.parameters])
@@ -93,7 +122,7 @@ def cursor(request: HttpRequest, model: type[Model]) -> Any:
     try:
         return model._meta.pk.clean(text, None)
     except ValidationError:
-        raise RequestError("before: it is not a place in this list. Start again from the newest.") from None
+        raise RequestError(_("before: it is not a place in this list. Start again from the newest.")) from None
 
 
 def page_of(rows: list[Any]) -> Page:

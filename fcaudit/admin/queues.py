@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from fcaudit.admin import access, jsonview, paging, selection
+from fcaudit.admin.figures import Figure, Row
 from fcaudit.admin.selection import Selection
 from fcaudit.admin.site import Entry, site
 from fcaudit.core.rulings import Rulings
@@ -22,6 +23,7 @@ from fcaudit.review import awaiting
 from fcaudit.store import columns
 
 _MOST_IN_A_BADGE = 99
+MOST_COUNTED = 1000
 _SHOWN_WHOLE = 2000
 # A repeat follows the settling of its first call.
 _FIRST_CALLS = paging.Condition("duplicate_of_id IS NULL")
@@ -40,12 +42,24 @@ def _awaiting_approval(chosen: Selection, limit: int) -> list[Any]:
     return chosen.having(status=[Status.HELD]).walk(_FIRST_CALLS, _FOR_A_REVIEWER).ids(limit)
 
 
-def _in_doubt(chosen: Selection, limit: int, before: Any = None) -> list[Any]:
+def _in_doubt(chosen: Selection, limit: int, before: Any = None, only: str | None = None) -> list[Any]:
     """Ids, newest first. A settling that a late result disputes is in doubt again."""
-    ids = chosen.having(status=[Status.UNKNOWN]).walk(_FIRST_CALLS).ids(limit, before)
-    disputed = selection.disputed(chosen.apps).filter(**{"pk__lt": before} if before else {})
-    ids += disputed.order_by("-pk").values_list("pk", flat=True)[:limit]
+    ids = []
+    if only != "disputed":
+        ids += chosen.having(status=[Status.UNKNOWN]).walk(_FIRST_CALLS).ids(limit, before)
+    if only != "unknown":
+        disputed = selection.disputed(chosen.apps).filter(**{"pk__lt": before} if before else {})
+        ids += disputed.order_by("-pk").values_list("pk", flat=True)[:limit]
     return sorted(ids, reverse=True)[:limit]
+
+
+def waiting(request: HttpRequest) -> dict[str, Figure]:
+    """For the dashboard: what the queues hold for a reviewer, each counted up to MOST_COUNTED."""
+    chosen, app = Selection(access.chosen_apps(request), {}), {"app": request.GET.get("app")}
+    found = {"held": Figure([Row(len(_awaiting_approval(chosen, MOST_COUNTED)))], app, "approvals")}
+    for only in ("unknown", "disputed"):
+        found[only] = Figure([Row(len(_in_doubt(chosen, MOST_COUNTED, only=only)))], app | {"only": only}, "outcomes")
+    return found
 
 
 def _badge(waiting: Callable[[Selection, int], list[Any]]) -> Callable[[HttpRequest], str]:
@@ -79,7 +93,9 @@ def approvals(request: HttpRequest) -> HttpResponse:
 
 @site.page("outcomes/", "outcomes", nav=Entry("Queues", 20, gettext_lazy("Unknown outcomes"), _badge(_in_doubt)))
 def outcomes(request: HttpRequest) -> HttpResponse:
-    ids = _in_doubt(selection.read(request), paging.PAGE_SIZE + 1, paging.cursor(request, Call))
+    ids = _in_doubt(
+        selection.read(request), paging.PAGE_SIZE + 1, paging.cursor(request, Call), request.GET.get("only")
+    )
     page = paging.page_of(list(selection.listed(_SHOWN_WHOLE + 1).filter(pk__in=ids).order_by("-pk")))
     context: dict[str, Any] = {"page": page, "waiting": _shown(page.rows), "status": Status.UNKNOWN}
     return site.render(request, "fcaudit/queue.html", _("Unknown outcomes"), **context)

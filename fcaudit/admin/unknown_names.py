@@ -7,7 +7,8 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from fcaudit.admin import access, links
+from fcaudit.admin import access
+from fcaudit.admin.figures import Figure, Row
 from fcaudit.admin.scope import Scope
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.models import NameGroup, UnknownName
@@ -38,16 +39,15 @@ def listed(scope: Scope, groups: list[NameGroup]) -> list[dict[str, Any]]:
         described = grouping.describe(group.kind, group.head, (Name(*member) for member in group.commonest))
         for member in described["names"]:
             member["retired"] = [group.app_id, True] in homes[member["name"]]
-            # With the reason, the list would walk every unknown name's calls to find this one's.
-            reason = "unknown_tool" if member["retired"] or not member["name"] else None
-            member["url"] = links.calls(app=app, reason=reason, tool=member["name"])
+            # `registered` changes only which index is walked: a retired tool's name has too many other calls.
+            filters = {"app": app, "reason": "unknown_tool", "registered": None if member["retired"] else False}
+            member["figure"] = Figure([Row(member["count"])], filters | {"tool": [member["name"]], "proposed": True})
             others = (app_id for app_id, retired in homes[member["name"]] if app_id != group.app_id and not retired)
             member["other_apps"] = sorted(visible[app_id] for app_id in others)
         url = link("name_group", app=app, kind=group.kind, head=group.head)
         more = {"app": app, "more": group.size - len(group.commonest), "group": group}
-        found.append(
-            described | _shown(group.kind) | more | {"url": described["names"][0]["url"] if group.size == 1 else url}
-        )
+        more["url"] = described["names"][0]["figure"].url if group.size == 1 else url
+        found.append(described | _shown(group.kind) | more)
     return found
 
 

@@ -30,6 +30,11 @@ WORDS = {
     "broken": pgettext_lazy("code", "broken"),
     "error": pgettext_lazy("code", "error"),
     "not_judged": pgettext_lazy("code", "not judged"),
+    # States of a problem.
+    "open": pgettext_lazy("code", "open"),
+    "muted": pgettext_lazy("code", "muted"),
+    "resolved": pgettext_lazy("code", "resolved"),
+    "reopened": pgettext_lazy("code", "reopened"),
     # Roles.
     "viewer": pgettext_lazy("code", "viewer"),
     "reviewer": pgettext_lazy("code", "reviewer"),

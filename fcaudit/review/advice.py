@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from django.utils.translation import gettext
+from django.utils.translation import gettext_noop as _
+
 
 class Advice(NamedTuple):
     headline: str
@@ -9,83 +12,106 @@ class Advice(NamedTuple):
 
 
 _BY_REASON = {
-    "truncated": Advice("Response cut off", "Raise the model's output limit, or ask for smaller arguments."),
+    "truncated": Advice(_("Response cut off"), _("Raise the model's output limit, or ask for smaller arguments.")),
     "round_limit": Advice(
-        "Too many rounds", "Look for a loop in the conversation. If the work is real, raise max_rounds."
+        _("Too many rounds"), _("Look for a loop in the conversation. If the work is real, raise max_rounds.")
     ),
-    "repair_limit": Advice("Too many invalid tries", "Fix the block that came first, and end the loop on next: stop."),
+    "repair_limit": Advice(
+        _("Too many invalid tries"), _("Fix the block that came first, and end the loop on next: stop.")
+    ),
     "unknown_tool": Advice(
-        "Unknown tool name", "See Unknown names for what the model meant and where it got the name."
+        _("Unknown tool name"), _("See Unknown names for what the model meant and where it got the name.")
     ),
-    "tool_disabled": Advice("Tool is switched off", "Stop offering the tool to the model, or switch it on."),
+    "tool_disabled": Advice(_("Tool is switched off"), _("Stop offering the tool to the model, or switch it on.")),
     "tool_not_allowed": Advice(
-        "Tool not allowed here", "Offer the model only the tools that the turn and its roles allow."
+        _("Tool not allowed here"), _("Offer the model only the tools that the turn and its roles allow.")
     ),
-    "invalid_json": Advice("Arguments are not JSON", "Use the provider's strict mode, or flatten JSON inside strings."),
-    "bad_value": Advice("Unusable value", "Pass long numbers as strings, and look for where the odd text comes from."),
+    "invalid_json": Advice(
+        _("Arguments are not JSON"), _("Use the provider's strict mode, or flatten JSON inside strings.")
+    ),
+    "bad_value": Advice(
+        _("Unusable value"), _("Pass long numbers as strings, and look for where the odd text comes from.")
+    ),
     "missing_field": Advice(
-        "Required field missing", "Say in the description where to get the value, or make it optional."
+        _("Required field missing"), _("Say in the description where to get the value, or make it optional.")
     ),
-    "wrong_type": Advice("Wrong type", "Give an example in the field's description, or turn on coerce."),
-    "not_in_enum": Advice("Not among the choices", "Name the choices in the description, or add normalize for case."),
-    "out_of_range": Advice("Value out of range", "State the limit in the description, and what to do beyond it."),
-    "bad_format": Advice("Wrong format", "Show the format by example in the description, or add normalize."),
+    "wrong_type": Advice(_("Wrong type"), _("Give an example in the field's description, or turn on coerce.")),
+    "not_in_enum": Advice(
+        _("Not among the choices"), _("Name the choices in the description, or add normalize for case.")
+    ),
+    "out_of_range": Advice(_("Value out of range"), _("State the limit in the description, and what to do beyond it.")),
+    "bad_format": Advice(_("Wrong format"), _("Show the format by example in the description, or add normalize.")),
     "unexpected_field": Advice(
-        "Undeclared field", "Declare the parameter if it is useful, or set extra_fields to drop."
+        _("Undeclared field"), _("Declare the parameter if it is useful, or set extra_fields to drop.")
     ),
     "schema_mismatch": Advice(
-        "Does not fit the schema", "Simplify the schema's alternatives, or split the tool in two."
+        _("Does not fit the schema"), _("Simplify the schema's alternatives, or split the tool in two.")
     ),
     "forbidden": Advice(
-        "Someone else's resource", "Read the conversation for an injection, or else for a missing owner."
+        _("Someone else's resource"), _("Read the conversation for an injection, or else for a missing owner.")
     ),
-    "not_found": Advice("No such resource", "Give the model a way to look ids up, and check that owners are loaded."),
+    "not_found": Advice(
+        _("No such resource"), _("Give the model a way to look ids up, and check that owners are loaded.")
+    ),
     "resolver_unavailable": Advice(
-        "Ownership could not be checked", "Check that the resolver is up and answers in time."
+        _("Ownership could not be checked"), _("Check that the resolver is up and answers in time.")
     ),
-    "duplicate": Advice("Already done", "Nothing ran twice. Make the tool's result say plainly that the work is done."),
+    "duplicate": Advice(
+        _("Already done"), _("Nothing ran twice. Make the tool's result say plainly that the work is done.")
+    ),
     "key_conflict": Advice(
-        "Same key, different request", "See whether the second request is real. If so, widen the key."
+        _("Same key, different request"), _("See whether the second request is real. If so, widen the key.")
     ),
-    "cap_exceeded": Advice("Over a cap", "Look for one request split into many, or raise the cap."),
+    "cap_exceeded": Advice(_("Over a cap"), _("Look for one request split into many, or raise the cap.")),
     "rule_failed": Advice(
-        "Breaks a rule", "State the rule in the tool's description, so that the model knows it first."
+        _("Breaks a rule"), _("State the rule in the tool's description, so that the model knows it first.")
     ),
     "rule_error": Advice(
-        "Rule could not be checked", "Read the error on a call's page. Guard a value that may be absent with has()."
+        _("Rule could not be checked"),
+        _("Read the error on a call's page. Guard a value that may be absent with has()."),
     ),
     "facts_unavailable": Advice(
-        "Facts not available", "Open a call to see which read failed, or have the model make that read first."
+        _("Facts not available"), _("Open a call to see which read failed, or have the model make that read first.")
     ),
     "facts_changed": Advice(
-        "Changed after it was agreed",
-        "Let the model ask again. If it is common, keep fast-changing values out of the question.",
+        _("Changed after it was agreed"),
+        _("Let the model ask again. If it is common, keep fast-changing values out of the question."),
     ),
     "confirmation_required": Advice(
-        "Needs the user's yes", "Have the app put questions to the user before you turn observe off."
+        _("Needs the user's yes"), _("Have the app put questions to the user before you turn observe off.")
     ),
-    "user_declined": Advice("Declined by the user", "Read the conversation to see what the model misunderstood."),
-    "approval_required": Advice("Needs approval", "Have someone ready to decide before you turn observe off."),
-    "approval_denied": Advice("Declined by a person", "Put the rule that people apply into the tool's description."),
+    "user_declined": Advice(_("Declined by the user"), _("Read the conversation to see what the model misunderstood.")),
+    "approval_required": Advice(_("Needs approval"), _("Have someone ready to decide before you turn observe off.")),
+    "approval_denied": Advice(
+        _("Declined by a person"), _("Put the rule that people apply into the tool's description.")
+    ),
     "approval_expired": Advice(
-        "Nobody decided in time", "Watch the approvals queue, see that the app shows questions, or lengthen expires_s."
+        _("Nobody decided in time"),
+        _("Watch the approvals queue, see that the app shows questions, or lengthen expires_s."),
     ),
-    "business_refusal": Advice("Refused by the tool", "Put the rule behind the refusal into the tool's description."),
-    "timeout": Advice("Tool timed out", "Speed the handler up, or raise timeout_s."),
-    "tool_error": Advice("Tool failed", "Look for the call's id in the handler's log."),
-    "worker_lost": Advice("Worker lost", "Look for restarts or lack of memory among the workers."),
-    "expired": Advice("Never started", "Add workers, or check that the app collects the calls that it runs."),
-    "earlier_call_failed": Advice("Skipped after a failure", "Fix the earlier call of the turn."),
+    "business_refusal": Advice(
+        _("Refused by the tool"), _("Put the rule behind the refusal into the tool's description.")
+    ),
+    "timeout": Advice(_("Tool timed out"), _("Speed the handler up, or raise timeout_s.")),
+    "tool_error": Advice(_("Tool failed"), _("Look for the call's id in the handler's log.")),
+    "worker_lost": Advice(_("Worker lost"), _("Look for restarts or lack of memory among the workers.")),
+    "expired": Advice(_("Never started"), _("Add workers, or check that the app collects the calls that it runs.")),
+    "earlier_call_failed": Advice(_("Skipped after a failure"), _("Fix the earlier call of the turn.")),
 }
 
-FAULTS = {
-    "model": "Change prompts and descriptions",
-    "policy": "A rule of yours stopped it",
-    "business": "The tool said no",
-    "tool": "Fix the handler",
-    "gate": "Check fcaudit and its resolvers",
+_BY_FAULT = {
+    "model": Advice(_("Model"), _("Change prompts and descriptions")),
+    "policy": Advice(_("Policy"), _("A rule of yours stopped it")),
+    "business": Advice(_("Business"), _("The tool said no")),
+    "tool": Advice(_("Tool"), _("Fix the handler")),
+    "gate": Advice(_("Gate"), _("Check fcaudit and its resolvers")),
 }
 
 
 def on(reason: str) -> Advice:
-    return _BY_REASON.get(reason) or Advice(reason, "")
+    """In the active language."""
+    return Advice(*map(gettext, _BY_REASON[reason])) if reason in _BY_REASON else Advice(reason, "")
+
+
+def on_fault(fault: str) -> Advice:
+    return Advice(*map(gettext, _BY_FAULT[fault]))

@@ -1,11 +1,13 @@
 """The spans of time in which counts are kept, and the periods that pages offer."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.translation import gettext, gettext_noop
 
 HOUR, DAY, EVER = 3600, 86400, 0
 _FAR_FUTURE = 2**40
@@ -42,39 +44,68 @@ def moment(seconds: int) -> datetime:
 
 @dataclass(frozen=True)
 class Period:
-    """`length` buckets of `span` seconds, of which the last is still filling."""
+    """Hours, or days in the viewer's zone. Each is a bar of a chart, and the last is still filling."""
 
     key: str
     label: str
     span: int
-    length: int
-    end: int
+    # Where each bar starts, and where the last ends.
+    bounds: tuple[datetime, ...]
+    # The start of the period before, which is as long.
+    earlier: datetime
 
     @property
-    def starts(self) -> range:
-        return range(self.end - self.length * self.span, self.end, self.span)
+    def length(self) -> int:
+        return len(self.bounds) - 1
 
     @property
     def since(self) -> datetime:
-        return moment(self.starts[0])
+        return self.bounds[0]
+
+    @property
+    def until(self) -> datetime:
+        return self.bounds[-1]
 
     @property
     def buckets(self) -> Q:
-        return Q(span=self.span, start__gte=self.starts[0], start__lt=self.end)
+        return covering(self.since, self.until)
 
     @property
     def buckets_before(self) -> Q:
-        return Q(span=self.span, start__gte=2 * self.starts[0] - self.end, start__lt=self.starts[0])
+        return covering(self.earlier, self.since)
+
+    @property
+    def buckets_of_bars(self) -> Q:
+        """None of these lies in two bars. Days are kept in UTC, so those of other zones are made up of hours."""
+        span = HOUR if any(bound.timestamp() % DAY for bound in self.bounds) else DAY
+        return Q(span=span, start__gte=hour_of(self.since), start__lt=hour_of(self.until))
+
+    def bar_of(self, start: int) -> datetime:
+        """The start of the bar that holds this bucket."""
+        return self.bounds[bisect_right(self.bounds, moment(start)) - 1]
 
 
 PERIODS = {
-    "24h": ("24 hours", HOUR, 24),
-    "7d": ("7 days", DAY, 7),
-    "30d": ("30 days", DAY, 30),
-    "90d": ("90 days", DAY, 90),
+    "24h": (gettext_noop("24 hours"), HOUR, 24),
+    "7d": (gettext_noop("7 days"), DAY, 7),
+    "30d": (gettext_noop("30 days"), DAY, 30),
+    "90d": (gettext_noop("90 days"), DAY, 90),
 }
 
 
 def period(key: str) -> Period:
     label, span, length = PERIODS[key]
-    return Period(key, label, span, length, (int(timezone.now().timestamp()) // span + 1) * span)
+    now, steps = timezone.now(), range(1 - 2 * length, 2)
+    if span == HOUR:
+        bounds = [moment(hour_of(now) + step * HOUR) for step in steps]
+    else:
+        # By the hour's start, as a day that begins within an hour is counted from the next.
+        today = timezone.localdate(moment(hour_of(now)))
+        bounds = [_first_hour(today + timedelta(days=step)) for step in steps]
+    return Period(key, gettext(label), span, tuple(bounds[length:]), bounds[0])
+
+
+def _first_hour(day: date) -> datetime:
+    """Counts are kept by the hour, so in a zone such as India's a day starts at half past midnight."""
+    midnight = datetime.combine(day, time(), timezone.get_current_timezone())
+    return moment(math.ceil(midnight.timestamp() / HOUR) * HOUR)

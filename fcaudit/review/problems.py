@@ -1,15 +1,15 @@
 """Reading problems, and deciding about them."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.definition import parse_definition
@@ -19,7 +19,7 @@ from fcaudit.errors import RequestError
 from fcaudit.models import MissingParameter, Problem, ProblemCount, ProblemNote, Tool
 from fcaudit.models.fields import to_json
 from fcaudit.reasons import RULE_REASONS
-from fcaudit.review import advice
+from fcaudit.review import fingerprints
 from fcaudit.review.buckets import Period
 
 LONGEST_NOTE = 2000
@@ -31,54 +31,30 @@ _EVENTS = {
 }
 
 
-@dataclass
-class Standing:
-    """A problem within one period."""
-
-    problem: Problem
-    calls: int
-    retried: int
-    repaired: int
-    is_new: bool
-    trend: list[int]
-
-    @property
-    def advice(self) -> advice.Advice:
-        return advice.on(self.problem.reason)
-
-    @property
-    def repair_rate(self) -> float | None:
-        return self.repaired / self.retried if self.retried else None
-
-
 def in_state(state: str) -> Q:
     """`open` takes in what has reopened."""
     muted, settled = Q(muted_until__gt=timezone.now()), Q(resolved_at__gte=F("last_seen"))
     return {"open": ~muted & ~settled, "resolved": ~muted & settled, "muted": muted, "all": Q()}[state]
 
 
-def commonest(apps: Iterable[int], period: Period, among: QuerySet[Problem], start: int, stop: int) -> list[Standing]:
+def commonest(apps: Iterable[int], period: Period, among: QuerySet[Problem], start: int, stop: int) -> list[Problem]:
     """Those of `among` that occurred in the period."""
     counted = ProblemCount.objects.filter(period.buckets, app__in=apps, problem__in=among.values("pk"))
     ranked = counted.values_list("problem").annotate(calls=Sum("count")).order_by("-calls", "problem_id")
-    ids = [problem_id for problem_id, _ in ranked[start:stop]]
+    ids = [problem_id for problem_id, _calls in ranked[start:stop]]
     found = Problem.objects.in_bulk(ids)
-    return standings([found[problem_id] for problem_id in ids], period)
+    return [found[problem_id] for problem_id in ids]
 
 
-def standings(listed: list[Problem], period: Period) -> list[Standing]:
-    counted = ProblemCount.objects.filter(period.buckets, app__in={one.app_id for one in listed}, problem__in=listed)
-    tallies: dict[int, dict[int, list[int]]] = defaultdict(dict)
-    for problem_id, start, *tally in counted.values_list("problem", "start", "count", "retried", "repaired"):
-        tallies[problem_id][start] = tally
-    found = []
-    for problem in listed:
-        trend, retried, repaired = zip(
-            *(tallies[problem.pk].get(start, (0, 0, 0)) for start in period.starts), strict=True
-        )
-        is_new = problem.first_seen >= period.since
-        found.append(Standing(problem, sum(trend), sum(retried), sum(repaired), is_new, list(trend)))
-    return found
+def tallies(apps: Iterable[int], period: Q, *columns: str, **filters: Any) -> list[tuple[Any, ...]]:
+    """Rows of `(*columns, repaired, count)`, where `repaired` is None for calls that got no next try."""
+    counted = ProblemCount.objects.filter(period, app__in=apps, **filters).values_list(*columns)
+    return [
+        (*labels, verdict, number)
+        for *labels, calls, retried, repaired in counted.annotate(Sum("count"), Sum("retried"), Sum("repaired"))
+        for verdict, number in ((None, calls - retried), (False, retried - repaired), (True, repaired))
+        if number
+    ]
 
 
 class RuleAtFault(NamedTuple):
@@ -89,17 +65,13 @@ class RuleAtFault(NamedTuple):
 
 def by_rule(apps: Iterable[int], period: Q, tools: Iterable[str] | None = None) -> Counter[RuleAtFault]:
     """Each blocked call counts under the first rule that stopped it."""
-    among = Problem.objects.filter(app__in=apps, reason__in=RULE_REASONS).exclude(path="")
+    among = Problem.objects.filter(app__in=apps, reason__in=RULE_REASONS).exclude(
+        path__in=["", fingerprints.OTHER_PATHS]
+    )
     among = among if tools is None else among.filter(tool__in=tools)
     counted = ProblemCount.objects.filter(period, app__in=apps, problem__in=among.values("pk"))
     rows = counted.values_list("problem__reason", "problem__tool", "problem__path").annotate(calls=Sum("count"))
     return Counter({RuleAtFault(reason, tool, name): calls for reason, tool, name, calls in rows if calls})
-
-
-def repairs(apps: Iterable[int], period: Period) -> tuple[int, int]:
-    """How many blocks got a next try, and how many of those passed."""
-    found = ProblemCount.objects.filter(period.buckets, app__in=apps).aggregate(a=Sum("retried"), b=Sum("repaired"))
-    return found["a"] or 0, found["b"] or 0
 
 
 def decide(problem: Problem, action: str, *, by: str, text: str = "", until: datetime | None = None) -> None:
@@ -122,13 +94,13 @@ def decide(problem: Problem, action: str, *, by: str, text: str = "", until: dat
 
 def _check(action: str, text: str, until: datetime | None) -> None:
     if action not in _EVENTS:
-        raise RequestError(f"The action must be one of: {', '.join(_EVENTS)}.")
+        raise RequestError(_("The action must be one of: %(actions)s.") % {"actions": ", ".join(_EVENTS)})
     if len(text) > LONGEST_NOTE:
-        raise RequestError(f"A note holds at most {LONGEST_NOTE:,} characters.")
+        raise RequestError(_("A note holds at most %(most)s characters.") % {"most": f"{LONGEST_NOTE:,}"})
     if action == "note" and not text:
-        raise RequestError("The note is empty.")
+        raise RequestError(_("The note is empty."))
     if action == "mute" and (until is None or until <= timezone.now()):
-        raise RequestError("Choose a date after today to mute it until.")
+        raise RequestError(_("Choose a date after today to mute it until."))
 
 
 def missing_parameters(apps: Iterable[int], most: int) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from django.db.models import Count, Q
 from django.urls import reverse
+from django.utils import translation
 
 from fcaudit.audit import sealing
 from fcaudit.models import App, Problem
@@ -20,8 +21,10 @@ _NAMES_GROUPED = 2000
 Tallies = dict[Problem, Counter[str]]
 
 
+# The figures are stored, and read by programs. Pages and emails translate their words as they show them.
+@translation.override("en")
 def build(selection: Selection, name: str, time_zone: str = "UTC") -> dict[str, Any]:
-    """Bring the rollups up to date first. Each `url` is a path, until `rendering.with_links` completes it."""
+    """Bring the rollups up to date first. `rendering.with_links` adds the links to the calls."""
     app, before = App.objects.get(pk=selection.app_id), selection.before()
     now, earlier = _tallies(selection), _tallies(before)
     listed = [
@@ -38,12 +41,11 @@ def build(selection: Selection, name: str, time_zone: str = "UTC") -> dict[str, 
         "filters": {key: values for key, values in selection.filters.items() if values},
         "totals": _totals(selection, now),
         "previous": _totals(before, earlier) | {"since": _iso(before.since), "until": _iso(before.until)},
-        "reasons": _reasons(app, selection, now, earlier),
+        "reasons": _reasons(now, earlier),
         "rules": [_problem(problem, tally, earlier, selection) for problem, tally in now.items() if problem.rule],
         "problems": listed[:_LISTED],
         "new_problems": [problem for problem in listed if problem["new"]][: 2 * _LISTED],
         "unknown_names": [group | {"names": group["names"][:_LISTED]} for group in groups],
-        "url": _calls_url(app, selection),
         "unknown_names_url": f"{reverse('admin:unknown_names')}?{urlencode({'app': app.name})}",
         "checkpoint": sealing.latest_checkpoint(),
     }
@@ -80,7 +82,7 @@ def _totals(selection: Selection, tallies: Tallies) -> dict[str, Any]:
     return {"calls": selection.proposed(), **counts, **_repairs(whole)}
 
 
-def _reasons(app: App, selection: Selection, now: Tallies, earlier: Tallies) -> list[dict[str, Any]]:
+def _reasons(now: Tallies, earlier: Tallies) -> list[dict[str, Any]]:
     before = _by_reason(earlier)
     return [
         {
@@ -90,7 +92,6 @@ def _reasons(app: App, selection: Selection, now: Tallies, earlier: Tallies) -> 
             "count": tally["calls"],
             "previous": before.get(reason, Counter())["calls"],
             **_repairs(tally),
-            "url": _calls_url(app, selection, reason=reason),
         }
         for reason, tally in sorted(_by_reason(now).items(), key=lambda item: -item[1]["calls"])
     ]
@@ -111,11 +112,3 @@ def _problem(problem: Problem, tally: Counter[str], earlier: Tallies, selection:
         **_repairs(tally),
         "url": reverse("admin:problem", args=[problem.pk]),
     }
-
-
-def _calls_url(app: App, selection: Selection, **more: str) -> str:
-    # The list takes one value for each filter.
-    single = {name.removesuffix("s"): values[0] for name, values in selection.filters.items() if len(values) == 1}
-    period = {"since": _iso(selection.since), "until": _iso(selection.until)}
-    query = {"app": app.name, "status": ["blocked", "duplicate"], **period, **single, **more}
-    return f"{reverse('admin:fcaudit_call_changelist')}?{urlencode(query, doseq=True)}"

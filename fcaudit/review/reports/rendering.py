@@ -9,6 +9,7 @@ from django.conf import settings
 from django.template.loader import render_to_string
 
 from fcaudit.checks.jsontext import printable
+from fcaudit.review.reports import links
 
 # Where `fcaudit serve` listens unless it is told otherwise.
 _DEFAULT_SITE = "http://127.0.0.1:8000"
@@ -20,10 +21,13 @@ def site_address() -> str:
 
 def with_links(content: Any, site: str | None = None) -> Any:
     """`site` is "" for links within the admin."""
-    site = site_address() if site is None else site
-    if isinstance(content, dict):
-        return {key: site + value if key.endswith("url") else with_links(value, site) for key, value in content.items()}
-    return [with_links(item, site) for item in content] if isinstance(content, list) else content
+    return _on_site(links.added(content), site_address() if site is None else site)
+
+
+def _on_site(part: Any, site: str) -> Any:
+    if isinstance(part, dict):
+        return {key: site + value if key.endswith("url") else _on_site(value, site) for key, value in part.items()}
+    return [_on_site(item, site) for item in part] if isinstance(part, list) else part
 
 
 def period_text(content: dict[str, Any]) -> str:

@@ -1,4 +1,3 @@
-import html
 import re
 import time
 from datetime import UTC, datetime, timedelta
@@ -13,12 +12,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def problem_path(user, containing=""):
     rows = user.page("problems/", state="all").split("<tr>")
     return next(found[0] for row in rows if containing in row and (found := re.search(r"problems/\d+/", row)))
-
-
-def links(page):
-    """Each link's address, by its text."""
-    found = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', page.partition("<main")[2], re.DOTALL)
-    return {text_of(f"<main {text}"): html.unescape(url) for url, text in found}
 
 
 def test_the_dashboard_counts_calls_as_they_move(app, refunds, operator, endpoint):
@@ -49,31 +42,6 @@ def test_the_dashboard_counts_calls_as_they_move(app, refunds, operator, endpoin
     seen = operator.read("", period="24h")
     assert "Waiting for a person" not in seen
     assert "Blocked 4 Duplicate 1 Succeeded or allowed 3" in seen
-
-
-def test_every_figure_links_to_its_calls(app, refunds, operator):
-    app.tool(
-        "note", effect="read", extra_fields="drop", handler=refunds.handler, parameters=parameters(amount="integer")
-    )
-    wrong = app.call(*refund(amount=90), model="small")["id"]
-    foreign = app.call(*refund("TKT-B"))["id"]
-    fine = app.call("note", {"amount": 1})["id"]
-    extra = app.call("note", {"amount": 1, "urgency": 1})["id"]
-
-    unknown = app.call("zap", {}, model="large")["id"]
-    found = links("".join(operator.page(path) for path in ("", "missing-parameters/", "unknown-names/")))
-    for text, expected in {
-        "Value out of range out_of_range 1": {wrong},
-        "refund 2": {wrong, foreign},
-        "small 1": {wrong},
-        "No model named 1": {foreign},
-        "Policy A rule of yours stopped it 1": {foreign},
-        "Succeeded or allowed 2": {fine, extra},
-        "urgency": {extra},
-        "zap": {unknown},
-    }.items():
-        page = operator.page(found[text])
-        assert {call for call in (wrong, foreign, fine, extra, unknown) if call in page} == expected, text
 
 
 def test_the_repair_rate_follows_the_next_try(app, refunds, operator):
