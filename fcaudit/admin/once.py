@@ -14,6 +14,7 @@ the browser is sent to fetch it, so that reloading posts nothing. A POST without
 import base64
 import hmac
 import json
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -25,7 +26,6 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import User
-from django.db.models import F
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.utils import timezone
 from django.utils.encoding import escape_uri_path
@@ -80,15 +80,12 @@ class _Ticket:
         self._cipher = Fernet(base64.urlsafe_b64encode(_digest("open", holder)))
 
     def claim(self) -> bool:
-        """Whether this request is the first. Each sending earns one look at a secret, as any may be the one shown."""
+        """Whether this request is the first."""
         now = timezone.now()
         with sql.atomic():
             sql.lock("submissions")
             Submission.objects.filter(at__lt=now - _REMEMBERED).delete()
-            if self.row.update(looks_left=F("looks_left") + 1):
-                return False
-            Submission.objects.create(digest=self.digest, at=now)
-        return True
+            return Submission.objects.get_or_create(digest=self.digest, defaults={"at": now})[1]
 
     def store(self, answer: _Answer) -> None:
         with sql.atomic():
@@ -107,9 +104,10 @@ class _Ticket:
             time.sleep(0.05)
         return answer
 
-    def take_look(self) -> bool:
+    def use_up(self) -> bool:
+        """Whether it had been claimed."""
         with sql.atomic():
-            return bool(self.row.filter(looks_left__gt=0).update(looks_left=F("looks_left") - 1))
+            return bool(self.row.delete()[0])
 
 
 def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
@@ -120,7 +118,7 @@ def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
         # The view must not pass it on in its links and forms.
         request.GET, request.META["QUERY_STRING"] = query.copy(), query.urlencode()  # type: ignore[assignment]
     if request.method != "POST":
-        return _stored_page(request, _Ticket(request, asked[0])) if asked else view()
+        return _stored_page(request, asked[0]) if asked else view()
     if not request.POST.get(FIELD):
         return view()
 
@@ -137,7 +135,7 @@ def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
     # A repeat may find the first one's messages still unread.
     for level, text, is_html in dict.fromkeys(map(tuple, _take_messages(request) + answer.messages)):
         messages.add_message(request, level, SafeString(text) if is_html else text)
-    query[_PARAMETER] = ticket.name
+    query[_PARAMETER] = _one_look(request, ticket) if answer.afterwards else ticket.name
     response = HttpResponseRedirect(answer.location or f"{escape_uri_path(request.path)}?{query.urlencode()}")
     for cookie in answer.cookies:
         response.cookies.load(cookie)
@@ -156,6 +154,9 @@ def _answer_of(request: HttpRequest, response: Any) -> _Answer:
     cookies = [cookie.OutputString() for cookie in response.cookies.values()]
     if "Location" in response:
         return _Answer(response.status_code, response["Location"], _take_messages(request), cookies)
+    if response.streaming or not response["Content-Type"].startswith("text/html"):
+        # A download changes nothing, so it can be asked for again.
+        return _Answer(response.status_code, request.get_full_path())
     # Django's own views draw their pages late.
     page = response.render() if hasattr(response, "render") else response
     return _Answer(
@@ -168,11 +169,19 @@ def _answer_of(request: HttpRequest, response: Any) -> _Answer:
     )
 
 
-def _stored_page(request: HttpRequest, ticket: _Ticket) -> HttpResponse:
-    answer, open_apps = ticket.read(_PAGE_KEPT), {app.pk for app in access.apps(request)}
+def _one_look(request: HttpRequest, ticket: _Ticket) -> str:
+    """A name under which a secret is shown once. Each sending gets its own, as the browser may follow any one."""
+    look = _Ticket(request, f"{ticket.name}.{secrets.token_hex(8)}")
+    look.claim()
+    return look.name
+
+
+def _stored_page(request: HttpRequest, name: str) -> HttpResponse:
+    answer = _Ticket(request, name.partition(".")[0]).read(_PAGE_KEPT)
+    open_apps = {app.pk for app in access.apps(request)}
     if not (answer and answer.page and access.role(request) >= answer.role and open_apps.issuperset(answer.apps)):
         raise NotFound(_("This page was the answer to a form, and is no longer kept. Nothing was sent again."))
-    seen_before = answer.afterwards and not ticket.take_look()
+    seen_before = answer.afterwards and not ("." in name and _Ticket(request, name).use_up())
     return HttpResponse(answer.afterwards if seen_before else answer.page, status=answer.status)
 
 

@@ -30,14 +30,15 @@ class LoginAttempt(models.Model):
 
 
 class Submission(models.Model):
-    """A form that was sent to the admin, kept so that a repeat of it gets the same answer."""
+    """A form that was sent to the admin, kept so that a repeat of it gets the same answer.
+
+    Each address at which a new secret may still be shown has a row too, without an answer.
+    """
 
     digest = models.CharField(max_length=64, unique=True)
     at = models.DateTimeField(db_index=True)
     # Empty until the first request has its answer. Only the browser that sent the form has the key.
     encrypted_answer = models.TextField(default="")
-    # How often a secret in the answer may still be shown.
-    looks_left = models.PositiveIntegerField(default=1)
 
     def __str__(self) -> str:
         return f"submission at {self.at}"

@@ -69,3 +69,7 @@ def test_an_action_returns_to_its_page_of_the_list_and_its_question_names_the_ke
     fields = form_fields(page, revoke)
     assert operator.post(revoke, data=fields).url.raw_path.decode() == here
     assert operator.post(revoke, data=fields | {"back": "/admin/logout/"}).url.path == "/admin/fcaudit/apikey/"
+
+
+def test_a_form_that_asks_for_a_download_gets_it(operator):
+    assert operator.submit("calls.csv", once="token").headers["Content-Type"].startswith("text/csv")
