@@ -14,6 +14,10 @@ PASSWORD = "a long enough pass phrase"
 AWKWARD = "tab\t, line\n, back\\slash \\N, 退款 😀"
 
 
+def found(app, text):
+    return [call["id"] for call in ok(app.get("calls", params={"q": text}))["results"]]
+
+
 def fill(deployment, endpoint):
     """A served deployment with a login, one refund made, and one write that waits for a decision."""
     app, tool = deployment.serve().new_app(), endpoint()
@@ -22,6 +26,7 @@ def fill(deployment, endpoint):
     app.own("u-7", "ticket", "TKT-A", "TKT-C", AWKWARD[-4:])
     made = app.audit(app.call(*refund(reason=AWKWARD)))
     held = app.call("risky", {}, wait_s=0)
+    assert found(app, "tkt-a") == [made["id"]]
     code = f"from django.contrib.auth.models import User; User.objects.create_superuser('ann', password={PASSWORD!r})"
     deployment.quickly("shell", "-v0", "-c", code)
     return app, tool, made, held
@@ -31,6 +36,7 @@ def assert_it_carries_on(deployment, app, tool, made):
     """Gives the same app at its new address."""
     app = Api(deployment.serve().url, app.key)
     assert app.audit(made) == made
+    assert found(app, "tkt-a") == [made["id"]]
     assert app.call(*refund(reason=AWKWARD))["duplicate_of"] == made["id"]
     assert app.call(*refund("TKT-C"))["status"] == "succeeded"
     assert [one.arguments["ticket_id"] for one in tool.received] == ["TKT-A", "TKT-C"]
