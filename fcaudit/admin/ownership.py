@@ -1,5 +1,7 @@
 """Ownership records."""
 
+from typing import Any
+
 from django import forms
 from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
@@ -45,7 +47,7 @@ class OwnershipAdmin(ScopedAdmin):
         if "resource_type" in filters:
             strays.warn_of_types(request, apps, [filters["resource_type"]])
         page = _page(request, [app.pk for app in apps], Ownership.objects.filter(**filters))
-        context = {"page": page, "filters": filters, "resolvers": Resolver.objects.filter(app__in=apps)}
+        context: dict[str, Any] = {"page": page, "filters": filters, "resolvers": Resolver.objects.filter(app__in=apps)}
         return site.render(request, "fcaudit/ownership.html", _("Ownership"), **context)
 
     def row_page(self, request: HttpRequest, row: Ownership) -> HttpResponse:

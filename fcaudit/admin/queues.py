@@ -107,6 +107,8 @@ def _soonest_first(chosen: Selection) -> QuerySet[Call]:
     wanted |= {"created_at__gte": chosen.since} if chosen.since else {}
     wanted |= {"created_at__lt": chosen.until} if chosen.until else {}
     held = selection.listed(_SHOWN_WHOLE + 1).filter(status=Status.HELD, ended_at=None, app__in=chosen.apps, **wanted)
+    if chosen.search:
+        held = held.filter(RawSQL(*chosen.search.as_test(), BooleanField()))
     return held.alias(for_the_user=_FOR_THE_USER).order_by("due_at", "pk")
 
 

@@ -11,7 +11,7 @@ from django.utils.dates import WEEKDAYS
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from fcaudit.admin import access
+from fcaudit.admin import access, strays
 from fcaudit.admin.access import Role
 from fcaudit.admin.deliveries import shown
 from fcaudit.admin.forms import errors_into, posted
@@ -77,6 +77,7 @@ def _after_saving(request: HttpRequest, schedule: ReportSchedule, *, deleted: bo
         messages.success(request, gettext("The schedule is deleted. Its reports are kept."))
     else:
         messages.success(request, gettext("The schedule is saved."))
+        strays.warn_of_tools(request, [schedule.app], schedule.filters.get("tools", []))
         if "send" in request.POST:
             return redirect(link("report", schedules.send_now(schedule, by=access.by(request)).pk))
     return redirect(link("reports", app=request.GET.get("app"), page=request.GET.get("page")))

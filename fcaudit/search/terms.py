@@ -17,6 +17,8 @@ MOST_VALUES = 1000
 COLUMNS = ("actor", "conversation", "raw_arguments", "arguments")
 # How often JSON may be encoded as text within JSON, and still be looked into.
 _MOST_LAYERS = 4
+# The time to normalize a run of accents grows with the square of its length.
+_LONGEST_NORMALIZED = 1000
 
 # Besides white space, what comes along unseen when an id is pasted.
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200c\u200d\u200e\u200f\ufeff"
@@ -35,7 +37,8 @@ def trimmed(text: str) -> str:
 
 def folded(text: str) -> str:
     """The form in which two spellings of a value are equal."""
-    return unicodedata.normalize("NFC", trimmed(text).casefold())
+    text = trimmed(text).casefold()
+    return unicodedata.normalize("NFC", text) if len(text) <= _LONGEST_NORMALIZED else text
 
 
 def term(app: App, folded_value: str, *, may_hold_key: bool) -> int:

@@ -69,6 +69,7 @@ def test_stored_state_carries_on(release, deploy, mode, endpoint, tmp_path):
     for story in begun:
         next(story, None)
     shop.wait_until(last, "succeeded")
+    assert [call["id"] for call in shop.get("calls?q=tkt-a").json()["results"]] == [made["id"]]
     evidence.assert_it_verifies(server)
 
     restored.processes[0].wait_for("/livez")

@@ -1,9 +1,12 @@
 """`GET /api/v1/calls?q=`, and the index behind it."""
 
+import json
 from datetime import UTC, datetime
 from uuid import UUID
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fcaudit.models import Call, SearchCursor, SearchEntry
 from fcaudit.search import index, terms
@@ -47,6 +50,12 @@ def entries(call_id):
 )
 def test_the_values_of_arguments(raw, values):
     assert set(terms.values_of(Call(raw_arguments=raw))) == set(filter(None, values.split("|")))
+
+
+@given(st.lists(st.sampled_from([*"{}[]\"'\\:,= \0\ud800a1", "1e999", "NaN", "\\u12", '{"a":'])).map("".join))
+def test_no_text_that_a_model_sends_can_stall_the_index(text):
+    for sent in (text, {"a": text}):
+        assert all(terms.values_of(Call(raw_arguments=json.dumps(sent))))
 
 
 def test_a_long_list_is_cut_and_does_not_crowd_out_the_id_after_it():

@@ -44,6 +44,8 @@ def test_one_id_finds_all_that_has_to_do_with_it(server, app, refunds, operator)
     assert "<code>Tkt-9</code>" in found["records"]
     assert f'/admin/conversation/{paid["turn"]}/">chat-1' in found["conversations"]
     assert calls_in(sections(operator.page("search/", q=held["id"]))["held"]) == [held["id"]]
+    assert held["id"] in operator.page("approvals/", q="tkt-9")
+    assert held["id"] not in operator.page("approvals/", q="tkt-a")
     assert list(sections(operator.page("search/", q="ESCAL"))) == ["tools"]
 
 
@@ -119,6 +121,9 @@ def test_a_name_that_nothing_has_gets_a_warning(embedded_server, app, refunds, o
     for page in ("fcaudit/call/", "blocked/", "fcaudit/claim/"):
         assert "No tool is registered as “refnud”. Did you mean “refund”?" in operator.read(page, tool="refnud")
         assert "No tool is registered" not in operator.read(page, tool=" refund ")
+    schedule = form_fields(operator.page("reports/schedules/new/")) | {"name": "Weekly", "tools": "refund, refnud"}
+    saved = text_of(operator.post("reports/schedules/new/", data=schedule).text)
+    assert re.findall("No tool is registered as “(.*?)”", saved) == ["refnud"]
 
     warning = "No tool names the resource type “Ticket”, so no call is checked against it. Did you mean “ticket”?"
     assert warning in operator.read("fcaudit/ownership/", resource_type="Ticket")
