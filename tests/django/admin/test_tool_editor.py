@@ -204,13 +204,23 @@ def test_a_trial_judges_the_draft_against_the_present_and_leaves_no_trace(server
     assert stored(app)["version"] == 1
 
 
+def test_a_trial_asks_no_resolver_and_says_so(app, endpoint, operator):
+    resolver = endpoint(lambda received: {})
+    ok(app.put("resolvers/ticket", json={"handler": resolver.handler}))
+    app.tool("refund", **REFUND, caps=[{"sum": "$.amount", "max": 20}])
+    shown = Editor(operator).press("try", {"trial-arguments": json.dumps(refund()[1]), "trial-actor": "u-7"})
+    assert "It would be blocked. cap_exceeded" in shown
+    assert "ownership was not checked for: ticket" in shown
+    assert not resolver.received
+
+
 def test_a_trial_takes_its_facts_as_typed(app, operator):
     app.tool("ticket", effect="read")
     rules = [{"name": "open", "require": "facts.it.open && context.vip && size(said) == 1", "message": "Closed."}]
     app.tool("refund", facts={"it": {"tool": "ticket"}}, rules=rules)
     editor = Editor(operator)
-    assert "give a value for: it" in editor.press("try", {"trial-context": '{"vip": true}', "trial-said": "Help"})
     sample = {"trial-context": '{"vip": true}', "trial-said": "Help"}
+    assert "give a value for: it" in editor.press("try", sample)
     assert "broken open Closed." in editor.press("try", sample | {"trial-facts": '{"it": {"open": false}}'})
     assert "It would run." in editor.press("try", sample | {"trial-facts": '{"it": {"open": true}}'})
     assert "This is not JSON" in editor.press("try", {"trial-facts": "{"})
