@@ -42,8 +42,6 @@ def filter_bar(request: HttpRequest, chosen: Selection) -> dict[str, Any]:
     """The context of call_filters.html."""
     if chosen.wanted.get("reason") != ["unknown_tool"]:
         strays.warn_of_tools(request, chosen.apps, chosen.wanted.get("tool", []))
-    if chosen.wanted.get("reason") != ["unknown_tool"]:
-        strays.warn_of_tools(request, chosen.apps, chosen.wanted.get("tool", []))
     apps = [app.pk for app in chosen.apps]
     given = [(name.removesuffix("__exact"), value) for name, values in request.GET.lists() for value in values]
     return {

@@ -119,7 +119,8 @@ def test_a_conflict_over_a_redacted_key_does_not_claim_that_the_key_is_free(embe
 
 def test_a_name_that_nothing_has_gets_a_warning(embedded_server, app, refunds, operator):
     for page in ("fcaudit/call/", "blocked/", "fcaudit/claim/"):
-        assert "No tool is registered as “refnud”. Did you mean “refund”?" in operator.read(page, tool="refnud")
+        said = operator.read(page, tool="refnud")
+        assert said.count("No tool is registered as “refnud”. Did you mean “refund”?") == 1
         assert "No tool is registered" not in operator.read(page, tool=" refund ")
     schedule = form_fields(operator.page("reports/schedules/new/")) | {"name": "Weekly", "tools": "refund, refnud"}
     saved = text_of(operator.post("reports/schedules/new/", data=schedule).text)
