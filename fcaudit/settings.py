@@ -86,6 +86,7 @@ ALLOWED_HOSTS = variables.hosts("FCAUDIT_ALLOWED_HOSTS") or ["*"]
 ROOT_URLCONF = "fcaudit.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
+USE_I18N = True
 # Only the admin and the emails ever activate another language or zone.
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
