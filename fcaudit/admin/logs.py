@@ -32,7 +32,7 @@ def changes(request: HttpRequest) -> HttpResponse:
         appless = Event.objects.filter(Q(pk__lt=before) if before else Q(), app=None, subject__isnull=False)
         ids += appless.order_by("-app_id", "-pk").values_list("pk", flat=True)[: paging.PAGE_SIZE + 1]
     # One event can list 10,000 ownership records.
-    brief = Event.objects.defer("data").annotate(details=Substr("data", 1, 200, output_field=TextField()))
+    brief = Event.objects.defer("data").annotate(details=Substr("data", 1, 2000, output_field=TextField()))
     events = brief.filter(pk__in=ids).order_by("-pk")[: paging.PAGE_SIZE + 1]
     return site.render(request, "fcaudit/changes.html", _("Changes"), page=paging.page_of(list(events)))
 

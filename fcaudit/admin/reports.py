@@ -19,6 +19,7 @@ from fcaudit.admin.report_form import ScheduleForm, time_zones
 from fcaudit.admin.scope import Scope
 from fcaudit.admin.site import Entry, link, site
 from fcaudit.audit.change import Change, commit
+from fcaudit.checks.jsontext.text import readable
 from fcaudit.models import Delivery, Report, ReportSchedule
 from fcaudit.review.reports import delivery, rendering, schedules
 
@@ -110,6 +111,6 @@ def report_file(request: HttpRequest, pk: int, extension: str) -> HttpResponseBa
     if extension == "html":
         return HttpResponse(rendering.html(delivery.document(report)), headers=headers)
     if extension == "json":
-        body = json.dumps(rendering.with_links(delivery.document(report)), indent=2)
+        body = readable(json.dumps(rendering.with_links(delivery.document(report)), indent=2))
         return HttpResponse(body, content_type="application/json", headers=headers)
     raise Http404(gettext("A report comes as csv, html or json."))

@@ -19,6 +19,7 @@ from fcaudit.runners.attempts import LISTEN_S
 register = template.Library()
 register.filter("json", jsonview.render)
 register.filter("one_line", jsonview.one_line)
+register.filter("readable", readable)
 register.filter("words", vocabulary.word)
 register.simple_tag(links.calls, name="calls_url")
 

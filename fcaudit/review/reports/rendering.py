@@ -7,6 +7,9 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.template.loader import render_to_string
+from django.utils import dateformat
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from fcaudit.checks.jsontext import printable
 from fcaudit.review.reports import links
@@ -33,14 +36,23 @@ def _on_site(part: Any, site: str) -> Any:
 def period_text(content: dict[str, Any]) -> str:
     zone = ZoneInfo(content["time_zone"])
     since, until = (datetime.fromisoformat(content[end]).astimezone(zone) for end in ("since", "until"))
-    end = f"{until:%H:%M}" if since.date() == until.date() else f"{until.day} {until:%b %Y, %H:%M}"
-    return f"{since.day} {since:%b %Y, %H:%M} to {end} ({zone})"
+    whole = _("j M Y, H:i")
+    ends = {
+        "since": dateformat.format(since, whole),
+        "until": dateformat.format(until, "H:i" if since.date() == until.date() else whole),
+    }
+    return _("%(since)s to %(until)s (%(zone)s)") % {**ends, "zone": zone}
 
 
 def subject(content: dict[str, Any]) -> str:
     rejected = content["totals"]["rejected"]
-    calls = f"{rejected:,} rejected call{'' if rejected == 1 else 's'}"
-    return printable(f"[fcaudit] {content['name']}: {calls} in {content['app']}, {period_text(content)}", 300)
+    line = ngettext(
+        "%(name)s: %(count)s rejected call in %(app)s, %(period)s",
+        "%(name)s: %(count)s rejected calls in %(app)s, %(period)s",
+        rejected,
+    )
+    parts = {"name": content["name"], "count": f"{rejected:,}", "app": content["app"], "period": period_text(content)}
+    return printable("[fcaudit] " + line % parts, 300)
 
 
 def context(content: dict[str, Any], site: str | None = None) -> dict[str, Any]:

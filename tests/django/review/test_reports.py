@@ -184,3 +184,17 @@ def test_the_command_names_a_bad_time(app, capsys):
     with pytest.raises(CommandError, match="--since takes a time, a date or a span"):
         call_command("report", "--app", app.name, "--since", "last week")
     assert capsys.readouterr().out == ""
+
+
+def test_an_email_is_in_its_schedules_language_and_its_csv_opens_in_excel(server, app, smtp):
+    app.call("查询订单", {"城市": "上海"})
+    chinese = SCHEDULE | {"language": "zh-hans", "recipients": "ops@example.cn", "send": "now"}
+    visitor(server, "operator", app).submit("reports/schedules/new/", **chinese, app=app.name)
+    run_job(server, "report")
+    [message] = [one for one in smtp.handler.messages if one["To"] == "ops@example.cn"]
+    for text in (message["Subject"], *(message.get_body([kind]).get_content() for kind in ("plain", "html"))):
+        assert "被拒" in text
+        assert "rejected call" not in text.lower()
+    attached = next(message.iter_attachments()).get_payload(decode=True)
+    assert attached.startswith(b"\xef\xbb\xbfid,")
+    assert rows(attached.decode())[0]["raw_arguments"] == '{"城市":"上海"}'
