@@ -3,6 +3,8 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+from django.contrib.auth.models import User
+
 from fcaudit.models import ApiKey, App, Membership, ReportSchedule, Submission
 from tests.support.admin import Visitor, form_fields, text_of, visitor
 
@@ -73,3 +75,16 @@ def test_an_action_returns_to_its_page_of_the_list_and_its_question_names_the_ke
 
 def test_a_form_that_asks_for_a_download_gets_it(operator):
     assert operator.submit("calls.csv", once="token").headers["Content-Type"].startswith("text/csv")
+
+
+def test_a_double_click_on_ones_own_new_password_stays_logged_in_whichever_answer_arrives(embedded_server):
+    """Hashing the password takes long enough for the second click to come in."""
+    me = visitor(embedded_server)
+    path = f"auth/user/{User.objects.get(username=me.name).pk}/change/"
+    fields = form_fields(me.page(path)) | {"password": "a long enough phrase"}
+    clicks = [Visitor(embedded_server.url) for _ in range(2)]
+    for click in clicks:
+        click.cookies.update(me.cookies)
+    with ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(lambda click: click.post(path, data=fields), clicks))
+    assert [answer.url.path for answer in answers] == ["/admin/auth/user/"] * 2
