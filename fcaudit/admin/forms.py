@@ -47,7 +47,7 @@ class KeepsSecret(forms.Form):
             with suppress(ImproperlyConfigured, ValueError, TypeError, KeyError):
                 secret = json.loads(vault.decrypt(kept))[self._purpose()]
                 self.data = self.data.copy()  # type: ignore[attr-defined]
-                self.data[self.secret_field] = secret  # type: ignore[index]
+                self.data[self.secret_field] = secret
 
     def kept_secret(self) -> str:
         secret = self.data.get(self.secret_field)

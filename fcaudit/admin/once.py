@@ -133,7 +133,8 @@ def serve(request: HttpRequest, view: Callable[[], Any]) -> Any:
         # The browser has given up on the first request, and so never gets its cookie.
         update_session_auth_hash(request, User.objects.get(username=request.user.get_username()))
     # A repeat may find the first one's messages still unread.
-    for level, text, is_html in dict.fromkeys(map(tuple, _take_messages(request) + answer.messages)):
+    unread = _take_messages(request)
+    for level, text, is_html in unread + [one for one in answer.messages if tuple(one) not in unread]:
         messages.add_message(request, level, SafeString(text) if is_html else text)
     query[_PARAMETER] = _one_look(request, ticket) if answer.afterwards else ticket.name
     response = HttpResponseRedirect(answer.location or f"{escape_uri_path(request.path)}?{query.urlencode()}")

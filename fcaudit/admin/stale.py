@@ -120,7 +120,7 @@ class EditForm(forms.Form):
 
     def _take_in(self, name: str, before: Any, after: Any) -> Difference:
         """Put the other's value in its field, unless this user changed that too."""
-        label = self._labels.get(name) or (self[name].label if name in self.fields else name)
+        label = str(self._labels.get(name) or (self[name].label if name in self.fields else name))
         if name in self._secret:
             return Difference(label, "", _("replaced"), [], contested=False)
         contested = name in self.fields and self._differs(name, before) and self._differs(name, after)

@@ -12,7 +12,7 @@ from fcaudit.management import base
 class Command(base.Command, changepassword.Command):
     help = "Set the password of a user of the admin, and lift a lock-out after failed logins."
 
-    def handle(self, *args: Any, **options: Any) -> str:
+    def handle(self, *args: Any, **options: Any) -> str | None:
         post_save.connect(self._record, User)
         try:
             return super().handle(*args, **options)
