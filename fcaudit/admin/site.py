@@ -22,6 +22,7 @@ from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
+from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_noop
 from django.views.decorators.cache import never_cache
@@ -45,7 +46,7 @@ class Entry(NamedTuple):
 
     section: str
     order: int
-    label: str
+    label: str | Promise
     badge: Callable[[HttpRequest], str] | None = None
 
 

@@ -27,7 +27,8 @@ def targets(person, kind):
     for link in {link for page in pages for link in re.findall(r'href="(/admin/[^"?#]+/change/)"', page)}:
         pages.append(person.page(link))
     pattern = {"href": r'href="(/admin/(?:fcaudit/[^"?#]+|conversation|changes)/[0-9a-f-]+/[^"?#]*)'}
-    pattern["action"] = r'action="(/admin/fcaudit/[^"]+)"'
+    # An editor posts to its own page, which is among the links.
+    pattern["action"] = r'action="(/admin/fcaudit/[^"]+)(?<!/change/)"'
     return {link for page in pages for link in re.findall(pattern[kind], page)}
 
 
@@ -47,6 +48,7 @@ def test_nothing_of_an_app_reaches_a_user_of_another(server, app, payments, oper
         "revoke",
         "rotate",
         "retire",
+        "disable",
     }
     assert {link: stranger.get(link).status_code for link in pages} == dict.fromkeys(pages, 404)
     for action in actions:
