@@ -14,6 +14,7 @@ from fcaudit.db import sql
 from fcaudit.models import Call, Problem, Status
 from fcaudit.reasons import FAULTS, REASONS
 from fcaudit.review import buckets, counts, csvrows, rollup
+from fcaudit.search.terms import trimmed
 
 # The filters that only links set, in words.
 _CARRIED = {
@@ -59,14 +60,14 @@ def _carried(request: HttpRequest, apps: list[int]) -> list[dict[str, Any]]:
     words: dict[tuple[str, str], Any] = {
         (name, value): text for (name, value), text in _CARRIED.items() if value in request.GET.getlist(name)
     }
-    asked = [text.strip() for text in request.GET.getlist("problem") if text.strip()]
+    asked = list(filter(None, map(trimmed, request.GET.getlist("problem"))))
     problems = {str(one.pk): str(one) for one in Problem.objects.filter(app__in=apps, pk__in=asked)}
     words |= {("problem", pk): _("problem: %(name)s") % {"name": problems.get(pk, pk)} for pk in asked}
     found = []
     for (name, value), text in words.items():
         rest = request.GET.copy()
         rest.pop("before", None)
-        rest.setlist(name, [other for other in rest.getlist(name) if other.strip() != value])
+        rest.setlist(name, [other for other in rest.getlist(name) if trimmed(other) != value])
         found.append({"name": name, "value": value, "words": text, "without": f"{request.path}?{rest.urlencode()}"})
     return found
 

@@ -75,13 +75,14 @@ class Walk:
 class RejectionWalk(Walk):
     """Finds calls from their rejections, which are indexed by problem and by the time of the rejection."""
 
+    # They include the test of the app, as its form decides which index is read.
     of_rejection: Sequence[Condition] = ()
 
     def ids(self, limit: int, before: Any = None) -> list[Any]:
         if not self.apps:
             return []
         onward = [] if before is None else [Condition("call_id < %s", [before])]
-        own = _all([among("app_id", self.apps), *self.of_rejection, *onward])
+        own = _all([*self.of_rejection, *onward])
         of_call = _all(self.conditions)
         found = store.select(
             f"SELECT call_id FROM fcaudit_rejection WHERE {own.text}"

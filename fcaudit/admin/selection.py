@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 
 from fcaudit.admin import access, found, paging
 from fcaudit.core.ids import first_id_at
+from fcaudit.db import sql
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Call, Status
 from fcaudit.models.fields import to_json
@@ -41,6 +42,8 @@ _SWITCHES = {
     "registered": (paging.Condition("tool_version_id IS NOT NULL"), UNREGISTERED),
 }
 _YES_OR_NO = ["yes", "no"]
+# No call is outside these. A time at the very end of the calendar could not be shown in every zone.
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 class AdminCallFilterSet(CallFilterSet):
@@ -108,12 +111,14 @@ class Selection:
         if self.search:
             of_call.append(paging.Condition(*self.search.as_test()))
         ends = [(test, moment) for test, moment in ((">=", self.since), ("<", self.until)) if moment]
-        if self.dated_by_rejection:
-            period = [paging.Condition(f"at {test} %s", [moment]) for test, moment in ends]
-        else:
-            period = [paging.Condition(f"call_id {test} %s", [first_id_at(moment)]) for test, moment in ends]
         apps = [app.pk for app in self.apps]
-        return paging.RejectionWalk(Call, apps, conditions=of_call, of_rejection=[*self.of_rejection, *period])
+        if self.dated_by_rejection:
+            own = [paging.among("app_id", apps), *(paging.Condition(f"at {test} %s", [end]) for test, end in ends)]
+        else:
+            # The + keeps SQLite from reading all of an app's rejections through the index by time.
+            own = [paging.among("app_id" if sql.POSTGRES else "+app_id", apps)]
+            own += [paging.Condition(f"call_id {test} %s", [first_id_at(end)]) for test, end in ends]
+        return paging.RejectionWalk(Call, apps, conditions=of_call, of_rejection=[*own, *self.of_rejection])
 
 
 def read(request: HttpRequest, ignoring: Collection[str] = ()) -> Selection:
@@ -142,11 +147,12 @@ def read(request: HttpRequest, ignoring: Collection[str] = ()) -> Selection:
         column = "would_block" if "would_block" in wanted else "reason"
         wanted[column] = [reason for reason in wanted.get(column, REASONS) if reason in RULE_REASONS]
         conditions += [_first_rule_among(given["rule"]), *([NOT_BLOCKED] if column == "would_block" else [])]
+    since, until = (given[end] and min(max(given[end], _EARLIEST), _LATEST) for end in ("since", "until"))
     chosen = Selection(
         apps,
         wanted,
-        given["since"],
-        given["until"],
+        since,
+        until,
         tuple(conditions),
         search=found.begin(request, apps, given["q"]),
         of_rejection=_of_rejection(given["problem"], given["repaired"]),

@@ -48,8 +48,10 @@ class Crawler:
         return self.behind[url]
 
     def _on(self, url, page):
-        if url.startswith("/admin/unknown-names/group/"):
-            return [call for name, _ in figures(page) for call in self.calls(name)]
+        if url.startswith("/admin/unknown-names/"):
+            # A kind leads to its groups and a group to its names, which lead to calls.
+            names = figures(page[page.index('<section class="card') :])
+            return list(dict.fromkeys(call for name, _ in names for call in self.calls(name)))
         # Calls that await the user are listed apart, below the queue.
         return _ROW.findall(page) or _CARD.findall(page.partition('<h2 class="part">')[0])
 

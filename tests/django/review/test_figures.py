@@ -70,6 +70,11 @@ def test_every_figure_of_every_page_leads_to_its_calls(server, app, endpoint, pa
         ):
             assert crawler.check(user.page(path)), path
         assert len(crawler.behind) > 50
+        # Whichever other page of the menu has a figure, or comes to have one.
+        menu = re.findall(r'href="(/admin/[\w/-]+/)"', user.page("").partition("<main")[0])
+        assert "/admin/fcaudit/tool/" in menu
+        for path in set(menu) - {"/admin/logout/"}:
+            crawler.check(user.page(path))
         seen = user.read("")
         for words in ("1 call to approve", "1 write with an unknown", "(other models)", "1 of 1 next tries passed"):
             assert words in seen
@@ -123,6 +128,13 @@ def test_days_and_dates_are_the_viewers(server, app, refunds, operator, tmp_path
     assert f'From ({zone}) <input type="datetime-local" name="since" value="{day}T00:00"' in listed
 
 
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "Asia/Shanghai"])
+def test_the_ends_of_the_calendar_can_be_asked_for_in_any_zone(app, operator, zone):
+    call = app.call("zap", {})["id"]
+    operator.cookies.set("fcaudit_zone", zone, domain="127.0.0.1")
+    assert call in operator.page("blocked/", since="0001-01-01T00:00Z", until="9999-12-31T23:00Z", dated="rejected")
+
+
 def test_a_count_that_was_cut_short_says_so(app, operator, monkeypatch):
     monkeypatch.setattr(facets, "MOST_COUNTED", 2)
     app.turn(*[("zap", {})] * 3)
@@ -138,7 +150,7 @@ def test_a_links_filters_are_shown_and_kept_and_bad_ones_are_named(app, refunds,
         assert words in text_of(page)
     for name, value in (("problem", number), ("repaired", "no"), ("tool", "b")):
         assert f'<input type="hidden" name="{name}" value="{value}">' in page
-    assert len(Crawler(operator).calls(f"/admin/blocked/?problem={number}&q=TKT-A")) == 1
+    assert len(Crawler(operator).calls(f"/admin/blocked/?problem={number}%E2%80%8B&q=TKT-A")) == 1
     for name, value in (("problem", "x"), ("problem", "9" * 30), ("repaired", "1"), ("dated", "x"), ("ended", "x")):
         answer = operator.get("fcaudit/call/", params={name: value})
         assert (answer.status_code, f"{name}:" in answer.text) == (400, True)
