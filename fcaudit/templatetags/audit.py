@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
+from django.template.defaultfilters import stringfilter
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
-from fcaudit.admin import jsonview, links, vocabulary
+from fcaudit.admin import expectations, jsonview, links, vocabulary
 from fcaudit.checks import jsontext
 from fcaudit.checks.jsontext.text import readable
 from fcaudit.models import Call
@@ -19,6 +20,7 @@ from fcaudit.runners.attempts import LISTEN_S
 register = template.Library()
 register.filter("json", jsonview.render)
 register.filter("one_line", jsonview.one_line)
+register.filter("expectation", stringfilter(expectations.translated))
 register.filter("readable", readable)
 register.filter("words", vocabulary.word)
 register.simple_tag(links.calls, name="calls_url")

@@ -4,13 +4,15 @@ import json
 from typing import Any
 
 from django import template
+from django.template.defaultfilters import stringfilter
 from django.utils.translation import gettext as _
 
-from fcaudit.admin import vocabulary
+from fcaudit.admin import expectations, vocabulary
 from fcaudit.checks.jsontext import printable
 
 register = template.Library()
 register.filter("age", vocabulary.distance)
+register.filter("expectation", stringfilter(expectations.translated))
 register.filter("words", vocabulary.word)
 
 
