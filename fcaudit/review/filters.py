@@ -8,6 +8,7 @@ import django_filters
 from django import forms
 from django.core.validators import ProhibitNullCharactersValidator
 from django.db.models import QuerySet
+from django.utils.translation import gettext_lazy as _
 
 from fcaudit.checks.jsontext import printable
 from fcaudit.core.ids import first_id_at
@@ -47,11 +48,12 @@ class ValuesField(forms.Field):
         for one in value:
             ProhibitNullCharactersValidator()(one)
             if self.allowed is not None and one not in self.allowed:
-                raise forms.ValidationError(f"'{printable(one, 60)}' is not one of {', '.join(self.allowed)}.")
+                parts = {"value": printable(one, 60), "allowed": ", ".join(self.allowed)}
+                raise forms.ValidationError(_("'%(value)s' is not one of %(allowed)s.") % parts)
 
 
 class MomentField(forms.DateTimeField):
-    default_error_messages = {"invalid": "give a date or a time, such as 2026-03-01 or 2026-03-01T14:30Z."}
+    default_error_messages = {"invalid": _("give a date or a time, such as 2026-03-01 or 2026-03-01T14:30Z.")}
 
     def to_python(self, value: Any) -> datetime | None:
         try:
