@@ -4,11 +4,14 @@ from django.db import Error
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
+from rest_framework.exceptions import PermissionDenied, Throttled
 from rest_framework.response import Response
 
+from fcaudit.api.authentication import KeyAuthentication
 from fcaudit.api.base import AsyncKeyedView, KeyedRequest, answer, as_uuid
 from fcaudit.api.serializers import TurnStateSerializer
 from fcaudit.checks.jsontext import printable, rough_size
+from fcaudit.core.admission import OutOfDate
 from fcaudit.db import threads
 from fcaudit.errors import RequestError, Unconfirmed
 from fcaudit.gate import refusals, turns
@@ -44,17 +47,48 @@ class TakesTurns(AsyncKeyedView):
 
 
 class Turns(TakesTurns):
+    document: Any = None
+
+    @property
+    def checks_key_later(self) -> bool:
+        """A turn's admission reads the key with all else that it needs. Any other answer goes through `_read_key`."""
+        return self.request.method == "POST"
+
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         """The turn is read in the thread that checks the key, which saves a second trip there."""
-        super().initial(request, *args, **kwargs)
+        try:
+            super().initial(request, *args, **kwargs)
+        except (PermissionDenied, Throttled, RequestError):
+            self._read_key(request)
+            raise
         if request.method == "POST":
-            self.document = None
-            try:
-                self.document = request.data
-                self.submission, self.wait_s = turns.prepare(self.caller, self.document, self.idempotency_key)
-            except RequestError as error:
-                refusals.record(self.caller, error, request.raw_body, self.document)
-                raise
+            self._read_turn(request)
+
+    def _read_key(self, request: KeyedRequest) -> None:
+        """A key that was only remembered may have been revoked since, and must then get 401 and nothing else."""
+        if self.caller and self.caller.presumption:
+            request.user, request.auth = KeyAuthentication().read(request)  # type: ignore[assignment]
+
+    def _read_turn(self, request: KeyedRequest) -> None:
+        try:
+            self.document = request.data
+            self.submission, self.wait_s = turns.prepare(self.caller, self.document, self.idempotency_key)
+        except RequestError as error:
+            self._refuse(request, error)
+            raise
+
+    def _refuse(self, request: KeyedRequest, error: RequestError) -> None:
+        # Shed load and a commit in doubt are not recorded, and must not wait for the database again.
+        if error.status < 500:
+            self._read_key(request)
+        refusals.record(self.caller, error, request.raw_body, self.document)
+
+    async def _submit(self, request: KeyedRequest) -> Progress:
+        try:
+            return await turns.submit(self.submission, self.wait_s, self.hung_up)
+        except RequestError as error:
+            await threads.run(self._refuse, request, error)
+            raise
 
     @extend_schema(
         summary="Check, record and run a model's proposed calls",
@@ -64,10 +98,11 @@ class Turns(TakesTurns):
     )
     async def post(self, request: KeyedRequest) -> HttpResponseBase:
         try:
-            progress = await turns.submit(self.submission, self.wait_s, self.hung_up)
-        except RequestError as error:
-            await threads.run(refusals.record, self.caller, error, request.raw_body, self.document)
-            raise
+            progress = await self._submit(request)
+        except OutOfDate:
+            await threads.run(self._read_key, request)
+            await threads.run(self._read_turn, request)
+            progress = await self._submit(request)
         return await _describe(self, progress)
 
 

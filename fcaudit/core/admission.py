@@ -2,14 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from fcaudit.core import checks, claiming, endings, keyless, lines, patience, together
 from fcaudit.core.calls import SUCCESSES, Call, Ended, Footprint, Waiting
 from fcaudit.core.candidates import Candidate, Circumstances, Placement
 from fcaudit.core.checks import Judgement, Moment
-from fcaudit.core.needs import CallById, Need, OpenTurn, RunMark, RunSoFar, TurnById, TurnWithKey
+from fcaudit.core.needs import (
+    CallById,
+    KeyAndApp,
+    Need,
+    OpenTurn,
+    ResolvedStanding,
+    RunMark,
+    RunSoFar,
+    TurnById,
+    TurnWithKey,
+)
 from fcaudit.core.resources import apart
 from fcaudit.core.snapshot import OpenCall, Snapshot, Steps
 from fcaudit.core.transitions import Transition
@@ -26,6 +36,15 @@ _AMONG_OTHERS = [check for check in _CHECKS if check.stage >= _CLAIMS_STAGE]
 _MALFORMED = (2, 3, 4)
 
 
+class OutOfDate(Exception):
+    """The key or its app has changed since it was remembered. Nothing was recorded: read them, and start again."""
+
+
+class Presumption(NamedTuple):
+    need: KeyAndApp
+    answer: tuple[Any, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Submission:
     turn: Turn
@@ -40,6 +59,8 @@ class Submission:
     refusal: RequestError | None = None
     # The answer to an earlier try's commit was lost.
     perhaps_recorded: bool = False
+    # Set if its key and app were remembered from an earlier request, and not read for this one.
+    presumption: Presumption | None = None
 
 
 @dataclass(frozen=True)
@@ -51,11 +72,16 @@ class Admitted:
 
 def admit(submission: Submission, snapshot: Snapshot) -> Steps[Admitted]:
     turn, candidates = submission.turn, list(submission.candidates.values())
-    yield _identities(submission)
+    presumed, wanted = submission.presumption, _needs(submission, snapshot)
+    # One read serves the whole turn. A resolver is asked only once the turn is known to be new, and its key good.
+    stored = [need for need in wanted if not isinstance(need, ResolvedStanding)]
+    yield [*([presumed.need] if presumed else ()), *_identities(submission), *stored]
+    if presumed and snapshot[presumed.need] != presumed.answer:
+        raise OutOfDate
     if not _recorded_before(submission, snapshot):
         if submission.refusal:
             raise submission.refusal
-        yield _needs(submission, snapshot)
+        yield wanted
     # Asked again, because a neighbour in the batch may have been the same turn.
     if earlier := _recorded_before(submission, snapshot):
         return Admitted(earlier, None)

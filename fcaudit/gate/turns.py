@@ -124,6 +124,7 @@ def prepare(
         sequential=body.sequential,
         executed_run_key=_run_key(caller, body, "execute") if body.mode == "check" else None,
         refusal=refusal,
+        presumption=caller.presumption,
     )
     return submission, body.wait_s
 
@@ -143,7 +144,7 @@ async def record(submission: Submission) -> Admitted:
             if time.monotonic() > give_up:
                 raise Unconfirmed from error
         # With the same ids, the turn is either found or recorded, and cannot be recorded twice.
-        submission = replace(submission, perhaps_recorded=True)
+        submission = replace(submission, perhaps_recorded=True, presumption=None)
         await asyncio.sleep(0.1)
 
 

@@ -131,7 +131,7 @@ class Replay:
 
     def _functions(self, listed: list[Any]) -> dict[str, Json]:
         """A trace may keep the tools in another dialect than the response, so each entry speaks for itself."""
-        found = {}
+        found: dict[str, Json] = {}
         for entry in listed:
             try:
                 imported = dialects.get(dialects.detect_tools([entry]) or "plain").read_tools([entry])

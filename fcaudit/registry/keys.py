@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 
 from django.db import DEFAULT_DB_ALIAS
@@ -12,18 +12,22 @@ from django.utils.translation import gettext as _
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.checks.jsontext import printable
+from fcaudit.core.admission import Presumption
+from fcaudit.core.needs import KeyAndApp
 from fcaudit.db import sql
 from fcaudit.errors import Forbidden, RequestError
 from fcaudit.models import SCOPES, ApiKey, App
 from fcaudit.models.fields import ID_LENGTH
 
 _APP_COLUMNS = [field.attname for field in App._meta.fields]
+COLUMNS = "apikey.id, apikey.prefix, apikey.scopes, apikey.actor, apikey.rate_per_minute, " + ", ".join(
+    f'app."{column}"' for column in _APP_COLUMNS
+)
 _KEY_AND_APP = (
-    "SELECT apikey.id, apikey.prefix, apikey.scopes, apikey.actor, apikey.rate_per_minute, "
-    + ", ".join(f'app."{column}"' for column in _APP_COLUMNS)
-    + " FROM fcaudit_apikey AS apikey JOIN fcaudit_app AS app ON app.id = apikey.app_id"
+    f"SELECT {COLUMNS} FROM fcaudit_apikey AS apikey JOIN fcaudit_app AS app ON app.id = apikey.app_id"
     " WHERE apikey.digest = %s AND apikey.revoked_at IS NULL"
 )
+_MOST_REMEMBERED = 10_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Caller:
     run_space: str | None = None
     # A command calls without one.
     key: Key | None = None
+    # Set if all this is only remembered. The read that judges a turn then checks that it still holds.
+    presumption: Presumption | None = None
 
     def has_scope(self, scope: str) -> bool:
         return self.key is not None and scope in self.key.scopes
@@ -56,6 +62,9 @@ class Caller:
 
     def may_see(self, app_id: int, actor: str | None) -> bool:
         return app_id == self.app.pk and self.actor in (None, actor)
+
+
+_remembered: dict[str, Caller] = {}
 
 
 def _digest(token: str) -> str:
@@ -104,10 +113,22 @@ def revoke(key: ApiKey, *, by: str) -> None:
 
 def authenticate(token: str) -> Caller | None:
     """Never cached: a revoked key, a new limit or a changed tool holds from the next request."""
-    # Every turn comes through here, and the ORM would take longer to build this query than the database to answer it.
-    for key_id, prefix, scopes, actor, rate_per_minute, *app_row in sql.run(_KEY_AND_APP, [_digest(token)]):
+    digest = _digest(token)
+    # The ORM would take longer to build this query than the database to answer it.
+    for stored in sql.run(_KEY_AND_APP, [digest]):
+        key_id, prefix, scopes, actor, rate_per_minute, *app_row = stored
         app = App.from_db(DEFAULT_DB_ALIAS, _APP_COLUMNS, app_row)
         # SQLite stores a time without its zone.
         app.created_at = app.created_at.replace(tzinfo=app.created_at.tzinfo or UTC)
-        return Caller(app, f"key {prefix}", actor, key=Key(key_id, frozenset(json.loads(scopes)), rate_per_minute))
+        caller = Caller(app, f"key {prefix}", actor, key=Key(key_id, frozenset(json.loads(scopes)), rate_per_minute))
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        _remembered[digest] = replace(caller, presumption=Presumption(KeyAndApp(digest), stored))
+        return caller
+    _remembered.pop(digest, None)
     return None
+
+
+def remembered(token: str) -> Caller | None:
+    """The caller as this process last read it. It may be trusted only by what checks its `presumption`."""
+    return _remembered.get(_digest(token))

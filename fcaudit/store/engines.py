@@ -4,11 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fcaudit.db import sql
 
 Row = Mapping[str, Any]
+Found = list[tuple[Any, ...]]
 
 _for_postgres = json.JSONEncoder(separators=(",", ":"), default=str).encode
 _for_sqlite = json.JSONEncoder(separators=(",", ":"), default=sql.for_sqlite).encode
@@ -22,10 +23,26 @@ class Statement:
     text: str
 
 
-def read(statement: Statement, rows: Sequence[Row]) -> list[tuple[Any, ...]]:
+class Query(NamedTuple):
+    statement: Statement
+    rows: Sequence[Row]
+
+
+def read(statement: Statement, rows: Sequence[Row]) -> Found:
     """The given table also has the column `place`, which is a row's index in `rows`."""
-    numbered = [{**row, "place": place} for place, row in enumerate(rows)]
-    return sql.run(_reading(statement), [(_for_postgres if sql.POSTGRES else _for_sqlite)(numbered)])
+    return sql.run(_reading(statement), [_numbered(rows)])
+
+
+def read_together(queries: Sequence[Query]) -> list[Found]:
+    """What each finds, in no order. On PostgreSQL this is one statement, and so one round trip."""
+    if len(queries) < 2 or not sql.POSTGRES:
+        return [read(*query) for query in queries]
+    found: list[Found] = [[] for _ in queries]
+    together = _reading_together(tuple(query.statement for query in queries))
+    for row in sql.run(together, [_numbered(query.rows) for query in queries]):
+        filled = [column for column, value in enumerate(row) if value is not None]
+        found[row[filled[0]]].append(row[filled[0] + 1 : filled[-1]])
+    return found
 
 
 def write(writes: Mapping[Statement, Sequence[Row]]) -> None:
@@ -38,6 +55,21 @@ def write(writes: Mapping[Statement, Sequence[Row]]) -> None:
         for statement, rows in writes.items():
             values = [[sql.for_sqlite(row.get(column)) for column in statement.given] for row in rows]
             cursor.executemany(_writing_one_row(statement), values)
+
+
+def _numbered(rows: Sequence[Row]) -> str:
+    numbered = [{**row, "place": place} for place, row in enumerate(rows)]
+    return (_for_postgres if sql.POSTGRES else _for_sqlite)(numbered)
+
+
+@cache
+def _reading_together(statements: tuple[Statement, ...]) -> str:
+    """A union would need like columns. Here each row has one statement's, between its number twice, and else nulls."""
+    first, *others = (
+        f"(SELECT {number}, found.*, {number} FROM ({_reading(one)}) AS found) AS part{number}"
+        for number, one in enumerate(statements)
+    )
+    return f"SELECT * FROM {first}" + "".join(f" FULL JOIN {other} ON FALSE" for other in others)
 
 
 @cache

@@ -1,8 +1,8 @@
-"""Answers the core's needs from the database, with one statement for each kind of need."""
+"""Answers the core's needs from the database, with one read for all that are wanted together."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -21,9 +21,12 @@ from fcaudit.core.turns import Run
 from fcaudit.db import sql
 from fcaudit.registry import catalog
 from fcaudit.store import columns, conversations, engines, statements
-from fcaudit.store.engines import Statement
+from fcaudit.store.engines import Found, Query, Statement
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
+
+# Yields its query, is sent what that found, and returns the answers.
+Reading = Generator[Query, Found, Iterable[Any]]
 
 
 class Loader:
@@ -38,84 +41,93 @@ class Loader:
         by_kind: dict[type, list[Need[Any]]] = defaultdict(list)
         for need in wanted:
             by_kind[type(need)].append(need)
+        # A fixed order keeps few the statements that the database must prepare.
+        readings = {kind: read(self, by_kind[kind]) for kind, read in _READ_TOGETHER.items() if kind in by_kind}
+        found = engines.read_together([next(reading) for reading in readings.values()])
+        answers = {kind: _finish(readings[kind], rows) for kind, rows in zip(readings, found, strict=True)}
         for kind, of_kind in by_kind.items():
-            for need, answer in zip(of_kind, _METHODS[kind](self, of_kind), strict=True):
+            given = answers[kind] if kind in answers else _READ_APART[kind](self, of_kind)
+            for need, answer in zip(of_kind, given, strict=True):
                 # What the snapshot already has may have been decided on, so it stays.
                 self.snapshot.known.setdefault(need, answer)
 
-    def setup(self, _: Sequence[needs.CurrentSetup]) -> Iterable[Any]:
-        [stored] = engines.read(statements.APP_BY_ID, [{"id": self.app.id}])
+    def api_keys(self, wanted: Sequence[needs.KeyAndApp]) -> Reading:
+        return (yield from self._read_one_each(statements.KEY_AND_APP, wanted))
+
+    def setup(self, _: Sequence[needs.CurrentSetup]) -> Reading:
+        [stored] = yield Query(statements.APP_BY_ID, [{"id": self.app.id}])
         return [catalog.of(models.App.from_db(DEFAULT_DB_ALIAS, list(statements.APP), stored))]
 
     def definitions(self, wanted: Sequence[needs.Definition]) -> Iterable[Any]:
         return [catalog.definition(self.app.id, need.version_id) for need in wanted]
 
-    def calls(self, wanted: Sequence[needs.CallById]) -> Iterable[Any]:
-        for stored in engines.read(statements.CALLS, [{"id": need.id} for need in wanted]):
+    def calls(self, wanted: Sequence[needs.CallById]) -> Reading:
+        for stored in (yield Query(statements.CALLS, [{"id": need.id} for need in wanted])):
             self._learn_call(stored)
         return map(self.snapshot.known.get, wanted)
 
-    def statuses(self, wanted: Sequence[needs.StatusesInTurn]) -> Iterable[Any]:
+    def statuses(self, wanted: Sequence[needs.StatusesInTurn]) -> Reading:
         found: list[dict[int, str]] = [{} for _ in wanted]
-        for place, position, status in self._read(statements.STATUSES_IN_TURN, wanted):
+        for place, position, status in (yield self._query(statements.STATUSES_IN_TURN, wanted)):
             found[place][position] = status
         return found
 
-    def runs(self, wanted: Sequence[needs.RunSoFar]) -> Iterable[Any]:
+    def runs(self, wanted: Sequence[needs.RunSoFar]) -> Reading:
+        rows = yield self._query(statements.LATEST_TURN_OF_RUN, wanted)
         found = {
             place: Run() if ordinal is None else columns.run_from(ordinal, json.loads(state))
-            for place, ordinal, state in self._read(statements.LATEST_TURN_OF_RUN, wanted)
+            for place, ordinal, state in rows
         }
         return [found[place] for place in range(len(wanted))]
 
-    def turns(self, wanted: Sequence[needs.TurnById | needs.TurnWithKey | needs.OpenTurn]) -> Iterable[Any]:
-        found = self._read_one_each(_TURN_STATEMENTS[type(wanted[0])], wanted)
+    def turns(self, wanted: Sequence[needs.TurnById | needs.TurnWithKey | needs.OpenTurn]) -> Reading:
+        found = yield from self._read_one_each(_TURN_STATEMENTS[type(wanted[0])], wanted)
         return [one and columns.turn_from(columns.decoded(models.Turn, one)) for one in found]
 
-    def claims(self, wanted: Sequence[needs.ClaimOn]) -> Iterable[Any]:
-        found = {
-            stored[0]: needs.Claim(_key(*stored[:4]), self._learn_call(stored[4:]))
-            for stored in self._read(statements.CLAIM_WITH_HOLDER, wanted)
-        }
+    def claims(self, wanted: Sequence[needs.ClaimOn]) -> Reading:
+        rows = yield self._query(statements.CLAIM_WITH_HOLDER, wanted)
+        found = {stored[0]: needs.Claim(_key(*stored[:4]), self._learn_call(stored[4:])) for stored in rows}
         return [found.get(need.digest) for need in wanted]
 
-    def keys(self, wanted: Sequence[needs.KeyOf]) -> Iterable[Any]:
-        return [one and _key(*one) for one in self._read_one_each(statements.KEY_OF_CALL, wanted)]
+    def keys(self, wanted: Sequence[needs.KeyOf]) -> Reading:
+        found = yield from self._read_one_each(statements.KEY_OF_CALL, wanted)
+        return [one and _key(*one) for one in found]
 
-    def run_marks(self, wanted: Sequence[needs.RunMark]) -> Iterable[Any]:
-        return [one[0] if one else 0 for one in self._read_one_each(statements.RUN_MARK, wanted)]
+    def run_marks(self, wanted: Sequence[needs.RunMark]) -> Reading:
+        found = yield from self._read_one_each(statements.RUN_MARK, wanted)
+        return [one[0] if one else 0 for one in found]
 
-    def caps(self, wanted: Sequence[needs.UseOfCap]) -> Iterable[Any]:
+    def caps(self, wanted: Sequence[needs.UseOfCap]) -> Reading:
         given = [{"bucket": need.bucket, "since": self._start_of(need.window_s)} for need in wanted]
         found: dict[int, CapUse] = {}
-        for place, charges, total, total_before, amount, times in engines.read(statements.USE_OF_CAP, given):
+        for place, charges, total, total_before, amount, times in (yield Query(statements.USE_OF_CAP, given)):
             spent = found[place].spent if place in found else EXACT.subtract(*map(_decimal, (total, total_before)))
             found[place] = CapUse(EXACT.fma(_decimal(amount), times, spent), charges or 0)
         return [found[place] for place in range(len(wanted))]
 
-    def standings(self, wanted: Sequence[needs.RecordedStanding]) -> Iterable[Any]:
-        found = self._read_one_each(statements.STANDING, wanted)
+    def standings(self, wanted: Sequence[needs.RecordedStanding]) -> Reading:
+        found = yield from self._read_one_each(statements.STANDING, wanted)
         return ["not_found" if one is None else "owned" if one[0] else "forbidden" for one in found]
 
-    def ever_recorded(self, wanted: Sequence[needs.EverRecorded]) -> Iterable[Any]:
+    def ever_recorded(self, wanted: Sequence[needs.EverRecorded]) -> Reading:
         # An erased actor's records hold a digest in place of the id.
         given = [
             {"app_id": self.app.id, "resource_type": need.resource_type, "resource_id": need.resource_id}
             | {"erased_id": erased_resource(self.app.digest, need.resource_type, need.resource_id)}
             for need in wanted
         ]
-        found = {place for (place,) in engines.read(statements.EVER_RECORDED, given)}
+        rows = yield Query(statements.EVER_RECORDED, given)
+        found = {place for (place,) in rows}
         return [place in found for place in range(len(wanted))]
 
-    def lines(self, wanted: Sequence[needs.LineFor]) -> Iterable[Any]:
-        found = {
-            place: needs.Line(length or 0, front and sql.as_uuid(front))
-            for place, length, front in self._read(statements.LINE, wanted)
-        }
+    def lines(self, wanted: Sequence[needs.LineFor]) -> Reading:
+        rows = yield self._query(statements.LINE, wanted)
+        found = {place: needs.Line(length or 0, front and sql.as_uuid(front)) for place, length, front in rows}
         return [found[place] for place in range(len(wanted))]
 
-    def true_results(self, wanted: Sequence[needs.TrueResult]) -> Iterable[Any]:
-        return [one and one[0] for one in self._read_one_each(statements.TRUE_RESULT, wanted)]
+    def true_results(self, wanted: Sequence[needs.TrueResult]) -> Reading:
+        found = yield from self._read_one_each(statements.TRUE_RESULT, wanted)
+        return [one and one[0] for one in found]
 
     def said(self, wanted: Sequence[needs.SaidSoFar]) -> Iterable[Any]:
         return [conversations.said(self.app, need.conversation) for need in wanted]
@@ -123,16 +135,17 @@ class Loader:
     def past_calls(self, wanted: Sequence[needs.CallsSoFar]) -> Iterable[Any]:
         return [conversations.calls(self.app, need.conversation) for need in wanted]
 
-    def _read(self, statement: Statement, wanted: Sequence[Need[Any]]) -> list[tuple[Any, ...]]:
+    def _query(self, statement: Statement, wanted: Sequence[Need[Any]]) -> Query:
         """The statement is given the needs' fields, and the app."""
         given = [
             {name: self.app.id if name == "app_id" else getattr(need, name) for name in statement.given}
             for need in wanted
         ]
-        return engines.read(statement, given)
+        return Query(statement, given)
 
-    def _read_one_each(self, statement: Statement, wanted: Sequence[Need[Any]]) -> list[tuple[Any, ...] | None]:
-        found = {stored[0]: stored[1:] for stored in self._read(statement, wanted)}
+    def _read_one_each(self, statement: Statement, wanted: Sequence[Need[Any]]) -> Reading:
+        rows = yield self._query(statement, wanted)
+        found = {stored[0]: stored[1:] for stored in rows}
         return list(map(found.get, range(len(wanted))))
 
     def _learn_call(self, stored: Sequence[Any]) -> UUID:
@@ -151,6 +164,14 @@ class Loader:
         )
 
 
+def _finish(reading: Reading, found: Found) -> Iterable[Any]:
+    try:
+        reading.send(found)
+    except StopIteration as finished:
+        return finished.value
+    raise AssertionError("A reading has one query.")
+
+
 def _key(digest: str, fingerprint: str, scope: str | None, expires_at: datetime | None) -> Key:
     return Key(digest=digest, fingerprint=fingerprint, scope=scope, expires_at=expires_at and columns.aware(expires_at))
 
@@ -164,9 +185,9 @@ _TURN_STATEMENTS: dict[type, Statement] = {
     needs.TurnWithKey: statements.TURN_WITH_KEY,
     needs.OpenTurn: statements.OPEN_TURN,
 }
-_METHODS: dict[type, Callable[[Loader, Any], Iterable[Any]]] = {
+_READ_TOGETHER: dict[type, Callable[[Loader, Any], Reading]] = {
+    needs.KeyAndApp: Loader.api_keys,
     needs.CurrentSetup: Loader.setup,
-    needs.Definition: Loader.definitions,
     needs.CallById: Loader.calls,
     needs.StatusesInTurn: Loader.statuses,
     needs.RunSoFar: Loader.runs,
@@ -179,6 +200,10 @@ _METHODS: dict[type, Callable[[Loader, Any], Iterable[Any]]] = {
     needs.EverRecorded: Loader.ever_recorded,
     needs.LineFor: Loader.lines,
     needs.TrueResult: Loader.true_results,
+}
+# Definitions are cached, and a conversation is measured before it is read.
+_READ_APART: dict[type, Callable[[Loader, Any], Iterable[Any]]] = {
+    needs.Definition: Loader.definitions,
     needs.SaidSoFar: Loader.said,
     needs.CallsSoFar: Loader.past_calls,
 }

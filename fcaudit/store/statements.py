@@ -10,6 +10,7 @@ from django.db import models
 
 from fcaudit.audit.guard_rules import PROPOSAL
 from fcaudit.models import App, Call, Claim, Event, Ownership, Turn
+from fcaudit.registry import keys as api_keys
 from fcaudit.store.engines import Statement
 
 _TYPES = {
@@ -58,6 +59,12 @@ _LAST_TOTAL = """
 
 # Reading a snapshot.
 
+KEY_AND_APP = Statement(
+    {"digest": "text"},
+    f"""SELECT given.place, {api_keys.COLUMNS} FROM {{given}}
+    CROSS JOIN fcaudit_apikey apikey CROSS JOIN fcaudit_app app
+    WHERE apikey.digest = given.digest AND apikey.revoked_at IS NULL AND app.id = apikey.app_id""",
+)
 APP_BY_ID = Statement(
     {"id": "bigint"},
     f"SELECT {_listed(APP, 'app')} FROM {{given}} CROSS JOIN fcaudit_app app WHERE app.id = given.id",

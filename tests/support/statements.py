@@ -12,7 +12,7 @@ from fcaudit.store import engines
 def count(app_name, sizes):
     caller, counts = Caller(apps.find(app_name), "test"), []
     with (
-        mock.patch.object(engines, "read", wraps=engines.read) as reads,
+        mock.patch.object(engines, "read_together", wraps=engines.read_together) as reads,
         mock.patch.object(engines, "write", wraps=engines.write) as writes,
     ):
         # The first turn fills the caches.

@@ -1,0 +1,90 @@
+"""A posted turn's key is remembered, and checked by the read that judges the turn. No change may go unnoticed."""
+
+from unittest import mock
+
+import pytest
+
+from fcaudit.db import sql
+from fcaudit.models import ApiKey, App, Turn
+from fcaudit.registry import apps, keys, tools
+from fcaudit.store import engines
+
+TURN = {
+    "actor": "u-7",
+    "dialect": "plain",
+    "mode": "check",
+    "run": "1",
+    "proposal": [{"name": "look", "arguments": {}}],
+}
+RETRY = {"Idempotency-Key": "first"}
+
+
+@pytest.fixture
+def stored(app):
+    app.tool("look", effect="read")
+    assert app.post("turns", json=TURN, headers=RETRY).status_code == 200
+    return App.objects.get(name=app.name)
+
+
+def reason(app):
+    return app.post("turns", json=TURN).json()["calls"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [{"json": TURN}, {"json": TURN, "headers": RETRY}, {"json": {"actor": 7}}, {"content": "{"}],
+    ids=["new", "retry", "invalid", "broken"],
+)
+def test_a_revoked_key_gets_401_and_records_nothing(app, stored, sent):
+    keys.revoke(ApiKey.objects.get(app=stored), by="test")
+    assert app.post("turns", **sent).status_code == 401
+    assert Turn.objects.filter(app=stored).count() == 1
+
+
+def test_a_revoked_key_asks_no_resolver(app, stored, endpoint):
+    resolver = endpoint(lambda received: {"owned": True})
+    app.put("resolvers/ticket", json={"handler": resolver.handler}).raise_for_status()
+    app.tool(
+        "look",
+        effect="read",
+        parameters={"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]},
+        resources=[{"path": "$.id", "type": "ticket"}],
+    )
+    turn = TURN | {"proposal": [{"name": "look", "arguments": {"id": "A"}}]}
+    app.post("turns", json=turn)
+    keys.revoke(ApiKey.objects.get(app=stored), by="test")
+    assert (app.post("turns", json=turn).status_code, len(resolver.received)) == (401, 1)
+
+
+def test_a_change_by_another_process_holds_from_the_next_turn(app, stored):
+    tools.put(stored, "look", {"effect": "read", "enabled": False, "parameters": {"type": "object"}}, by="test")
+    assert reason(app) == "tool_disabled"
+    apps.update(stored, by="test", max_rounds=2)
+    assert reason(app) == "round_limit"
+
+
+@pytest.mark.postgresql_only
+def test_a_turn_is_judged_after_one_read(app, stored):
+    app.tool(
+        "look",
+        parameters={"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]},
+        key=["$.id"],
+        resources=[{"path": "$.id", "type": "ticket"}],
+    )
+    app.own("u-7", "ticket", "A")
+    turn = TURN | {"proposal": [{"name": "look", "arguments": {"id": "A"}}]}
+    with (
+        mock.patch.object(keys, "authenticate", wraps=keys.authenticate) as authenticated,
+        mock.patch.object(engines, "sql", wraps=sql) as database,
+    ):
+        database.POSTGRES = True
+        assert (
+            app.post("turns", json=turn, headers={"Idempotency-Key": "second"}).json()["calls"][0]["status"]
+            == "allowed"
+        )
+    about_it = [
+        call
+        for call in database.run.call_args_list
+        if "second" in str(call.args[1]) or "fcaudit_ownership" in call.args[0]
+    ]
+    assert (authenticated.call_count, [call.args[0].split()[0] for call in about_it]) == (0, ["SELECT", "WITH"])
