@@ -87,3 +87,13 @@ def test_the_tool_editor_undoes_nothing_after_back_and_fits_a_phone(server, app,
     main.get_by_role("button", name="Save").dblclick()
     expect(main).to_contain_text("Saved version 3")
     assert stored() == (3, 20, " Two\r\nlines\r")
+
+
+def test_the_browser_gives_its_time_zone_and_the_user_picks_a_language(page):
+    page.context.new_cdp_session(page).send("Emulation.setTimezoneOverride", {"timezoneId": "Asia/Shanghai"})
+    page.goto("/admin/")
+    page.get_by_role("link", name="Approvals").click()
+    page.get_by_role("link", name="Asia/Shanghai time").click()
+    page.get_by_role("main").get_by_label("Language").select_option("简体中文")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("审批")
