@@ -11,9 +11,11 @@ class FcauditConfig(AppConfig):
 
     def ready(self) -> None:
         from fcaudit.audit import guards
+        from fcaudit.db import sql
 
         pre_migrate.connect(guards.before_migrating, sender=self)
         post_migrate.connect(guards.after_migrating, sender=self)
+        sql.close_at_exit()
 
 
 class AdminConfig(admin.AdminConfig):

@@ -23,6 +23,8 @@ def _secret_key() -> str:
 
 def _database(url: str) -> dict[str, Any]:
     if not url:
+        if FCAUDIT_DATABASE_POOLER:
+            raise ImproperlyConfigured("FCAUDIT_DATABASE_POOLER needs FCAUDIT_DATABASE_URL, the pooler's address.")
         return {
             "ENGINE": "django.db.backends.sqlite3",
             "NAME": datadir.private_file(FCAUDIT_DATA_DIR / "fcaudit.sqlite3"),
@@ -34,12 +36,18 @@ def _database(url: str) -> dict[str, Any]:
             },
         }
     database = env.db_url_config(url)
+    from psycopg import IsolationLevel
+
     from fcaudit.db.sessions import Session
 
     # Idle connections soon go back, as the server may have too few for every process to keep its most.
     pool: dict[str, Any] = {"min_size": 1, "max_size": FCAUDIT_DATABASE_CONNECTIONS, "max_idle": 5, "timeout": 10}
     pool["connection_class"] = Session
     database["OPTIONS"] = {"connect_timeout": 5, "prepare_threshold": 1, "pool": pool, **database.get("OPTIONS", {})}
+    if FCAUDIT_DATABASE_POOLER:
+        # Prepared statements, and the cursors of `iterator()`, would outlive their transaction.
+        database["OPTIONS"] |= {"prepare_threshold": None, "isolation_level": IsolationLevel.READ_COMMITTED}
+        database["DISABLE_SERVER_SIDE_CURSORS"] = True
     return database
 
 
@@ -61,6 +69,8 @@ FCAUDIT_TLS_PROXY = variables.switch("FCAUDIT_TLS_PROXY")
 FCAUDIT_HEARTBEAT_FILE = variables.text("FCAUDIT_HEARTBEAT_FILE")
 FCAUDIT_WEB_PROCESSES = variables.number("FCAUDIT_WEB_PROCESSES", 1)
 FCAUDIT_DATABASE_CONNECTIONS = variables.number("FCAUDIT_DATABASE_CONNECTIONS", 12)
+FCAUDIT_DATABASE_POOLER = variables.switch("FCAUDIT_DATABASE_POOLER")
+FCAUDIT_DATABASE_DIRECT_URL = variables.database_url("FCAUDIT_DATABASE_DIRECT_URL")
 FCAUDIT_WEB_THREADS = variables.number("FCAUDIT_WEB_THREADS", 512)
 FCAUDIT_WORKER_SLOTS = variables.number("FCAUDIT_WORKER_SLOTS", 512)
 FCAUDIT_PYTHON_PROCESSES = variables.number("FCAUDIT_PYTHON_PROCESSES", 32)

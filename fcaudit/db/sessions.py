@@ -4,6 +4,7 @@ import logging
 from typing import Any, Self
 
 import psycopg
+from django.conf import settings
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class Session(psycopg.Connection[Any]):
                     " Raise the server's or the role's limit, or lower FCAUDIT_DATABASE_CONNECTIONS."
                 )
             raise
-        connection.execute(_SETTINGS, prepare=False)
-        connection.commit()
+        # Behind a pooler the session is not ours. The role's defaults hold there, and `pooler` checks them.
+        if not settings.FCAUDIT_DATABASE_POOLER:
+            connection.execute(_SETTINGS, prepare=False)
+            connection.commit()
         return connection

@@ -1,5 +1,6 @@
 """Statements on Django's connection, in the same words for both engines."""
 
+import atexit
 import hashlib
 import sqlite3
 import threading
@@ -34,6 +35,13 @@ def connection() -> Any:
     except AttributeError:
         _thread.connection = connections["default"]
         return _thread.connection
+
+
+def separate_connection() -> psycopg.Connection[Any]:
+    """To PostgreSQL, outside the pool. It leaves nothing in its session, and the caller closes it."""
+    parameters = connection().get_connection_params() | {"autocommit": True, "prepare_threshold": None}
+    with connection().wrap_database_errors:
+        return psycopg.connect(**parameters)
 
 
 def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -126,6 +134,13 @@ def close_all() -> None:
     connections.close_all()
     if POSTGRES:
         connection().close_pool()
+
+
+def close_at_exit() -> None:
+    """From Python 3.13, a pool left to the interpreter's shutdown waits five seconds for each of its threads."""
+    if POSTGRES:
+        # Not `close_pool`, after which a thread that is still at work would open another.
+        atexit.register(lambda: connection().pool.close())
 
 
 def as_uuid(stored: UUID | str) -> UUID:

@@ -1,6 +1,5 @@
 """What the commands share: a migrated database, and errors as one line."""
 
-import fcntl
 import getpass
 import os
 from argparse import ArgumentParser
@@ -10,17 +9,15 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, call_command
+from django.core.management.commands.migrate import Command as DjangoMigrate
 from django.db import OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from fcaudit import datadir
-from fcaudit.db import sql
+from fcaudit.db import migration_lock, sql
 from fcaudit.errors import RequestError
 from fcaudit.loaders.errors import LoadError
 from fcaudit.management import preflight
 from fcaudit.management.encoding import add_encoding_option
-
-_MIGRATION_LOCK = 0x66636175646974
 
 
 def _is_migrated() -> bool:
@@ -28,28 +25,28 @@ def _is_migrated() -> bool:
     return not executor.migration_plan(executor.loader.graph.leaf_nodes())
 
 
-def _migrate_if_needed() -> None:
-    if not _is_migrated():
-        call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
-
-
 def migrate() -> None:
     """Processes that start together take turns."""
-    if not sql.POSTGRES:
-        with datadir.private_file(settings.FCAUDIT_DATA_DIR / "migrate.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            _migrate_if_needed()
+    # Asked first, so that an ordinary start never needs two of a pooler's connections at once.
+    was_behind = not _is_migrated()
+    with migration_lock.held():
+        if was_behind and not _is_migrated():
+            with _no_lock_timeout():
+                call_command(DjangoMigrate(), verbosity=0, interactive=False, skip_checks=True)
+
+
+@contextmanager
+def _no_lock_timeout() -> Iterator[None]:
+    """A migration may wait far longer than any statement of the gate. Behind a pooler, the role's limit holds."""
+    if not sql.POSTGRES or settings.FCAUDIT_DATABASE_POOLER:
+        yield
         return
-    # Another process's migration may take far longer than any statement of the gate may wait.
     [(usual_timeout,)] = sql.run("SHOW lock_timeout")
     sql.run("SET lock_timeout = 0")
-    sql.run("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
     try:
-        _migrate_if_needed()
+        yield
     finally:
-        sql.run(
-            "SELECT pg_advisory_unlock(%s), set_config('lock_timeout', %s, false)", [_MIGRATION_LOCK, usual_timeout]
-        )
+        sql.run("SELECT set_config('lock_timeout', %s, false)", [usual_timeout])
 
 
 class Command(BaseCommand):
@@ -84,8 +81,7 @@ class Command(BaseCommand):
             migrate()
         elif not _is_migrated():
             # Another process may be in the middle of it.
-            with sql.atomic():
-                sql.run("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
+            with migration_lock.held():
                 if not _is_migrated():
                     raise CommandError("The database is from an earlier version. Run: fcaudit migrate")
         preflight.secret_key_matches()

@@ -5,7 +5,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
 from fcaudit import vault
-from fcaudit.db import sql
+from fcaudit.db import pooler, sql
 from fcaudit.models import App
 
 
@@ -18,11 +18,11 @@ def database_answers() -> None:
                 f"Cannot open {connection.settings_dict['NAME']}: {error}. Check FCAUDIT_DATA_DIR, or restore a backup."
             ) from None
         return
-    database = sql.connection()
     try:
         # Not through the pool, which tries for ten seconds and then reports only that time ran out.
-        database.Database.connect(**database.get_connection_params()).close()
-    except database.Database.Error as error:
+        with sql.separate_connection() as separate, connection.wrap_database_errors:
+            pooler.check(separate)
+    except DatabaseError as error:
         cause = str(error).splitlines()[0]
         raise ImproperlyConfigured(
             f"Cannot connect to PostgreSQL: {cause}. Check that it is running, and the host, name and password in "

@@ -7,13 +7,14 @@ import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from psycopg import pq
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from fcaudit import datadir, variables
-from fcaudit.db import sql
+from fcaudit.db import pooler, sql
 from fcaudit.errors import Conflict, NotFound, RequestError
 from fcaudit.storage import target
 
@@ -69,11 +70,17 @@ def _adopt_key(key: str) -> None:
     settings.SECRET_KEY = key
 
 
+def _server() -> dict[str, Any]:
+    if settings.FCAUDIT_DATABASE_POOLER:
+        return conninfo_to_dict(pooler.direct_url())
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+    return {name: value for name, value in sql.connection().get_connection_params().items() if name in known}
+
+
 def _run(program: str, *arguments: str) -> None:
     if not shutil.which(program):
         raise NotFound(f"{program} is not installed. It comes with PostgreSQL's client programs.")
-    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
-    server = {name: value for name, value in sql.connection().get_connection_params().items() if name in known}
+    server = _server()
     # Not on the command line, where other users could read it.
     password = {"PGPASSWORD": server.pop("password")} if "password" in server else {}
     command = [program, "--no-password", f"--dbname={make_conninfo(**server)}", *arguments]

@@ -1,4 +1,4 @@
-"""PostgreSQL and Redis of our own, on loopback. Tests and benchmarks share this."""
+"""PostgreSQL, PgBouncer and Redis of our own, on loopback. Tests and benchmarks share this."""
 
 import os
 import shutil
@@ -71,6 +71,50 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+class PgBouncer:
+    """It lends its few sessions in turn and never cleans them, so whatever a client leaves in one soon does harm."""
+
+    def __init__(self, postgres, sessions=3, mode="transaction"):
+        self.postgres, self.sessions, self.port = postgres, sessions, free_port()
+        self.directory = Path(tempfile.mkdtemp(prefix="fcaudit-pgbouncer-"))
+        settings = {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": "", "auth_type": "any"}
+        settings |= {"pool_mode": mode, "default_pool_size": sessions, "server_round_robin": 1, "max_client_conn": 500}
+        settings |= {"query_wait_timeout": 10, "server_login_retry": 1}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port} user=postgres", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        (self.directory / "pgbouncer.ini").write_text("\n".join(lines))
+        self.directory.chmod(0o755)
+        self.start()
+
+    def start(self):
+        command = [pgbouncer_program(), "pgbouncer.ini"]
+        with (self.directory / "log").open("a") as log:
+            # It too refuses to run as root.
+            self.process = subprocess.Popen(command, stderr=log, cwd=self.directory, user=self.postgres.user)
+        until(lambda: _listens(self.port), what="PgBouncer")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.directory)
+
+    def before(self, database_url):
+        """The same database, through the pooler."""
+        return database_url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Redis:

@@ -2,6 +2,7 @@ import sys
 from argparse import ArgumentParser
 from typing import Any
 
+from fcaudit.db import pooler
 from fcaudit.management import base, preflight
 from fcaudit.serving import roles, web
 
@@ -17,6 +18,8 @@ class Command(base.Command):
     def handle(self, *args: Any, bind: str, only: str | None, **options: Any) -> None:
         if problem := preflight.redis_problem():
             self.warn(problem)
+        if advice := pooler.advice():
+            self.warn(advice)
         if only in (None, "web"):
             web.resolve(bind)
             self.stdout.write(f"fcaudit is starting at http://{bind}/ (admin: /admin/, API reference: /api/docs).")

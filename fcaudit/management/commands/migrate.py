@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.core.management.commands import migrate
+
+from fcaudit.db import migration_lock
+from fcaudit.management import preflight
+
+
+class Command(migrate.Command):
+    help = "Upgrade the schema. Processes that do so at the same time take turns."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        preflight.database_answers()
+        with migration_lock.held():
+            super().handle(*args, **options)
