@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.conf import settings
 from django.contrib.admin import apps as admin
 from django.db.models.signals import post_migrate, pre_migrate
 
@@ -12,10 +13,13 @@ class FcauditConfig(AppConfig):
     def ready(self) -> None:
         from fcaudit.audit import guards
         from fcaudit.db import sql
+        from fcaudit.tracing import spans
 
         pre_migrate.connect(guards.before_migrating, sender=self)
         post_migrate.connect(guards.after_migrating, sender=self)
         sql.close_at_exit()
+        if settings.FCAUDIT_TRACING:
+            spans.start()
 
 
 class AdminConfig(admin.AdminConfig):

@@ -77,6 +77,7 @@ FCAUDIT_PYTHON_PROCESSES = variables.number("FCAUDIT_PYTHON_PROCESSES", 32)
 FCAUDIT_RESOLVER_SLOTS = variables.number("FCAUDIT_RESOLVER_SLOTS", 100)
 FCAUDIT_MAX_BACKLOG = variables.number("FCAUDIT_MAX_BACKLOG", 10_000)
 FCAUDIT_START_WITHIN_S = variables.number("FCAUDIT_START_WITHIN_S", 300)
+FCAUDIT_TRACING = variables.ask_for_tracing()
 
 try:
     SECRET_KEY = _secret_key()

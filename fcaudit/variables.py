@@ -6,6 +6,7 @@ from urllib.parse import SplitResult, urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 _SWITCH = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+WITHOUT_TRACING = "To send no spans, set OTEL_TRACES_EXPORTER=none."
 _ESCAPE_HINT = "Percent-encode any / ? # or @ in the password."
 
 
@@ -70,11 +71,32 @@ def redis_url(name: str) -> str:
     return url
 
 
-def web_url(name: str) -> str:
+def web_url(name: str, example: str = "https://fcaudit.example.com") -> str:
     url = text(name).rstrip("/")
     if url and not ((parts := _split(url, "http", "https")) and parts.hostname):
-        raise ImproperlyConfigured(f"{name} must look like https://fcaudit.example.com.")
+        raise ImproperlyConfigured(f"{name} must look like {example}.")
     return url
+
+
+def ask_for_tracing() -> bool:
+    """Whether OpenTelemetry's standard variables do."""
+    if text("OTEL_SDK_DISABLED").lower() == "true":
+        return False
+    endpoint, protocol = _otlp_variable("ENDPOINT"), _otlp_variable("PROTOCOL")
+    if choice("OTEL_TRACES_EXPORTER", ("otlp", "none"), "otlp" if text(endpoint) else "none") == "none":
+        return False
+    web_url(endpoint, example="http://collector:4318")
+    if text(protocol, "http/protobuf").lower() != "http/protobuf":
+        raise ImproperlyConfigured(
+            f"{protocol} must be http/protobuf, which a collector usually takes on port 4318. {WITHOUT_TRACING}"
+        )
+    return True
+
+
+def _otlp_variable(option: str) -> str:
+    """The one for traces goes before the one for all signals."""
+    own = f"OTEL_EXPORTER_OTLP_TRACES_{option}"
+    return own if text(own) else f"OTEL_EXPORTER_OTLP_{option}"
 
 
 def strong_secret(secret: str, source: str) -> str:

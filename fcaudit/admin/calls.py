@@ -46,7 +46,8 @@ def page(request: HttpRequest, call: Call, refused: Refused | None = None) -> Ht
     problems = call.problems or []
     raw, raw_was_text = _raw_arguments(call)
     turn = Turn.objects.filter(pk=call.turn_id).defer("encrypted_inputs").first()
-    awaits = columns.call_from(vars(call)).awaits
+    in_core = columns.call_from(vars(call))
+    awaits = in_core.awaits
     return site.render(
         request,
         "fcaudit/call.html",
@@ -54,6 +55,7 @@ def page(request: HttpRequest, call: Call, refused: Refused | None = None) -> Ht
         call=call,
         turn=turn,
         awaits=awaits,
+        trace=in_core.trace,
         refused=refused,
         now=timezone.now(),
         approved=decided.was_approved(call),

@@ -18,6 +18,7 @@ from rest_framework.views import APIView
 from fcaudit import shapes
 from fcaudit.api.formats import AlwaysJson, AsciiJsonRenderer
 from fcaudit.checks import jsontext
+from fcaudit.core.traces import TraceContext
 from fcaudit.db import sql, threads
 from fcaudit.errors import NotFound, RequestError
 from fcaudit.registry.keys import Caller
@@ -90,6 +91,9 @@ class KeyedRequest(Request):
             if isinstance(context := jsontext.loads(text), dict):
                 return context
         raise RequestError("Fcaudit-Context: it should be a JSON object.")
+
+    def trace_header(self) -> TraceContext | None:
+        return TraceContext.read(self.META.get("HTTP_TRACEPARENT"), self.META.get("HTTP_TRACESTATE"))
 
     def clean_data(self) -> Any:
         """The body, refused if there is poison anywhere in it."""

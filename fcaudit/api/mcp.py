@@ -231,6 +231,7 @@ class Mcp(TakesTurns):
             run=self.request.text_header("Fcaudit-Run"),
             idempotency_key=self.request.text_header("Idempotency-Key"),
             context=self.request.context_header(),
+            trace=self.request.trace_header(),
         )
 
     def _wait_s(self) -> float:

@@ -82,6 +82,8 @@ class Proxy(AsyncKeyedView):
             streamed=self.asked.streamed,
             fallback=self.upstream.fallback,
             outbox=outbox,
+            model=self.asked.model,
+            trace=self.request.trace_header(),
         )
         task = loop.spawn(relaying.run())
         ends: list[asyncio.Future[Any]] = [outbox.head, task]

@@ -64,6 +64,7 @@ class CallSummarySerializer(serializers.Serializer):
     question = CharField(allow_null=True, help_text="What the user is, or was, asked to confirm.")
     fact_for = UUIDField(allow_null=True, help_text="The call whose rules asked for this one.")
     duplicate_of = UUIDField(allow_null=True)
+    trace_id = CharField(allow_null=True, help_text="The trace that its turn was in, as 32 hex digits.")
 
 
 class TurnCallSerializer(CallSummarySerializer):

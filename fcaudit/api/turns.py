@@ -22,6 +22,7 @@ from fcaudit.models.fields import ID_LENGTH
 
 _STATES = {200: TurnStateSerializer, 202: TurnStateSerializer}
 _RETRY_KEY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER, description="Makes a retry safe.")
+_TRACE = OpenApiParameter("traceparent", str, OpenApiParameter.HEADER, description="Puts the calls in a W3C trace.")
 _LARGE_ANSWER = 2**18
 
 
@@ -72,7 +73,8 @@ class Turns(TakesTurns):
     def _read_turn(self, request: KeyedRequest) -> None:
         try:
             self.document = request.data
-            self.submission, self.wait_s = turns.prepare(self.caller, self.document, self.idempotency_key)
+            trace = request.trace_header()
+            self.submission, self.wait_s = turns.prepare(self.caller, self.document, self.idempotency_key, trace=trace)
         except RequestError as error:
             self._refuse(request, error)
             raise
@@ -93,7 +95,7 @@ class Turns(TakesTurns):
     @extend_schema(
         summary="Check, record and run a model's proposed calls",
         request=TurnSerializer,
-        parameters=[_RETRY_KEY],
+        parameters=[_RETRY_KEY, _TRACE],
         responses=_STATES,
     )
     async def post(self, request: KeyedRequest) -> HttpResponseBase:

@@ -26,6 +26,7 @@ _WORKING = (
 # Listed by name: a column added later must not change the digests already stored.
 # Encrypted arguments and inputs are left out, since an export has to carry all that is covered.
 # So are `disputed_at` and `freed_key`, which only restate what its events record.
+# So is a call's trace, which decides nothing, and which a process of the last release would not hash.
 _FROM_THE_START: dict[type, tuple[str, ...]] = {
     Call: (*PROPOSAL, *OUTCOME, *_WORKING),
     Turn: (

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import sys
 import time
 from typing import Any
 
@@ -51,7 +52,7 @@ class Connection:
         retry_s: float | None = None,
         deadline: Deadline = NEVER,
     ) -> Json:
-        headers = self._headers | ({"Idempotency-Key": key} if key else {})
+        headers = self._headers | _current_trace() | ({"Idempotency-Key": key} if key else {})
         url = f"{self.url}/api/v1/{path}"
         give_up, sent, throttled = None, False, False
         for failures in itertools.count():
@@ -79,6 +80,16 @@ class Connection:
         failure.out_of_time, failure.maybe_received = pause >= deadline.left_s, sent
         failure.unreachable = not throttled and _is_outage(error)
         raise _with_advice(failure, key)
+
+
+def _current_trace() -> dict[str, str]:
+    """An app that has not imported OpenTelemetry is in no trace. Its baggage is none of the gate's business."""
+    headers: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    return headers
 
 
 def _limits(deadline: Deadline) -> httpx.Timeout:

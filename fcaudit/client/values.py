@@ -95,6 +95,7 @@ class Call:
     # A server without rules sends neither.
     awaits: Literal["user", "reviewer"] | None = None
     question: str | None = None
+    trace_id: str | None = None
 
 
 @dataclass(frozen=True)

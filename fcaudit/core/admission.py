@@ -22,6 +22,7 @@ from fcaudit.core.needs import (
 )
 from fcaudit.core.resources import apart
 from fcaudit.core.snapshot import OpenCall, Snapshot, Steps
+from fcaudit.core.traces import TraceContext
 from fcaudit.core.transitions import Transition
 from fcaudit.core.turns import ANY_UNKNOWN_NAME, Conclusion, Run, Turn
 from fcaudit.core.verdicts import Duplicate
@@ -61,6 +62,7 @@ class Submission:
     perhaps_recorded: bool = False
     # Set if its key and app were remembered from an earlier request, and not read for this one.
     presumption: Presumption | None = None
+    trace: TraceContext | None = None
 
 
 @dataclass(frozen=True)
@@ -230,6 +232,7 @@ def _record_calls(
             sequential=submission.sequential,
             has_context=turn.context is not None,
             rulings=candidate.rulings,
+            trace=submission.trace,
         )
         if judgement.stage is None:
             earlier = [one for one in ahead if call.sequential or _depends(candidate, candidates[one.position])]

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from fcaudit.core.claims import Key
 from fcaudit.core.rulings import NO_RULINGS, Rulings
+from fcaudit.core.traces import TraceContext
 
 Json = dict[str, Any]
 Mode = Literal["execute", "check"]
@@ -186,6 +187,8 @@ class Call:
     in_line: bool = False
     # Its turn has a `context`, which is read for the handler only then.
     has_context: bool = False
+    # Its turn's place in a trace.
+    trace: TraceContext | None = None
 
     @property
     def status(self) -> Status:

@@ -126,4 +126,5 @@ def _fact_call(parent: Call, read: Candidate, number: int, snapshot: Snapshot) -
         fact_for=parent.id,
         has_context=parent.has_context,
         rulings=read.rulings,
+        trace=parent.trace,
     )

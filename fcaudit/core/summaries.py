@@ -26,4 +26,5 @@ def summary(call: Call) -> Json:
         "question": call.rulings.question,
         "fact_for": call.fact_for and str(call.fact_for),
         "duplicate_of": call.duplicate_of and str(call.duplicate_of),
+        "trace_id": call.trace and call.trace.trace_id,
     }

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -16,26 +16,36 @@ from fcaudit.core.batch import Unanswered, Work
 from fcaudit.core.calls import Call
 from fcaudit.core.needs import Need
 from fcaudit.core.snapshot import Operation, Result
+from fcaudit.core.traces import TraceContext
 from fcaudit.core.transitions import Transition
 from fcaudit.db import sql
 from fcaudit.dispatch import delivery, resolvers
 from fcaudit.dispatch.batching import Batcher
 from fcaudit.runners import loop
 from fcaudit.store import following, transactions
+from fcaudit.tracing import calls as call_spans
 
 log = logging.getLogger(__name__)
 
 
 async def perform(
-    app_id: int, operation: Operation[Result], *, size: int = 0, assumed: Mapping[Need[Any], Any] | None = None
+    app_id: int,
+    operation: Operation[Result],
+    *,
+    size: int = 0,
+    assumed: Mapping[Need[Any], Any] | None = None,
+    trace: TraceContext | None = None,
 ) -> Result:
-    """Gives its result once that is committed. Meanwhile the caller holds no thread and no connection."""
+    """Gives its result once that is committed. Meanwhile the caller holds no thread and no connection.
+
+    Any resolver is asked within `trace`.
+    """
     answers: dict[Need[Any], Any] = {}
     while True:
         try:
             return await asyncio.wrap_future(_batcher.submit(app_id, Work(operation, answers, assumed or {}), size))
         except Unanswered as unanswered:
-            answers = answers | await resolvers.ask(app_id, unanswered.questions)
+            answers = answers | await resolvers.ask(app_id, unanswered.questions, trace)
 
 
 def perform_now(app_id: int, operation: Operation[Result]) -> Result:
@@ -81,10 +91,11 @@ def _run_batch(app_id: int, works: list[Work[Any]]) -> list[Any]:
         sql.release()
 
 
-def _follow_up(app_id: int, transitions: Iterable[Transition]) -> list[UUID]:
+def _follow_up(app_id: int, transitions: Sequence[Transition]) -> list[UUID]:
     """Tell the workers and the waiting requests. Gives the calls that may now be able to move."""
     due = follow_up.after(transitions)
     delivery.announce(app_id, due.to_run, due.news)
+    call_spans.note(transitions)
     try:
         dependants = following.dependants(due.awaited) if due.awaited else []
         dependants += following.next_in_line(due.out_of_line) if due.out_of_line else []

@@ -11,6 +11,7 @@ from django.conf import settings
 
 from fcaudit.core.apps import AppSetup
 from fcaudit.core.needs import Need, ResolvedStanding
+from fcaudit.core.traces import TraceContext
 from fcaudit.registry import catalog
 from fcaudit.runners import by_type, loop
 from fcaudit.runners.attempts import Attempt
@@ -25,19 +26,21 @@ _open_for_resolver: Counter[tuple[int, str]] = Counter()
 _open_for_app: Counter[int] = Counter()
 
 
-async def ask(app_id: int, questions: Sequence[ResolvedStanding]) -> dict[Need[Any], Any]:
+async def ask(app_id: int, questions: Sequence[ResolvedStanding], trace: TraceContext | None) -> dict[Need[Any], Any]:
     """An answer for every question, from one request to each resolver. The questions are about one actor."""
     app, ids = catalog.last_known(app_id), defaultdict[str, dict[str, None]](dict)
     for question in questions:
         ids[question.resource_type][question.resource_id] = None
-    requests = (loop.start(_request(app, questions[0].actor, kind, list(ids[kind]))) for kind in ids)
+    requests = (loop.start(_request(app, questions[0].actor, kind, list(ids[kind]), trace)) for kind in ids)
     replies = dict(zip(ids, await asyncio.gather(*map(asyncio.wrap_future, requests)), strict=True))
     said = {question: replies[question.resource_type].get(question.resource_id) for question in questions}
     clear = ("owned", "forbidden", "not_found")
     return {question: answer if answer in clear else "resolver_unavailable" for question, answer in said.items()}
 
 
-async def _request(app: AppSetup, actor: str | None, resource_type: str, ids: list[str]) -> dict[str, Any]:
+async def _request(
+    app: AppSetup, actor: str | None, resource_type: str, ids: list[str], trace: TraceContext | None
+) -> dict[str, Any]:
     resolver, name, most = (
         app.catalog.resolvers.get(resource_type),
         (app.id, resource_type),
@@ -56,6 +59,7 @@ async def _request(app: AppSetup, actor: str | None, resource_type: str, ids: li
         signing_secret=app.signing_secret,
         timeout_s=resolver.timeout_s,
         not_after=time.time() + resolver.timeout_s + _START_WITHIN_S,
+        trace=trace,
     )
     _open_for_resolver[name] += 1
     _open_for_app[app.id] += 1

@@ -20,6 +20,7 @@ from fcaudit.core import endings
 from fcaudit.core.admission import Submission
 from fcaudit.core.calls import Call, Ended, Json
 from fcaudit.core.snapshot import OpenCall
+from fcaudit.core.traces import TraceContext
 from fcaudit.db import sql, threads
 from fcaudit.dialects.envelope import field
 from fcaudit.dispatch import wakeups
@@ -30,6 +31,7 @@ from fcaudit.gate.waiting import Waiter
 from fcaudit.models import App, OpenMcpCall
 from fcaudit.registry import catalog
 from fcaudit.registry.keys import Caller
+from fcaudit.tracing import turns as turn_spans
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,7 @@ class Asker:
     run: str | None
     idempotency_key: str | None
     context: Any = None
+    trace: TraceContext | None = None
 
     def name_of(self, request_id: Any) -> str:
         """Clients that share a key and an actor may share ids too. Cancelling then only keeps a call remembered."""
@@ -70,7 +73,7 @@ async def call(asker: Asker, message: Json, wait_s: float, hung_up: asyncio.Futu
     """Raises RequestError to refuse the request."""
     submission, open_call = await threads.run(_prepare, asker, message)
     waiter, asks_again = Waiter(asker.caller.by, wait_s, hung_up), False
-    with wakeups.watching(submission.turn.id) as watch:
+    with turn_spans.turn(submission) as submission, wakeups.watching(submission.turn.id) as watch:
         admitted = await turns.record(submission)
         if admitted.calls is not None:
             [made] = (await waiter.wait(admitted.turn, admitted.calls, watch, is_new=True)).calls
@@ -136,7 +139,10 @@ def _prepare(asker: Asker, message: Json) -> tuple[Submission, OpenCall]:
         "allowed_tools": [name] if name in names else names,
         "context": asker.context,
     }
-    submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key, app_runs_lookups=False)
+    # MCP's own place for a trace goes before the header, which may belong to the connection.
+    meta = field(params, "_meta")
+    trace = TraceContext.read(field(meta, "traceparent"), field(meta, "tracestate")) or asker.trace
+    submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key, app_runs_lookups=False, trace=trace)
     open_call = _open_call(asker, message)
     return replace(submission, open_call=open_call), open_call
 

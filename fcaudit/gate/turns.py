@@ -17,6 +17,7 @@ from fcaudit.core import admission, candidates
 from fcaudit.core.admission import Admitted, Submission
 from fcaudit.core.calls import Mode, Origin
 from fcaudit.core.candidates import Circumstances
+from fcaudit.core.traces import TraceContext
 from fcaudit.core.turns import IdempotencyKey, Turn
 from fcaudit.db import threads
 from fcaudit.dispatch import operations, wakeups
@@ -31,6 +32,7 @@ from fcaudit.registry.keys import Caller
 from fcaudit.runners import loop
 from fcaudit.store import following
 from fcaudit.store.transactions import CommitLost
+from fcaudit.tracing import turns as turn_spans
 
 # How long a request tries to learn what became of a commit whose answer was lost.
 _CONFIRM_WITHIN_S = 5
@@ -39,11 +41,12 @@ _CONFIRM_WITHIN_S = 5
 async def submit(submission: Submission, wait_s: float, hung_up: asyncio.Future[None] | None = None) -> Progress:
     """Judge, record and run a turn that `prepare` has read. Raises RequestError to refuse it."""
     waiter = Waiter(submission.turn.by, wait_s, hung_up)
-    with wakeups.watching(submission.turn.id) as watch:
-        admitted = await record(submission)
-        if admitted.calls is not None:
-            return await waiter.wait(admitted.turn, admitted.calls, watch, is_new=True)
-    return await waiting.join(waiter, admitted.turn, is_new=True)
+    with turn_spans.turn(submission) as submission:
+        with wakeups.watching(submission.turn.id) as watch:
+            admitted = await record(submission)
+            if admitted.calls is not None:
+                return await waiter.wait(admitted.turn, admitted.calls, watch, is_new=True)
+        return await waiting.join(waiter, admitted.turn, is_new=True)
 
 
 def submit_now(caller: Caller, document: Any) -> Progress:
@@ -66,6 +69,7 @@ def prepare(
     app_runs_lookups: bool = True,
     proxied_claims: str | None = None,
     at: datetime | None = None,
+    trace: TraceContext | None = None,
 ) -> tuple[Submission, float]:
     """All that can be done before the turn joins a batch, given its body as `jsontext.loads` reads it.
 
@@ -125,6 +129,7 @@ def prepare(
         executed_run_key=_run_key(caller, body, "execute") if body.mode == "check" else None,
         refusal=refusal,
         presumption=caller.presumption,
+        trace=trace,
     )
     return submission, body.wait_s
 
@@ -136,7 +141,8 @@ async def record(submission: Submission) -> Admitted:
     while True:
         try:
             admit = partial(admission.admit, submission)
-            return await operations.perform(submission.turn.origin.app_id, admit, size=size)
+            with turn_spans.checks(submission) as trace:
+                return await operations.perform(submission.turn.origin.app_id, admit, size=size, trace=trace)
         except (Error, Unavailable) as error:
             if not (submission.perhaps_recorded or isinstance(error, CommitLost)):
                 raise

@@ -124,6 +124,9 @@ class Call(models.Model):
     doubt_reason = models.CharField(max_length=32, null=True)
     # Held: when approval expires. Queued: when it may start, or null while it waits. Running: when it is given up.
     due_at = models.DateTimeField(null=True)
+    # Its turn's place in a trace, so that whoever runs it, however much later, stays in that trace.
+    traceparent = models.TextField(null=True)
+    tracestate = models.TextField(null=True)
 
     class Meta:
         constraints = [

@@ -9,6 +9,7 @@ from dataclasses import replace
 import httpcore2
 import httpx2
 
+from fcaudit.core.traces import TraceContext
 from fcaudit.errors import RequestError
 from fcaudit.proxy import forwarding, sse
 from fcaudit.proxy.protocols.base import Event, Unreadable
@@ -84,8 +85,9 @@ class Provider:
         self._headers |= forwarding.headers_for_provider(headers) | own
 
     @asynccontextmanager
-    async def ask(self, body: bytes) -> AsyncIterator[Response]:
+    async def ask(self, body: bytes, trace: TraceContext | None = None) -> AsyncIterator[Response]:
         headers = self._headers | ({} if self._method == "GET" else {"content-length": str(len(body))})
+        headers |= trace.headers if trace else {}
         encoded = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()]
         request = httpcore2.Request(self._method, self._url, headers=encoded, content=body)
         async with AsyncExitStack() as connection:

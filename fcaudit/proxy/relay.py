@@ -10,6 +10,7 @@ from uuid import UUID
 from django.db import Error
 
 from fcaudit.checks import jsontext
+from fcaudit.core.traces import TraceContext
 from fcaudit.db import threads
 from fcaudit.dialects.values import Json
 from fcaudit.errors import RequestError, Unavailable
@@ -19,6 +20,8 @@ from fcaudit.proxy.ledger import Ledger
 from fcaudit.proxy.outbox import Head, HungUp, Outbox
 from fcaudit.proxy.protocols.base import Event, Protocol, Round, StreamFailed, Unreadable
 from fcaudit.proxy.provider import BadGateway, Provider, Response
+from fcaudit.tracing import spans
+from fcaudit.tracing import turns as turn_spans
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +47,13 @@ class Relay:
         streamed: bool,
         fallback: str,
         outbox: Outbox,
+        model: str | None,
+        trace: TraceContext | None,
     ) -> None:
         """`sent` is `body` as the provider is to get it."""
         self._provider, self._protocol, self._ledger, self._outbox = provider, protocol, ledger, outbox
         self._body, self._sent, self._fallback = body, sent, fallback
+        self._model, self._trace = model, trace
         self._stream = protocol.stream(body) if streamed else None
         self._rounds: list[Round] = []
         # The provider's latest response.
@@ -64,7 +70,8 @@ class Relay:
 
     async def _answer_or_explain(self) -> None:
         try:
-            await self._answer()
+            with spans.opened(turn_spans.of_proxy(self._trace)) as trace:
+                await self._answer(trace)
         except HungUp:
             raise
         except StreamFailed as failure:
@@ -82,31 +89,33 @@ class Relay:
             cause = "The database is unavailable" if isinstance(error, Error) else "fcaudit broke"
             self._refuse(Unavailable(f"{cause}, so no call was handed out. Try again."))
 
-    async def _answer(self) -> None:
+    async def _answer(self, trace: TraceContext | None) -> None:
         body = self._body
         while True:
             async with self._outbox.while_connected():
-                response = self._protocol.mend(await self._ask())
+                with spans.opened(turn_spans.of_model(trace, self._protocol.dialect.name, self._model)) as asking:
+                    response = self._protocol.mend(await self._ask(asking))
             submission = await threads.run(self._ledger.prepare, response)
-            hand_outs, began = HandOuts(submission, self._outbox.hung_up), time.monotonic()
-            try:
-                verdicts = await hand_outs.judge(began + self._wait_s)
-                self._wait_s -= time.monotonic() - began if submission.candidates else 0
-                self._ledger.note(verdicts)
-                passed = {position: started.arguments for position, started in verdicts.started.items()}
-                self._rounds.append(Round(response, passed, verdicts.answers))
-                if passed or not verdicts.answers or verdicts.stops:
-                    return await self._finish(submission.turn.id, verdicts)
-            except Exception:
-                await hand_outs.withdraw()
-                raise
+            with turn_spans.turn(replace(submission, trace=trace)) as submission:
+                hand_outs, began = HandOuts(submission, self._outbox.hung_up), time.monotonic()
+                try:
+                    verdicts = await hand_outs.judge(began + self._wait_s)
+                    self._wait_s -= time.monotonic() - began if submission.candidates else 0
+                    self._ledger.note(verdicts)
+                    passed = {position: started.arguments for position, started in verdicts.started.items()}
+                    self._rounds.append(Round(response, passed, verdicts.answers))
+                    if passed or not verdicts.answers or verdicts.stops:
+                        return await self._finish(submission.turn.id, verdicts)
+                except Exception:
+                    await hand_outs.withdraw()
+                    raise
             body = self._protocol.next_request(body, self._rounds[-1])
             await threads.run(self._protocol.mend_history, body)
             self._sent = await threads.run(encoded, body)
 
-    async def _ask(self) -> Json:
+    async def _ask(self, trace: TraceContext | None) -> Json:
         """The provider's whole response. Of a stream, the app gets meanwhile whatever is not a call."""
-        async with self._provider.ask(self._sent) as response:
+        async with self._provider.ask(self._sent, trace) as response:
             self._sent, self._head = b"", Head(response.status, response.headers)
             if self._stream and not response.is_error:
                 return await self._pass_on(response)

@@ -8,6 +8,7 @@ from typing import Any
 
 from fcaudit.checks import jsontext
 from fcaudit.core.outcomes import Outcome, not_done
+from fcaudit.core.traces import TraceContext
 
 LARGEST_RESULT = 2**20
 # How long after its timeout an HTTP or MCP handler can still be heard.
@@ -34,6 +35,11 @@ class Attempt:
     not_after: float
     # Set if an answer is worth having even after the timeout. It is called at most once, on the outgoing loop.
     on_late: Callable[[Outcome], None] | None = None
+    trace: TraceContext | None = None
+
+    @property
+    def trace_headers(self) -> dict[str, str]:
+        return self.trace.headers if self.trace else {}
 
     @property
     def is_tool_call(self) -> bool:

@@ -55,7 +55,8 @@ def _request(url: str, own_headers: dict[str, str], exchange: Exchange) -> httpc
     body = json.dumps({**attempt.body, "not_after": exchange.not_after} if attempt.is_tool_call else attempt.body)
     target, host = _parse(url)
     signature = signature_headers(attempt.signing_secret, attempt.id, body)
-    layers = {"Host": host, **_USUAL_HEADERS, **own_headers, **signature, "Content-Length": str(len(body))}
+    layers = {"Host": host, **_USUAL_HEADERS, **attempt.trace_headers, **own_headers, **signature}
+    layers["Content-Length"] = str(len(body))
     headers = {name.lower(): (name.encode(), value.strip().encode()) for name, value in layers.items()}
     return httpcore2.Request(b"POST", target, headers=list(headers.values()), content=body.encode())
 

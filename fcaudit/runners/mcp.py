@@ -27,8 +27,10 @@ async def _call(url: str, handler: Handler, exchange: Exchange) -> None:
     attempt = exchange.attempt
     name = handler.name or attempt.tool
     meta: Any = {"fcaudit/call_id": attempt.id, "fcaudit/actor": attempt.actor, "fcaudit/not_after": exchange.not_after}
+    meta |= attempt.trace_headers
+    headers = attempt.trace_headers | handler.headers
     try:
-        async with mcp_session.connect(url, handler.headers, partial(_watch_for_the_call, exchange)) as client:
+        async with mcp_session.connect(url, headers, partial(_watch_for_the_call, exchange)) as client:
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 # The listing tells the SDK which arguments this revision wants repeated in headers.
                 await mcp_session.list_tools(client, until=name)

@@ -15,6 +15,7 @@ from contextlib import suppress
 from multiprocessing.process import BaseProcess as Child
 
 from fcaudit.db import sql
+from fcaudit.tracing import spans
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,8 @@ def _child(role: Role) -> None:
     except Exception:
         log.exception("A process broke.")
         sys.exit(1)
+    finally:
+        spans.stop()
 
 
 def _launch(role: Role) -> Child:

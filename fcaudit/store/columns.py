@@ -29,6 +29,7 @@ from fcaudit.core.calls import (
 )
 from fcaudit.core.claims import Key
 from fcaudit.core.rulings import NO_RULINGS, Confirmation, RuleResult, Rulings
+from fcaudit.core.traces import TraceContext
 from fcaudit.core.turns import IdempotencyKey, Run, Turn
 from fcaudit.db import sql
 from fcaudit.models.fields import JsonText, to_json
@@ -123,6 +124,7 @@ def call_from(row: Mapping[str, Any]) -> Call:
         fact_for=row["fact_for_id"],
         in_line=bool(row["in_line"]),
         has_context=bool(row["has_context"]),
+        trace=TraceContext(row["traceparent"], row["tracestate"]) if row["traceparent"] else None,
     )
 
 
@@ -222,6 +224,8 @@ def of_call(call: Call) -> Row:
         "fact_for_id": call.fact_for,
         "in_line": call.in_line or None,
         "has_context": call.has_context or None,
+        "traceparent": call.trace and call.trace.traceparent,
+        "tracestate": call.trace and call.trace.tracestate,
         "attempts": attempts.count,
         "started_at": attempts.first_at,
         "doubt_attempt": attempts.doubt and attempts.doubt.attempt,

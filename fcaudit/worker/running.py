@@ -22,6 +22,7 @@ from fcaudit.errors import Unavailable
 from fcaudit.registry import catalog
 from fcaudit.runners import by_type, loop
 from fcaudit.runners.attempts import Attempt
+from fcaudit.tracing.calls import run_traced
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Runner:
             started = await operations.perform(job.app_id, start)
             if not isinstance(started, Started):
                 return
-            outcome = await run_handler(_attempt(started))
+            outcome = await run_traced(started.call, run_handler, _attempt(started))
         await _report(started, outcome)
 
     async def _handler(self, job: Job) -> tuple[Handler, str]:
@@ -87,6 +88,7 @@ def _attempt(started: Started) -> Attempt:
         not_after=started.state.until.timestamp() - _MARGIN_S,
         # After a write's last attempt, even a late answer is worth having, as it ends the doubt.
         on_late=on_late if tool.is_write and call.attempts.count > tool.retries else None,
+        trace=call.trace,
     )
 
 

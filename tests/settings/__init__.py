@@ -10,7 +10,7 @@ from unittest import mock
 def load(**given):
     """fcaudit reads its variables as it always does. Those of the developer's shell are hidden from it."""
     scratch = tempfile.TemporaryDirectory(prefix="fcaudit-tests-", ignore_cleanup_errors=True)
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("FCAUDIT_")} | {
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("FCAUDIT_", "OTEL_"))} | {
         "FCAUDIT_DATA_DIR": f"{scratch.name}/data",
         "FCAUDIT_ALLOWED_TOOL_HOSTS": "127.0.0.1",
         "FCAUDIT_HANDLERS": "tests.support.handlers",

@@ -19,7 +19,7 @@ from tests.support.services import free_port, until
 
 ROOT = Path(__file__).resolve().parents[2]
 _FCAUDIT = [sys.executable, "-m", "fcaudit"]
-_NOT_INHERITED = ("FCAUDIT_", "DJANGO_SETTINGS_MODULE")
+_NOT_INHERITED = ("FCAUDIT_", "OTEL_", "DJANGO_SETTINGS_MODULE")
 
 
 def _pipe():
