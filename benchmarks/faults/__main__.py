@@ -4,10 +4,22 @@ import tempfile
 import time
 from contextlib import ExitStack, closing
 
+import psycopg
+
 from benchmarks.faults import __doc__ as description
 from benchmarks.faults.run import SKEWED, run
 from tests.support import services
 from tests.support.deployment import Deployment
+
+# Five processes would open up to 60 connections.
+_POOLED_SESSIONS = 8
+
+
+def _through(pooler: services.PgBouncer, database_url: str) -> dict[str, str]:
+    """The variables for fcaudit, with the role set up as the manual says. The verdict still reads directly."""
+    with psycopg.connect(database_url) as connection:
+        connection.execute("ALTER ROLE CURRENT_USER SET lock_timeout = '5s'; ALTER ROLE CURRENT_USER SET jit = off")
+    return {"FCAUDIT_DATABASE_URL": pooler.before(database_url), "FCAUDIT_DATABASE_POOLER": "true"}
 
 
 def main() -> int:
@@ -15,23 +27,30 @@ def main() -> int:
     parser.add_argument("--writes", type=int, default=10_000)
     parser.add_argument("--faults", type=int, default=120)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--embedded", action="store_true", help="SQLite and one process, not PostgreSQL and Redis")
+    layout = parser.add_mutually_exclusive_group()
+    layout.add_argument("--embedded", action="store_true", help="SQLite and one process, not PostgreSQL and Redis")
+    layout.add_argument("--pooler", action="store_true", help="through PgBouncer in transaction mode, killed too")
     parser.add_argument("--break-claims", action="store_true", help="switch keys off, to see the run fail")
     options = parser.parse_args()
 
     began = time.monotonic()
     with ExitStack() as stack:
-        postgres = redis = None
+        postgres = redis = pooler = None
         settings = {"program": SKEWED, "FCAUDIT_HANDLERS": ""}
         if not options.embedded:
             postgres = stack.enter_context(closing(services.Postgres(durable=True)))
             redis = stack.enter_context(closing(services.Redis()))
             settings |= {"database_url": postgres.new_database(), "redis_url": redis.url}
+        if options.pooler:
+            pooler = stack.enter_context(closing(services.PgBouncer(postgres, sessions=_POOLED_SESSIONS)))
+            settings |= _through(pooler, settings["database_url"])
         if options.break_claims:
             settings |= {"program": [sys.executable, "-m", "tests.support.sabotage"], "SABOTAGE": "claims"}
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         deployment = stack.enter_context(closing(Deployment(directory, **settings)))
-        report = run(deployment, postgres, redis, writes=options.writes, faults=options.faults, seed=options.seed)
+        report = run(
+            deployment, postgres, redis, writes=options.writes, faults=options.faults, seed=options.seed, pooler=pooler
+        )
 
     print(f"{options.writes:,} writes, seed {options.seed}, {time.monotonic() - began:.0f} s")
     print(f"{report.faults.total()} faults: {dict(report.faults)}")

@@ -44,7 +44,9 @@ class Report:
     violations: dict[str, int]
 
 
-def run(deployment, postgres, redis, *, writes: int, faults: int, seed: int, outage_s: float = 10) -> Report:
+def run(
+    deployment, postgres, redis, *, writes: int, faults: int, seed: int, outage_s: float = 10, pooler=None
+) -> Report:
     for role, skew in _HOSTS if redis else [(None, 0)]:
         deployment.start(role, env={"CLOCK_SKEW_S": str(skew)})
     app = deployment.new_app()
@@ -55,7 +57,7 @@ def run(deployment, postgres, redis, *, writes: int, faults: int, seed: int, out
         api.timeout = _CLIENT_TIMEOUT_S
     bank, clients = Bank(seed, app.secret), Clients([*apis * 10, rationed], seed)
     reviewer = Reviewer(apis, bank, seed)
-    with ToolServer() as tools, closing(Saboteur(deployment, postgres, redis, seed, outage_s)) as saboteur:
+    with ToolServer() as tools, closing(Saboteur(deployment, postgres, redis, seed, outage_s, pooler)) as saboteur:
         shared = {"timeout_s": TIMEOUT_S, "handler": tools.endpoint(bank.reply).handler}
         app.tool("pay", parameters=parameters(order="string", note="string"), key=["$.order"], **shared)
         app.tool("post", parameters=parameters(order="string", step="string"), **shared)

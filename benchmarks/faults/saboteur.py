@@ -19,7 +19,7 @@ _WAKING_S = 0.5
 
 
 class Saboteur:
-    def __init__(self, deployment, postgres, redis, seed: int, outage_s: float) -> None:
+    def __init__(self, deployment, postgres, redis, seed: int, outage_s: float, pooler=None) -> None:
         self.deployment, self.postgres, self.redis, self.outage_s = deployment, postgres, redis, outage_s
         self.chance = random.Random(seed)
         self.done: Counter[str] = Counter()
@@ -31,6 +31,8 @@ class Saboteur:
             self._faults = {f"kill {role}": partial(self._kill, role) for role in ("web", "worker", "scheduler")}
             self._faults |= {"flush Redis": self._flush, "stop Redis": self._stop_redis}
             self._faults["restart PostgreSQL"] = self._restart_postgres
+        if pooler:
+            self._faults["kill PgBouncer"] = partial(self._kill_pooler, pooler)
         for role in ("web", "worker") if redis else (None,):
             for name, seconds in _STOPPED_FOR_S.items():
                 self._faults[f"{name} {role or 'the server'}"] = partial(self._freeze, role, seconds)
@@ -92,6 +94,12 @@ class Saboteur:
     def _restart_postgres(self) -> None:
         self.postgres.stop(self.chance.choice(["immediate", "fast"]))
         self.postgres.start()
+
+    def _kill_pooler(self, pooler) -> None:
+        """Every connection breaks at once, and a statement that PostgreSQL already has may still commit."""
+        pooler.stop()
+        time.sleep(self.chance.uniform(0, 1))
+        pooler.start()
 
     def restart_the_dead(self) -> None:
         """A process that starts while the database is down exits, and expects to be started again."""

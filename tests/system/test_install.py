@@ -58,9 +58,18 @@ def repository(tmp_path_factory):
     return copy
 
 
-def install(requirement, directory):
+def newest_python():
+    """On the path, or beside this one, where pyenv and uv keep their other versions."""
+    folders = [*Path(sys.base_prefix).parent.glob("*/bin"), *map(Path, os.get_exec_path())]
+    found = [path for folder in folders for path in folder.glob("python3.[0-9][0-9]")]
+    found.sort(key=lambda path: path.name, reverse=True)
+    # pyenv also puts programs on the path that only say that their version is not selected.
+    return next(path for path in found if subprocess.run([path, "-V"], capture_output=True).returncode == 0)
+
+
+def install(requirement, directory, python=sys.executable):
     """Into a new environment, with only the dependencies that the package declares. Gives the command."""
-    run(*UV, "venv", "--python", sys.executable, directory)
+    run(*UV, "venv", "--python", python, directory)
     run(*UV, "pip", "install", "--python", directory, "-c", ROOT / "requirements/base.txt", requirement, cwd=directory)
     return [str(directory / "bin/fcaudit")]
 
@@ -135,6 +144,21 @@ def test_the_installed_wheel_guards_a_refund(deploy, from_wheel, endpoint):
     assert "R-51" not in stranger.text
     assert turn["calls"][0]["id"] not in stranger.text
     assert len(tool.received) == 1
+
+
+def test_it_runs_and_ends_cleanly_on_the_newest_python(deploy, wheel, endpoint, tmp_path):
+    deployment = deploy("celery", program=install(wheel, tmp_path, newest_python()), **NO_CHECKOUT)
+    created = deployment.run("createapp", "desk")
+    app = Api(deployment.serve().url, created.stdout.split()[-1])
+    app.tool("refund", **REFUND, handler=endpoint(lambda _: {}).handler)
+    app.own("u-7", "ticket", "TKT-A")
+    assert verdicts(app.turn(refund())) == ["succeeded"]
+    verified = deployment.run("verifyaudit")
+    assert deployment.processes[0].stop() == 0
+
+    # From 3.13, a pool of connections that is left open delays the exit, and warns of each thread.
+    assert (created.stderr, verified.stderr) == ("", "")
+    assert "couldn't stop thread" not in deployment.logs()
 
 
 def test_the_client_installs_alone_and_gates_a_call(repository, embedded_server, tmp_path):
