@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-system test-postgresql test-all lint lock messages benchmark airline faults simulate
+.PHONY: demo test test-system test-postgresql test-all lint lock messages benchmark airline faults upgrade upgrade-large simulate
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
@@ -33,6 +33,12 @@ airline: .venv/.development
 
 faults: .venv/.development
 	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+upgrade: .venv/.development
+	$(BIN)/python -m benchmarks.upgrade.rolling $(ARGS)
+
+upgrade-large: .venv/.development
+	$(BIN)/python -m benchmarks.upgrade.migrating $(ARGS)
 
 simulate: .venv/.development
 	$(BIN)/python -m tests.simulation $(ARGS)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fcaudit.audit import guards, sealing
+from fcaudit.db import handover
 from fcaudit.gate import hand_outs
 from fcaudit.privacy import erasure, retention
 from fcaudit.review import rollup
@@ -28,6 +29,7 @@ JOBS = {
     "cap_totals": ScheduledJob(2, totals.bring_up_to_date),
     "lost_requests": ScheduledJob(3600, hand_outs.forget_lost_requests),
     "guards": ScheduledJob(3600, guards.restore),
+    "old_index": ScheduledJob(3600, handover.drop_old_index),
     "retention": ScheduledJob(600, retention.apply),
     "erasures": ScheduledJob(10, erasure.resume),
 }

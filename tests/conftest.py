@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.support import release as releases
 from tests.support import services
 from tests.support.deployment import ROOT, Deployment
 from tests.support.provider import Provider
@@ -140,6 +141,13 @@ def deploy(request, tmp_path_factory):
 def app(server):
     with closing(server.new_app()) as api:
         yield api
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    if not (shutil.which("git") and releases.in_history()):
+        pytest.skip(f"the release, {releases.COMMIT}, is not in this checkout's git history")
+    return releases.unpack(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="session")

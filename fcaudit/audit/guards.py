@@ -29,17 +29,27 @@ def missing() -> list[str]:
 
 
 def install() -> None:
-    with sql.atomic():
-        remove()
-        for guard in guards():
-            _execute((_for_postgres if sql.POSTGRES else _for_sqlite)(guard))
+    wanted = {_PREFIX + guard.name: (_for_postgres if sql.POSTGRES else _for_sqlite)(guard) for guard in guards()}
+    for name in sorted(_installed() | set(wanted)):
+        _replace(name, wanted.get(name))
 
 
 def remove() -> None:
+    for name in _installed():
+        _replace(name, None)
+
+
+def _installed() -> set[str]:
+    return _names(_POSTGRES_FUNCTIONS if sql.POSTGRES else _SQLITE_ACTIVE)
+
+
+def _replace(name: str, creation: str | None) -> None:
+    """Each in its own transaction: one that locked several tables would deadlock with the processes that write."""
     with sql.atomic():
         sql.lock("guards")
-        for name in _names(_POSTGRES_FUNCTIONS if sql.POSTGRES else _SQLITE_ACTIVE):
-            _execute(f"DROP FUNCTION {name} CASCADE" if sql.POSTGRES else f"DROP TRIGGER {name}")
+        _execute(f"DROP FUNCTION IF EXISTS {name} CASCADE" if sql.POSTGRES else f"DROP TRIGGER IF EXISTS {name}")
+        if creation:
+            _execute(creation)
 
 
 def restore() -> None:

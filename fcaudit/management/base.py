@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.conf import settings
 from django.core.management import BaseCommand, CommandError, call_command
-from django.core.management.commands.migrate import Command as DjangoMigrate
 from django.db import OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
@@ -18,6 +16,7 @@ from fcaudit.errors import RequestError
 from fcaudit.loaders.errors import LoadError
 from fcaudit.management import preflight
 from fcaudit.management.encoding import add_encoding_option
+from fcaudit.management.migrating import PatientMigrate
 
 
 def _is_migrated() -> bool:
@@ -31,22 +30,7 @@ def migrate() -> None:
     was_behind = not _is_migrated()
     with migration_lock.held():
         if was_behind and not _is_migrated():
-            with _no_lock_timeout():
-                call_command(DjangoMigrate(), verbosity=0, interactive=False, skip_checks=True)
-
-
-@contextmanager
-def _no_lock_timeout() -> Iterator[None]:
-    """A migration may wait far longer than any statement of the gate. Behind a pooler, the role's limit holds."""
-    if not sql.POSTGRES or settings.FCAUDIT_DATABASE_POOLER:
-        yield
-        return
-    [(usual_timeout,)] = sql.run("SHOW lock_timeout")
-    sql.run("SET lock_timeout = 0")
-    try:
-        yield
-    finally:
-        sql.run("SELECT set_config('lock_timeout', %s, false)", [usual_timeout])
+            call_command(PatientMigrate(), verbosity=0, interactive=False, skip_checks=True)
 
 
 class Command(BaseCommand):

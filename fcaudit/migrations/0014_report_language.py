@@ -10,6 +10,6 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="reportschedule",
             name="language",
-            field=models.CharField(default="en", max_length=16),
+            field=models.CharField(db_default="en", default="en", max_length=16),
         ),
     ]

@@ -18,7 +18,7 @@ class ReportSchedule(models.Model):
     frequency = models.CharField(max_length=8, choices=Frequency, default=Frequency.DAILY)
     time_zone = models.CharField(max_length=64, default="UTC")
     # Of its emails.
-    language = models.CharField(max_length=16, default="en")
+    language = models.CharField(max_length=16, default="en", db_default="en")
     hour = models.PositiveSmallIntegerField(default=8)
     # Monday is 0.
     weekday = models.PositiveSmallIntegerField(default=0)

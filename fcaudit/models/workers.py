@@ -7,5 +7,9 @@ class Worker(models.Model):
     id = models.UUIDField(primary_key=True)
     seen_at = models.DateTimeField()
 
+    class Meta:
+        # Release 0.1 has `fcaudit_worker`. During an upgrade, a web process must count only its own version's workers.
+        db_table = "fcaudit_heartbeat"
+
     def __str__(self) -> str:
         return str(self.id)

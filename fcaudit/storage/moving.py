@@ -33,7 +33,7 @@ def frozen(path: Path) -> Iterator[sqlite3.Connection]:
                 "The embedded database is from another version. Run `fcaudit migrate` without FCAUDIT_DATABASE_URL."
             )
         recently = sql.for_sqlite(timezone.now() - _WORKER_SILENT_AFTER)
-        if source.execute("SELECT 1 FROM fcaudit_worker WHERE seen_at > ?", [recently]).fetchone():
+        if source.execute("SELECT 1 FROM fcaudit_heartbeat WHERE seen_at > ?", [recently]).fetchone():
             raise Conflict("fcaudit is still serving from the embedded database. Stop it first.")
         yield source
 

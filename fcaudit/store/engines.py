@@ -84,7 +84,11 @@ def _reading(statement: Statement) -> str:
 @cache
 def _writing_together(statements: tuple[Statement, ...]) -> str:
     steps = (one.text.format(given=_recordset({"place": "integer", **one.given})) for one in statements)
-    return "WITH " + ", ".join(f"step{number} AS ({step})" for number, step in enumerate(steps)) + " SELECT"
+    return (
+        "WITH "
+        + ", ".join(f"step{number} AS ({step})" for number, step in enumerate(steps))
+        + f" {sql.MARK_AS_CURRENT}"
+    )
 
 
 @cache

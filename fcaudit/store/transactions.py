@@ -19,7 +19,7 @@ from fcaudit.core import batch
 from fcaudit.core.batch import Work
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.transitions import Transition
-from fcaudit.db import sql
+from fcaudit.db import handover, sql
 from fcaudit.errors import Unavailable
 from fcaudit.registry import catalog
 from fcaudit.store import engines, saving
@@ -76,6 +76,7 @@ def _run_together(app_id: int, works: Sequence[Work[Any]]) -> Committed:
 
 
 def _try(app_id: int, works: Sequence[Work[Any]], *, trusting: bool) -> Committed:
+    handover.take_over()
     snapshot = Snapshot(catalog.last_known(app_id), timezone.now())
     for work in works if trusting else ():
         snapshot.known.update(work.assumed)

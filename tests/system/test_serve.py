@@ -66,7 +66,7 @@ def test_a_stop_lets_running_calls_finish_and_leaves_no_process(deploy, mode, en
         assert serve.popen.wait(20) == 0
     assert living(family) == []
     assert len(tool.received) == 1
-    assert deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(0,)]
+    assert deployment.sql("SELECT count(*) FROM fcaudit_heartbeat") == [(0,)]
     errors = {record["message"] for record in log_records(serve.log.read_text()) if record["level"] == "error"}
     assert errors <= {"Service Unavailable: /healthz"}
 
@@ -80,7 +80,7 @@ def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, 
     hosts = worker.children()
 
     worker.kill()
-    until(lambda: deployment.sql("SELECT count(*) FROM fcaudit_worker") == [(2,)], what="a new worker")
+    until(lambda: deployment.sql("SELECT count(*) FROM fcaudit_heartbeat") == [(2,)], what="a new worker")
     serve.wait_for()
     assert app.call("echo", {})["status"] == "succeeded"
     assert re.search("The (worker|web process 1) ended with code -9", serve.log.read_text())

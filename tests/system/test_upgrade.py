@@ -10,20 +10,12 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import release as releases
 from tests.support.api import Api
 from tests.support.deployment import ROOT, Deployment
 from tests.support.release import stories
 from tests.support.release.surface import breaks
 from tests.support.tools import REFUND, refund
 from tests.support.trail import attempt
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    if not (shutil.which("git") and releases.in_history()):
-        pytest.skip(f"the release, {releases.COMMIT}, is not in this checkout's git history")
-    return releases.unpack(tmp_path_factory.mktemp("release"))
 
 
 def run_script(name, source, directory, *arguments, **variables):

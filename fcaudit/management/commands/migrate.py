@@ -1,12 +1,11 @@
 from typing import Any
 
-from django.core.management.commands import migrate
-
 from fcaudit.db import migration_lock
 from fcaudit.management import preflight
+from fcaudit.management.migrating import PatientMigrate
 
 
-class Command(migrate.Command):
+class Command(PatientMigrate):
     help = "Upgrade the schema. Processes that do so at the same time take turns."
 
     def handle(self, *args: Any, **options: Any) -> None:

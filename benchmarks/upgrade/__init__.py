@@ -1,0 +1,1 @@
+"""The way from the last release to this checkout, on PostgreSQL and under load."""

@@ -1,0 +1,53 @@
+"""The last release is replaced while it serves, on PostgreSQL with Redis."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from benchmarks.upgrade import rolling
+from tests.support.services import until
+
+
+def test_no_call_is_lost_or_doubled(release, deploy, endpoint):
+    server = deploy("celery", empty=True, PYTHONPATH=str(release), FCAUDIT_HANDLERS="")
+
+    traffic, violations = rolling.run(server, endpoint, ["web", "worker"], clients=2, orders_a_step=1)
+
+    assert violations == dict.fromkeys(violations, 0)
+    old_web = server.processes[0].url
+    assert traffic.answers[old_web, 200]
+    assert traffic.answers[old_web, 503]
+    assert "A later version of fcaudit has taken over" in server.logs()
+
+
+def test_migrating_gives_way_and_can_be_run_again(deploy):
+    server = deploy("celery", empty=True)
+    server.run("migrate", "fcaudit", "0006")
+    server.sql("INSERT INTO fcaudit_worker VALUES (gen_random_uuid(), now())")
+
+    def waiting(statement):
+        query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        return until(lambda: server.sql(f"{query} AND query LIKE %s", statement), what=statement)[0][0]
+
+    with ThreadPoolExecutor() as threads, psycopg.connect(server.database_url) as reader:
+        reader.execute("SELECT FROM fcaudit_call")
+        migrating = threads.submit(server.run, "migrate", check=False)
+        waiting("ALTER TABLE%")
+        # This queues behind the migration, and so ends only if that gives way.
+        server.sql("SET lock_timeout = '4s'; DELETE FROM fcaudit_call")
+        reader.rollback()
+
+        # An index is not ready until older snapshots have gone.
+        reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        reader.execute("SELECT 1")
+        server.sql("SELECT pg_terminate_backend(%s)", waiting("CREATE INDEX CONCURRENTLY%"))
+        assert migrating.result().returncode != 0
+
+    half_built = "SELECT indexrelid::regclass::text FROM pg_index WHERE NOT indisvalid"
+    assert server.sql(half_built) == [("call_disputed",)]
+    server.run("migrate")
+    assert server.sql(half_built) == []
+    assert server.sql("SELECT count(*) FROM pg_indexes WHERE indexname = 'call_disputed'") == [(1,)]
+    with pytest.raises(psycopg.errors.RestrictViolation, match="append-only"):
+        server.sql("TRUNCATE fcaudit_event")
