@@ -84,11 +84,8 @@ def _reading(statement: Statement) -> str:
 @cache
 def _writing_together(statements: tuple[Statement, ...]) -> str:
     steps = (one.text.format(given=_recordset({"place": "integer", **one.given})) for one in statements)
-    return (
-        "WITH "
-        + ", ".join(f"step{number} AS ({step})" for number, step in enumerate(steps))
-        + f" {sql.MARK_AS_CURRENT}"
-    )
+    named = ", ".join(f"step{number} AS ({step})" for number, step in enumerate(steps))
+    return f"WITH {named} {sql.MARK_AS_CURRENT}"
 
 
 @cache

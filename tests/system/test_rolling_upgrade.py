@@ -18,7 +18,7 @@ def test_no_call_is_lost_or_doubled(release, deploy, endpoint):
     old_web = server.processes[0].url
     assert traffic.answers[old_web, 200]
     assert traffic.answers[old_web, 503]
-    assert "A later version of fcaudit has taken over" in server.logs()
+    assert server.sql("SELECT count(*) FROM fcaudit_call WHERE tool = 'refund' AND status = 'blocked'") != [(0,)]
 
 
 def test_migrating_gives_way_and_can_be_run_again(deploy):
