@@ -51,7 +51,7 @@ def prepare_handover(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("fcaudit", "0015_secret_looks")]
+    dependencies = [("fcaudit", "0016_call_trace")]
     operations = [
         migrations.AlterModelTable(name="worker", table="fcaudit_heartbeat"),
         migrations.RunPython(prepare_handover),

@@ -50,7 +50,7 @@ def reopen_contradicted_calls(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     atomic = False
-    dependencies = [("fcaudit", "0016_handover")]
+    dependencies = [("fcaudit", "0017_handover")]
     operations = [
         migrations.SeparateDatabaseAndState(
             state_operations=[
