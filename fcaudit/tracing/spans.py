@@ -45,12 +45,12 @@ def start() -> None:
     global _exporter
     try:
         from fcaudit.tracing.otlp import Exporter
+
+        _exporter = Exporter()
     except ImportError as error:
         raise ImproperlyConfigured(
             f"The OTEL_* variables ask for tracing, which needs the extra fcaudit[tracing]. {variables.WITHOUT_TRACING}"
         ) from error
-    try:
-        _exporter = Exporter()
     except (ValueError, OSError, RuntimeError) as error:
         raise ImproperlyConfigured(f"OpenTelemetry cannot use the OTEL_* variables: {error}") from error
 

@@ -154,6 +154,20 @@ def test_the_spans_of_a_call_with_a_fact(desk, endpoint, collector, trace):
     assert (wait.attributes, handler.resource["service.name"]) == ({"fcaudit.waited_for": ["facts"]}, "fcaudit")
 
 
+def test_an_mcp_call_has_our_spans_and_none_of_the_mcp_sdk(desk, bank, collector, trace):  # noqa: F811
+    desk.tool("pay", parameters=parameters(invoice="string"), handler={"type": "mcp", "url": bank.url})
+    params = {"name": "pay", "arguments": {"invoice": "broken"}, "_meta": trace.headers}
+    ok(desk.post(f"{desk.url}/mcp", json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}))
+    spans.stop()
+
+    found = collector.spans(trace.id)
+    handler = named(found, "execute_tool pay")
+    assert len(found) == len(outline(found, trace.span)) == 5
+    assert bank.ledger[-1].meta["traceparent"] == f"00-{trace.id}-{handler.id}-01"
+    assert handler.attributes["error.type"] == "tool_error"
+    assert b"ledger is down" not in collector.raw
+
+
 def test_each_attempt_has_a_span_and_a_turn_in_no_trace_starts_one(desk, endpoint, collector):
     tool = endpoint(lambda received: {} if len(tool.received) > 1 else (500, {}))
     desk.tool("look", parameters=parameters(), effect="read", retries=1, handler=tool.handler)
