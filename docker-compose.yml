@@ -5,7 +5,7 @@ x-fcaudit: &fcaudit
   init: true
   read_only: true
   tmpfs: [/tmp]
-  volumes: ["data:/data"]
+  volumes: ["data:/data", "backups:/backups"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   # Running calls may finish. Keep this above the longest timeout_s of your tools.
@@ -83,5 +83,6 @@ services:
       test: [CMD-SHELL, "redis-cli -p 6379 ping | grep -q PONG"]
 
 volumes:
+  backups:
   data:
   postgres:

@@ -56,6 +56,7 @@ class Stack:
 
     def _local(self, text, container):
         text = text.replace("$$", "$").replace("/tmp/", f"{self.directory}/{container}-")
+        text = text.replace("/backups/", f"{self.directory}/backups/")
         text = re.sub(r"@postgres:|@redis:", "@127.0.0.1:", text).replace("0.0.0.0", "127.0.0.1")
         ports = {"8000": self.web_port, "5432": self.postgres_port, "6379": self.redis_port}
         return re.sub(r"(?<![\w-])(8000|5432|6379)\b", lambda found: str(ports[found[0]]), text)
@@ -100,7 +101,7 @@ def stack(compose, postgres, tmp_path_factory):
         # What the postgres image does with its variables.
         given = stack.services["postgres"]["environment"]
         with psycopg.connect(postgres.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE USER {given['POSTGRES_USER']} PASSWORD '{given['POSTGRES_PASSWORD']}'")
+            connection.execute(f"CREATE USER {given['POSTGRES_USER']} CREATEDB PASSWORD '{given['POSTGRES_PASSWORD']}'")
             connection.execute(f"CREATE DATABASE {given['POSTGRES_DB']} OWNER {given['POSTGRES_USER']}")
         assert not any(map(stack.is_healthy, ["redis", "web", "worker", "beat"]))
         stack.up("redis", "--bind", "127.0.0.1")
@@ -162,6 +163,32 @@ def test_behind_the_proxy_keys_need_tls(stack):
         assert "max-age=31536000" in page.headers["Strict-Transport-Security"]
         plain = app.get("calls", headers=THROUGH_PROXY | {"X-Forwarded-Proto": "http"})
         assert (plain.status_code, plain.json()["error"]["code"]) == (400, "https_required")
+
+
+def test_a_backup_restores_in_another_container(stack):
+    saved = stack.run("web", "fcaudit", "backup", "/backups/monday")
+    assert saved.returncode == 0, saved.stderr
+    url = stack.services["web"]["environment"]["FCAUDIT_DATABASE_URL"]
+    created = stack.run("postgres", "psql", url, "-c", "CREATE DATABASE fcaudit_restored")
+    assert created.returncode == 0, created.stderr
+    on_the_new_database = ["env", f"FCAUDIT_DATABASE_URL={url}_restored", "fcaudit"]
+    for command in (["restore", "/backups/monday"], ["createkey", "--app", "shop"]):
+        done = stack.run("web-2", *on_the_new_database, *command)
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_containers_have_what_a_backup_needs(compose):
+    """A volume that the image's user owns, and a pg_dump as new as the server."""
+    found = json.loads(compose(**dict.fromkeys(SECRETS, "x")).stdout)["services"]
+    image = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+    owned = re.search(r"useradd --uid 10001 .*install -d -o fcaudit -g fcaudit -m 700 ([/\w ]+)", image, re.DOTALL)[1]
+    for name in ("web", "worker", "beat"):
+        mounts = [(one["type"], one["target"]) for one in found[name]["volumes"] if not one.get("read_only")]
+        assert mounts == [("volume", directory) for directory in owned.split()]
+        assert ("volume", "/backups") in mounts
+    assert "postgresql-client" in image
+    # Debian 12 has the programs of PostgreSQL 15.
+    assert (image.split()[0].rpartition("-")[2], found["postgres"]["image"]) == ("bookworm", "postgres:15")
 
 
 def test_the_image_does_not_run_as_root_and_copies_only_what_its_context_holds():
