@@ -8,7 +8,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
 
-from fcaudit import datadir, variables
+from fcaudit import __version__, datadir, variables
 
 env = environ.Env()
 PACKAGE = Path(__file__).resolve().parent
@@ -66,6 +66,7 @@ FCAUDIT_HANDLERS = variables.items("FCAUDIT_HANDLERS")
 FCAUDIT_ALLOWED_TOOL_HOSTS = variables.hosts("FCAUDIT_ALLOWED_TOOL_HOSTS")
 FCAUDIT_PUBLIC_URL = variables.web_url("FCAUDIT_PUBLIC_URL")
 FCAUDIT_TLS_PROXY = variables.switch("FCAUDIT_TLS_PROXY")
+FCAUDIT_TRUSTED_PROXIES = variables.networks("FCAUDIT_TRUSTED_PROXIES")
 FCAUDIT_HEARTBEAT_FILE = variables.text("FCAUDIT_HEARTBEAT_FILE")
 FCAUDIT_WEB_PROCESSES = variables.number("FCAUDIT_WEB_PROCESSES", 1)
 FCAUDIT_DATABASE_CONNECTIONS = variables.number("FCAUDIT_DATABASE_CONNECTIONS", 12)
@@ -181,7 +182,7 @@ REST_FRAMEWORK: dict[str, Any] = {
 SPECTACULAR_SETTINGS = {
     "TITLE": "fcaudit",
     "DESCRIPTION": "The gate between a language model's proposed tool calls and their execution.",
-    "VERSION": "1",
+    "VERSION": __version__,
     "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,

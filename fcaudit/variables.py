@@ -1,6 +1,7 @@
 """Reads environment variables, and refuses a bad value with a hint. A URL is never quoted: it may hold a password."""
 
 import os
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from urllib.parse import SplitResult, urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
@@ -40,6 +41,18 @@ def hosts(name: str) -> list[str]:
     if any("/" in host or " " in host for host in items(name)):
         raise ImproperlyConfigured(f"{name} takes hosts, separated by commas, with no scheme or path.")
     return items(name)
+
+
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        found = [ip_network(item) for item in items(name)]
+    except ValueError as error:
+        raise ImproperlyConfigured(
+            f"{name} takes IP addresses or networks, separated by commas, such as 10.0.0.2,fd00::/64: {error}."
+        ) from None
+    if any(network.prefixlen == 0 for network in found):
+        raise ImproperlyConfigured(f"{name} must not cover every address: anyone could then pass for anyone else.")
+    return found
 
 
 def _split(url: str, *schemes: str) -> SplitResult | None:

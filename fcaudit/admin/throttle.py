@@ -12,11 +12,12 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from fcaudit import vault
+from fcaudit.admin.client_address import client_of
 from fcaudit.db import sql
 from fcaudit.models import LoginAttempt
 
 WINDOW_S = 15 * 60
-# The wider limits are higher, so that one guesser cannot easily lock a user, or everyone behind a proxy, out.
+# The wider limits are higher, so that one guesser cannot easily lock a user, or everyone in an office, out.
 _MOST_FAILURES = {"both": 5, "for_name": 25, "from_address": 100}
 
 
@@ -25,7 +26,7 @@ class LoginForm(AdminAuthenticationForm):
         if self.errors or self.request is None:
             return self.cleaned_data
         name = _digest(self.cleaned_data["username"].casefold())
-        address = _digest(self.request.META.get("REMOTE_ADDR", ""))
+        address = _digest(client_of(self.request))
         if not _admit(name, address):
             self.request.META["fcaudit.throttled"] = True
             raise ValidationError(

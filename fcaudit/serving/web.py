@@ -48,7 +48,7 @@ def serve(host: str, port: int) -> int:
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_DRAIN_WITHIN_S,
-        # Only FCAUDIT_TLS_PROXY makes a proxy's headers count.
+        # Only our own settings make a proxy's headers count.
         proxy_headers=False,
         server_header=False,
         # Its errors go to our JSON log.

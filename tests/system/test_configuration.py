@@ -25,6 +25,8 @@ def refusal_to_serve(deployment, *options):
         ("FCAUDIT_SECRET_KEY", "hunter2" * 9, "openssl rand"),
         ("FCAUDIT_ALLOWED_TOOL_HOSTS", "http://127.0.0.1:9000/", "no scheme or path"),
         ("FCAUDIT_PUBLIC_URL", "fcaudit.example.com", "https://"),
+        ("FCAUDIT_TRUSTED_PROXIES", "10.0.0.2,nginx", "IP addresses or networks"),
+        ("FCAUDIT_TRUSTED_PROXIES", "0.0.0.0/0", "every address"),
         ("FCAUDIT_LOG_LEVEL", "loud", "one of debug"),
         ("FCAUDIT_WEB_THREADS", "0", "1 or more"),
     ],
