@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-system test-postgresql test-all lint lock messages benchmark airline faults upgrade upgrade-large simulate
+.PHONY: demo test test-system test-postgresql test-all lint lock lowest messages benchmark airline faults upgrade upgrade-large simulate
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
@@ -60,6 +60,20 @@ COMPILE := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 
 lock: $(BIN)/uv
 	$(COMPILE) --all-extras --group dev -o requirements/dev.txt
 	$(COMPILE) --constraint requirements/dev.txt -o requirements/base.txt
+
+# Proves the lower bounds: each dependency and extra at the oldest version allowed, with test tools that fit them.
+LOWEST := .venv/lowest
+LOWEST_TESTS := $(MAIN_PATHS) tests/unit/checks tests/unit/loaders tests/unit/runners \
+	$(addprefix tests/django/, ops admin/test_users.py api/test_requests.py audit/test_export.py gate/test_verdicts.py \
+	client/test_declaring.py client/test_langchain.py client/test_langgraph.py client/test_mcp_serving.py \
+	client/test_openai_agents.py proxy/test_chat.py review/test_pages.py) \
+	tests/system/test_install.py::test_the_client_installs_alone_and_gates_a_call[lowest]
+lowest: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile -q pyproject.toml --python $(LOWEST) --all-extras --resolution lowest-direct --no-deps \
+		--no-header --no-annotate -o $(LOWEST)/bounds.txt
+	$(BIN)/uv pip install -q --python $(LOWEST) -r $(LOWEST)/bounds.txt --group dev -e .
+	$(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -5,8 +5,15 @@ import sys
 
 from platformdirs import user_data_path
 
+from fcaudit import __version__
+
 
 def main(settings: str = "fcaudit.settings") -> None:
+    if sys.argv[1:2] == ["version"] or sys.argv[-1:] == ["--version"]:
+        # Django would answer with its own.
+        print(__version__)
+        return
+
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line
 

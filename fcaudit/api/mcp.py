@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,7 +12,7 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from rest_framework.request import Request
 
-from fcaudit import dialects
+from fcaudit import __version__, dialects
 from fcaudit.api import mcp_elicitation as elicitation
 from fcaudit.api.base import KeyedRequest, answer
 from fcaudit.api.turns import TakesTurns
@@ -36,7 +35,7 @@ _WITH_BATCHES = "2025-03-26"
 _PARSE_ERROR, _INVALID_REQUEST, _NO_SUCH_METHOD, _INVALID_PARAMS, _INTERNAL = -32700, -32600, -32601, -32602, -32603
 _HEADER_MISMATCH, _UNSUPPORTED_VERSION = -32020, -32022
 
-_SERVER = {"name": "fcaudit", "version": version("fcaudit")}
+_SERVER = {"name": "fcaudit", "version": __version__}
 _CAPABILITIES: Json = {"capabilities": {"tools": {}}}
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from typing import Any
 
 import httpx2
@@ -11,6 +10,7 @@ from mcp.client import ClientMiddleware, MCPMessage, SendNext
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import Implementation, Tool
 
+from fcaudit import __version__
 from fcaudit.runners.connections import tls
 
 # A result of the largest size comes twice, as text and as structure, and escaped.
@@ -18,7 +18,7 @@ LARGEST_REPLY = 16 * 2**20
 _MOST_PAGES = 1000
 _FIRST_LENIENT_REVISION = "2026-07-28"
 _DECLARED = ("name", "description", "inputSchema", "annotations")
-_WE_ARE = Implementation(name="fcaudit", version=version("fcaudit"))
+_WE_ARE = Implementation(name="fcaudit", version=__version__)
 
 
 class BadReply(Exception):

@@ -5,13 +5,16 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from contextlib import closing
+from importlib.metadata import distributions
 from pathlib import Path
 
 import httpx
 import pytest
 
+from fcaudit import __version__
 from tests.support.admin import Visitor
 from tests.support.api import Api, verdicts
 from tests.support.deployment import ROOT
@@ -19,19 +22,39 @@ from tests.support.services import until
 from tests.support.tools import REFUND, refund
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
+LOCKED = ["-c", ROOT / "requirements/base.txt"]
+# The client allows older libraries than the server does, so only an environment of its own can hold them.
+CLIENTS_LOWEST = ["--resolution", "lowest-direct", "-r", ROOT / "packaging/client/pyproject.toml"]
 NO_CHECKOUT = {"PYTHONPATH": "", "FCAUDIT_HANDLERS": ""}
 
 SHOP = """
-from fcaudit.client import Gate
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+from standardwebhooks import Webhook
+
+from fcaudit.client import Gate, verify_signature
 
 gate = Gate()
 
+class Money(BaseModel):
+    cents: int
+
 @gate.tool
-def refund(amount: int):
-    print("refunded", amount)
+def refund(amount: Money):
+    '''Pays back.
+
+    Args:
+        amount: What was overpaid.
+    '''
+    print("refunded", amount.cents)
+
+now, secret = datetime.now(UTC), "whsec_c2VjcmV0"
+headers = {"webhook-id": "1", "webhook-timestamp": str(int(now.timestamp()))}
+assert verify_signature(secret, "[7]", headers | {"webhook-signature": Webhook(secret).sign("1", now, "[7]")}) == [7]
 
 gate.sync()
-calls = [{"name": "refund", "arguments": {"amount": amount}} for amount in (5, "all")]
+calls = [{"name": "refund", "arguments": {"amount": {"cents": cents}}} for cents in (5, "all")]
 print(*[call.status for call in gate.execute(calls, actor="u-7").calls])
 """
 
@@ -67,10 +90,10 @@ def newest_python():
     return next(path for path in found if subprocess.run([path, "-V"], capture_output=True).returncode == 0)
 
 
-def install(requirement, directory, python=sys.executable):
+def install(requirement, directory, python=sys.executable, versions=LOCKED):
     """Into a new environment, with only the dependencies that the package declares. Gives the command."""
     run(*UV, "venv", "--python", python, directory)
-    run(*UV, "pip", "install", "--python", directory, "-c", ROOT / "requirements/base.txt", requirement, cwd=directory)
+    run(*UV, "pip", "install", "--python", directory, *versions, requirement, cwd=directory)
     return [str(directory / "bin/fcaudit")]
 
 
@@ -86,27 +109,42 @@ def from_wheel(wheel, tmp_path_factory):
     return install(wheel, tmp_path_factory.mktemp("from-wheel"))
 
 
+@pytest.fixture(scope="module")
+def from_git(repository, tmp_path_factory):
+    return install(f"git+{repository.as_uri()}", tmp_path_factory.mktemp("from-git"))
+
+
 def test_the_wheel_has_one_top_level_name(wheel):
     with zipfile.ZipFile(wheel) as archive:
         assert {Path(name).parts[0] for name in archive.namelist() if ".dist-info/" not in name} == {"fcaudit"}
 
 
-def test_installing_from_git_gives_all_that_the_wheel_holds(repository, wheel, tmp_path):
-    run(
-        *UV,
-        "pip",
-        "install",
-        "--python",
-        sys.executable,
-        "--no-deps",
-        "--target",
-        tmp_path,
-        f"git+{repository.as_uri()}",
-    )
+def packages_of(program):
+    [packages] = Path(program[0]).parents[1].glob("lib/*/site-packages")
+    return packages
+
+
+def test_installing_from_git_gives_all_that_the_wheel_holds(wheel, from_git):
+    packages = packages_of(from_git)
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/RECORD")]
-        assert [name for name in names if (tmp_path / name).read_bytes() != archive.read(name)] == []
-    assert (tmp_path / "bin/fcaudit").is_file()
+        assert [name for name in names if (packages / name).read_bytes() != archive.read(name)] == []
+
+
+def test_the_default_install_holds_no_extra(from_wheel):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    optional = {re.match(r"[\w-]+", requirement)[0].lower() for extra in extras.values() for requirement in extra}
+    installed = {found.name.lower().replace("_", "-") for found in distributions(path=[str(packages_of(from_wheel))])}
+    assert "django" in installed
+    assert not optional & installed
+
+
+@pytest.mark.parametrize("arguments", [["--version"], ["version"], ["serve", "--version"]])
+def test_the_version_is_the_wheels_and_needs_no_settings(wheel, from_wheel, tmp_path, arguments):
+    env = {"HOME": str(tmp_path), "FCAUDIT_DATABASE_URL": "not a URL"}
+    assert run(*from_wheel, *arguments, env=env, cwd=tmp_path) == f"{__version__}\n"
+    assert wheel.name.startswith(f"fcaudit-{__version__}-")
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_installed_demo_runs(deploy, from_wheel):
@@ -123,11 +161,12 @@ def test_the_installed_demo_runs(deploy, from_wheel):
     files = set(re.findall(r'"(/static/[^"]+)"', "".join([*pages, httpx.get(f"{demo.url}/api/docs").text])))
     assert any(file.startswith("/static/fcaudit/") for file in files)
     assert {httpx.get(demo.url + file, verify=False).status_code for file in files} == {200}
+    assert httpx.get(f"{demo.url}/api/schema").json()["info"]["version"] == __version__
     assert demo.stop() == 0
 
 
-def test_the_installed_wheel_guards_a_refund(deploy, from_wheel, endpoint):
-    deployment = deploy("celery", empty=True, program=from_wheel, **NO_CHECKOUT)
+def test_the_install_from_git_guards_a_refund(deploy, from_git, endpoint):
+    deployment = deploy("celery", empty=True, program=from_git, **NO_CHECKOUT)
     tool = endpoint(lambda _: {"receipt": "R-51"})
     key = deployment.run("createapp", "desk").stdout.split()[-1]
     app = Api(deployment.serve().url, key)
@@ -161,8 +200,9 @@ def test_it_runs_and_ends_cleanly_on_the_newest_python(deploy, wheel, endpoint, 
     assert "couldn't stop thread" not in deployment.logs()
 
 
-def test_the_client_installs_alone_and_gates_a_call(repository, embedded_server, tmp_path):
-    install(f"git+{repository.as_uri()}#subdirectory=packaging/client", tmp_path)
+@pytest.mark.parametrize("versions", [LOCKED, CLIENTS_LOWEST], ids=["locked", "lowest"])
+def test_the_client_installs_alone_and_gates_a_call(repository, embedded_server, tmp_path, versions):
+    install(f"git+{repository.as_uri()}#subdirectory=packaging/client", tmp_path, versions=versions)
     [packages] = tmp_path.glob("lib/*/site-packages")
     assert not {"django", "mcp"} & {path.name for path in packages.iterdir()}
     assert sum(file.stat().st_size for file in packages.rglob("*")) < 25_000_000
@@ -175,6 +215,7 @@ def test_the_client_installs_alone_and_gates_a_call(repository, embedded_server,
         shop = python("-c", SHOP, FCAUDIT_URL=app.url, FCAUDIT_KEY=app.key)
         assert shop.stdout == "refunded 5\nsucceeded blocked\n", shop.stderr
         assert len(app.get("calls").json()["results"]) == 2
+        assert "What was overpaid." in app.get("tools").text
 
     for needs_server in (["-m", "fcaudit"], ["-c", "from fcaudit import models"], ["-c", "import fcaudit.api.urls"]):
         refused = python(*needs_server)

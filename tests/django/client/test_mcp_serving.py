@@ -9,6 +9,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from fcaudit import __version__
 from tests.support.api import ok, verdicts
 from tests.support.tools import REFUND, refund
 
@@ -29,6 +30,12 @@ def call(app, name, arguments, headers=U7):
     told = json.loads(result["content"][0]["text"])
     assert result["isError"] is ("error" in told)
     return told | told.get("error", {}) | {"id": result["_meta"]["fcaudit/call_id"]}
+
+
+def test_the_server_gives_its_version(app):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+    about = ok(post(app, message("initialize", **hello)))["result"]["serverInfo"]
+    assert about == {"name": "fcaudit", "version": __version__}
 
 
 @pytest.mark.parametrize("handshake", ["auto", "legacy"])
