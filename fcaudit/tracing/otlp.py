@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -15,6 +14,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from fcaudit import __version__
 from fcaudit.core.traces import TraceContext
 
 if TYPE_CHECKING:
@@ -35,10 +35,10 @@ class Exporter:
     """Its provider is not made the global one. Libraries would export through that, and the MCP SDK quotes errors."""
 
     def __init__(self) -> None:
-        ours = Resource.create({SERVICE_NAME: "fcaudit", SERVICE_VERSION: version("fcaudit")})
+        ours = Resource.create({SERVICE_NAME: "fcaudit", SERVICE_VERSION: __version__})
         self._provider = TracerProvider(resource=ours.merge(OTELResourceDetector().detect()), id_generator=_Ids())
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        self._tracer = self._provider.get_tracer("fcaudit", version("fcaudit"))
+        self._tracer = self._provider.get_tracer("fcaudit", __version__)
 
     @contextmanager
     def recording(self, span: "Span") -> Iterator[TraceContext | None]:
