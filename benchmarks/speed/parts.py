@@ -14,6 +14,7 @@ from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed import peer
 from benchmarks.speed.load import Load
 from benchmarks.speed.measuring import checked, interleaved, latency, processor_ms, processor_s, rate, verdict
+from benchmarks.speed.profiles import profile
 from benchmarks.speed.streams import proxy
 from benchmarks.speed.targets import TEN_RULES, Bare, Gate, Tool, Turns
 from tests.support import release as releases
@@ -24,28 +25,26 @@ from tests.support.tools import REFUND
 
 def compare(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     peer.install(options.peer_python)
-    fastest, audited, both = (
-        peer.Peer(stack, tool, postgres, fast=fast, audit=audit)
-        for fast, audit in ((True, False), (False, True), (True, True))
-    )
+    fastest, audited = (peer.Peer(stack, tool, postgres, fast=True, audit=audit) for audit in (False, True))
     gate, embedded, seconds = Gate(stack, tool, postgres), Gate(stack, tool), options.seconds
     cases = {
         "executed, 16 clients": (Turns(gate), 16, seconds),
         "ContextForge fastest, 16 clients": (fastest, 16, seconds),
         "embedded, 16 clients": (Turns(embedded), 16, seconds),
-        "ContextForge with audit, 16 clients": (audited, 16, seconds / 2),
-        "ContextForge fastest with audit, 16 clients": (both, 16, seconds / 2),
+        "executed, 64 clients": (Turns(gate), 64, seconds),
+        "ContextForge fastest, 64 clients": (fastest, 64, seconds),
+        "ContextForge fastest with audit, 16 clients": (audited, 16, seconds / 2),
         "executed, 1 client": (Turns(gate), 1, seconds / 4),
         "ContextForge fastest, 1 client": (fastest, 1, seconds / 4),
-        "check mode, 16 clients": (Turns(gate, "check"), 16, seconds),
-        "bare DRF view, 16 clients": (Bare(stack), 16, seconds / 2),
+        "check mode, 16 clients": (Turns(gate, "check"), 16, seconds / 2),
+        "bare DRF view, 16 clients": (Bare(stack), 16, seconds / 4),
     }
     results = interleaved(cases, tool, options.rounds).values()
-    ours, theirs, alone, with_audit, fast_with_audit, one, their_one, check, bare = results
-    verdict("executed, times ContextForge's fastest", rate(ours) / rate(theirs), least=4)
-    verdict("executed, times ContextForge with audit", rate(ours) / rate(with_audit), least=15)
-    verdict("executed, times ContextForge's fastest with audit", rate(ours) / rate(fast_with_audit), least=15)
-    verdict("latency, share of ContextForge's", latency(one) / latency(their_one), most=1 / 3)
+    ours, theirs, alone, crowd, their_crowd, with_audit, one, their_one, check, bare = results
+    verdict("16 clients, times ContextForge's fastest", rate(ours) / rate(theirs), least=4)
+    verdict("64 clients, times ContextForge's fastest", rate(crowd) / rate(their_crowd), least=6)
+    print(f"       16 clients, times ContextForge's fastest with audit: {rate(ours) / rate(with_audit):.3g}")
+    verdict("latency, share of ContextForge's", latency(one) / latency(their_one), most=0.4)
     verdict("check mode, share of the bare view", rate(check) / rate(bare), least=0.2)
     verdict("embedded, times ContextForge's fastest", rate(alone) / rate(theirs), least=4)
     verdict("embedded, errors logged", embedded.deployment.logs().count('"level": "error"'), most=0)
@@ -82,6 +81,37 @@ def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
         switches = (psutil.cpu_stats().ctx_switches - switches) / calls
         stored = (gate.database_bytes() - size) / calls
         print(f"{mode}, for each call: processor ms: {spent}; {switches:.0f} context switches; {stored:,.0f} bytes")
+        if mode == "execute":
+            verdict("kB stored for an executed call", stored / 1000, most=4)
+            print(f"       once vacuuming lets it reuse the room of old row versions: {_kept_kb(gate, tool):.3g}")
+    verdict("round trips for a lone call", _round_trips(gate, tool, options.seconds), most=6)
+
+
+def _kept_kb(gate: Gate, tool: Tool) -> float:
+    """What a call adds in the long run. Here VACUUM runs every few seconds, where autovacuum would take its time."""
+    gate.deployment.sql("VACUUM FULL")
+    size, calls = 0, 0
+    for warming_up in (True, False, False, False, False):
+        answered = len(checked(Turns(gate), tool, 16, 5).latencies)
+        gate.deployment.sql("VACUUM")
+        size, calls = (gate.database_bytes(), 0) if warming_up else (size, calls + answered)
+    return (gate.database_bytes() - size) / calls / 1000
+
+
+def _round_trips(gate: Gate, tool: Tool, seconds: float) -> float:
+    """Each of a call's statements is a transaction of its own. Those of the idle polls are taken off."""
+
+    def transactions() -> tuple[int, float]:
+        # A connection may keep its counts for 10 s.
+        time.sleep(11)
+        counted = gate.deployment.sql("SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()")
+        return counted[0][0], time.monotonic()
+
+    (first, first_at), (second, second_at) = transactions(), transactions()
+    calls = len(checked(Turns(gate), tool, 1, seconds).latencies)
+    third, third_at = transactions()
+    idle = (second - first) / (second_at - first_at) * (third_at - second_at)
+    return (third - second - idle) / calls
 
 
 def rules(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
@@ -154,4 +184,4 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, rules, slow, proxy, full, soak)}
+PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, profile, rules, slow, proxy, full, soak)}

@@ -1,4 +1,4 @@
-"""The web role, on Uvicorn. Without Redis, each web process is also a worker and a scheduler."""
+"""The web role, on Uvicorn. Without Redis, each web process is also a worker, and the first is the scheduler too."""
 
 import gc
 import socket
@@ -60,11 +60,14 @@ def serve(host: str, port: int) -> int:
     processes.prepare_to_fork()
     # What is loaded by now is shared with the children, for as long as the collector leaves it untouched.
     gc.freeze()
-    names = [f"web process {number + 1}" for number in range(settings.FCAUDIT_WEB_PROCESSES)]
-    return processes.supervise(dict.fromkeys(names, partial(_run_process, config, host, port)), gives_up=True)
+    every_process: dict[str, processes.Role] = {
+        f"web process {number + 1}": partial(_run_process, config, host, port, is_first=number == 0)
+        for number in range(settings.FCAUDIT_WEB_PROCESSES)
+    }
+    return processes.supervise(every_process, gives_up=True)
 
 
-def _run_process(config: uvicorn.Config, host: str, port: int) -> None:
+def _run_process(config: uvicorn.Config, host: str, port: int, *, is_first: bool) -> None:
     """At a stop, the worker goes last, because the requests that are drained may be waiting for its calls."""
     server = _Server(config)
     processes.on_stop(server.handle_exit)
@@ -76,7 +79,7 @@ def _run_process(config: uvicorn.Config, host: str, port: int) -> None:
             worker = Worker()
             worker.start()
             roles.callback(worker.stop)
-            for job in JOBS.values():
+            for job in JOBS.values() if is_first else ():
                 scheduler.every(job.every_s, job.run)
         roles.callback(scheduler.stop)
         server.run([_listen(host, port)])

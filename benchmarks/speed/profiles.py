@@ -1,0 +1,51 @@
+"""Where each process spends its time under load, by function. py-spy samples the thread that holds the interpreter."""
+
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.speed.measuring import checked, processor_ms
+from benchmarks.speed.targets import Gate, Tool, Turns, roles
+from tests.support.services import Postgres
+
+_SHOWN = 28
+_PY_SPY = Path(sys.executable).with_name("py-spy")
+
+
+def profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
+    with_redis, embedded = Gate(stack, tool, postgres), Gate(stack, tool)
+    for gate, clients in ((with_redis, 1), (with_redis, 16), (with_redis, 64), (embedded, 16)):
+        checked(Turns(gate), tool, clients, 2)
+        by_role = roles(gate.deployment.processes[0])
+        with tempfile.TemporaryDirectory() as directory:
+            files = {role: Path(directory, role) for role in by_role if role != "scheduler"}
+            samplers = [_sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
+            load = checked(Turns(gate), tool, clients, options.seconds)
+            for sampler in samplers:
+                sampler.wait()
+            print(f"\n{clients} at once; processor ms a call: {processor_ms([load])}")
+            for role, file in files.items():
+                _show(role, file.read_text().splitlines())
+
+
+def _sample(pid: int, file: Path, seconds: float) -> subprocess.Popen:
+    how = ["--format", "raw", "--gil", "--nonblocking", "--nolineno", "--rate", "200"]
+    command = [_PY_SPY, "record", "--pid", str(pid), "--output", file, "--duration", str(int(seconds)), *how]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _show(role: str, lines: list[str]) -> None:
+    """A sample counts for the innermost function of ours on its stack, or with none, for the library that runs."""
+    spent = Counter()
+    for line in lines:
+        stack, _, samples = line.rpartition(" ")
+        if stack:
+            frames = stack.split(";")
+            ours = [frame for frame in frames if "(fcaudit/" in frame and "(fcaudit/serving/processes" not in frame]
+            spent[ours[-1] if ours else frames[-1].partition("(")[2].partition("/")[0].rstrip(")")] += int(samples)
+    print(f"  {role}, {spent.total():,} samples")
+    for name, samples in spent.most_common(_SHOWN):
+        print(f"  {samples / spent.total():>6.1%}  {name}")
