@@ -36,7 +36,7 @@ def main(settings: str = "fcaudit.settings") -> None:
 
 
 def _needs_no_installation(arguments: list[str]) -> bool:
-    if arguments[:1] in (["loadtools"], ["dumptools"]):
+    if arguments[:1] in (["loadtools"], ["dumptools"], ["followevents"]):
         return any(argument.partition("=")[0] == "--url" for argument in arguments)
     return arguments[:1] == ["testpolicy"]
 

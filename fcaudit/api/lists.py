@@ -60,15 +60,18 @@ class NewestFirstPagination(CursorPagination):
         return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": following}}
 
 
+def refuse_other_parameters(request: Request, known: list[str]) -> None:
+    for name in request.query_params:
+        if name not in known:
+            raise RequestError(f"'{printable(name, 40)}' is not a parameter here. Use: {', '.join(known)}.")
+
+
 class StrictFilterBackend(DjangoFilterBackend):
     """Refuses unknown parameters: ignoring a misspelt filter would pass everything off as a match."""
 
     def filter_queryset(self, request: Request, queryset: QuerySet[Any], view: Any) -> QuerySet[Any]:
         paging = (view.paginator.page_size_query_param, view.paginator.cursor_query_param)
-        known = [*view.filterset_class.base_filters, *paging]
-        for name in request.query_params:
-            if name not in known:
-                raise RequestError(f"'{printable(name, 40)}' is not a parameter here. Use: {', '.join(known)}.")
+        refuse_other_parameters(request, [*view.filterset_class.base_filters, *paging])
         return super().filter_queryset(request, queryset, view)
 
     def get_filterset_kwargs(self, request: Request, queryset: QuerySet[Any], view: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from fcaudit.api import calls, metrics, names, ownership, tools, turns, upstreams
+from fcaudit.api import calls, events, metrics, names, ownership, tools, turns, upstreams
 
 urlpatterns = [
     path("turns", turns.Turns.as_view()),
@@ -10,6 +10,7 @@ urlpatterns = [
     path("calls/<str:id>/outcome", calls.CallOutcome.as_view()),
     path("calls/<str:id>/decision", calls.CallDecision.as_view()),
     path("calls/<str:id>/confirmation", calls.CallConfirmation.as_view()),
+    path("events", events.Events.as_view()),
     path("metrics", metrics.Metrics.as_view()),
     path("tools", tools.Tools.as_view()),
     path("tools/import", tools.ToolImport.as_view(), {"name": "import"}),

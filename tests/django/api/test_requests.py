@@ -163,7 +163,7 @@ def test_answers_match_the_openapi_document(app, server, refunds):
     schema = schemathesis.openapi.from_url(f"{server.url}/api/schema")
     answered = app.propose(refund(), refund(amount=90), ("refund", "{"))
     schema["/api/v1/turns"]["POST"].validate_response(answered)
-    for route in ("calls", "tools", "ownership"):
+    for route in ("calls", "events", "tools", "ownership"):
         schema[f"/api/v1/{route}"]["GET"].validate_response(app.get(route))
 
 

@@ -41,6 +41,7 @@ ROUTES = [
     Route("GET", "api/v1/turns/<str:id>", "turns", "turn", bound=404),
     Route("GET", "api/v1/calls", "audit"),
     Route("GET", "api/v1/calls/<str:id>", "audit", "call", bound=404),
+    Route("GET", "api/v1/events", "audit"),
     Route("GET", "api/v1/unknown-names", "audit"),
     Route("GET", "api/v1/metrics", "audit", bound=403),
     Route("GET", "metrics", "audit", bound=403),
