@@ -8,7 +8,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
 
-from fcaudit import __version__, datadir, variables
+from fcaudit import __version__, datadir, oidc, variables
 
 env = environ.Env()
 PACKAGE = Path(__file__).resolve().parent
@@ -155,6 +155,14 @@ TEMPLATES = [
         },
     }
 ]
+
+FCAUDIT_OIDC = oidc.configured()
+FCAUDIT_PASSWORD_LOGIN = variables.switch("FCAUDIT_PASSWORD_LOGIN", default=True)
+AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend"] if FCAUDIT_PASSWORD_LOGIN else []
+if FCAUDIT_OIDC:
+    AUTHENTICATION_BACKENDS.append("fcaudit.admin.sso.accounts.ProviderBackend")
+if not AUTHENTICATION_BACKENDS:
+    raise ImproperlyConfigured("FCAUDIT_PASSWORD_LOGIN=false needs FCAUDIT_OIDC_ISSUER, or nobody could log in.")
 
 CSRF_FAILURE_VIEW = "fcaudit.admin.site.stale_login"
 LOGOUT_REDIRECT_URL = "admin:login"

@@ -33,8 +33,8 @@ def choice(name: str, choices: tuple[str, ...], default: str) -> str:
     return given.lower()
 
 
-def switch(name: str) -> bool:
-    return _SWITCH[choice(name, tuple(_SWITCH), "false")]
+def switch(name: str, default: bool = False) -> bool:
+    return _SWITCH[choice(name, tuple(_SWITCH), str(default))]
 
 
 def hosts(name: str) -> list[str]:

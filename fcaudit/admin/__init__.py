@@ -24,3 +24,4 @@ from fcaudit.admin import (  # noqa: F401
     upstreams,
     users,
 )
+from fcaudit.admin.sso import pages  # noqa: F401

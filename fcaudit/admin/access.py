@@ -7,6 +7,7 @@ A superuser has every role in every app, and alone manages users.
 from enum import IntEnum
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest
@@ -43,6 +44,15 @@ def granted_role(user: Any) -> Role:
     if user.is_superuser:
         return Role.SUPERUSER
     return max((GROUPS.get(group.name, Role.NONE) for group in user.groups.all()), default=Role.NONE)
+
+
+def is_managed(user: Any) -> bool:
+    """Whether the provider of single sign-on decides this user's role and apps."""
+    return hasattr(user, "identity")
+
+
+def uses_password(user: Any) -> bool:
+    return settings.FCAUDIT_PASSWORD_LOGIN and not is_managed(user)
 
 
 def _grant(request: HttpRequest) -> tuple[Role, list[App]]:

@@ -4,6 +4,7 @@ from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
@@ -27,6 +28,8 @@ def change_own(request: HttpRequest) -> HttpResponse:
     """In place of Django's page, which leaves no audit event and saves the user's other columns as well."""
     user = request.user
     assert isinstance(user, User)
+    if not access.uses_password(user):
+        raise PermissionDenied(_("You log in by single sign-on, and have no password here."))
     form = PasswordChangeForm(user, posted(request))
     form.fields["new_password1"].help_text = _("At least 8 characters, and not a common password.")
     if form.is_valid():

@@ -16,6 +16,7 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
+from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
@@ -61,6 +62,7 @@ class Site(admin.AdminSite):
     site_url = None
     enable_nav_sidebar = False
     login_form = throttle.LoginForm
+    login_template = "fcaudit/login.html"
 
     def __init__(self) -> None:
         super().__init__(name="admin")
@@ -84,6 +86,20 @@ class Site(admin.AdminSite):
 
         return register
 
+    def open_page(self, route: str, name: str) -> Callable[[View], View]:
+        """Serve a view under /admin/ to anyone, logged in or not."""
+
+        def register(view: View) -> View:
+            def guarded(request: HttpRequest) -> HttpResponse:
+                response = self._with_error_pages(request, partial(view, request))
+                response["Content-Security-Policy"] = _POLICY
+                return response
+
+            self._pages.append(path(route, never_cache(guarded), name=name))
+            return view
+
+        return register
+
     def add_entry(self, entry: Entry, url_name: str, role: Role = Role.VIEWER) -> None:
         self._entries.append((entry, url_name, role))
         self._entries.sort(key=lambda item: (SECTIONS.index(item[0].section), item[0].order))
@@ -97,7 +113,11 @@ class Site(admin.AdminSite):
         return HttpResponse(storable(render_to_string(template, context, request)), status=http_status)
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        response = super().login(request, extra_context)
+        if settings.FCAUDIT_PASSWORD_LOGIN or request.method in ("GET", "HEAD"):
+            ways_in = {"has_sso": bool(settings.FCAUDIT_OIDC), "password_login": settings.FCAUDIT_PASSWORD_LOGIN}
+            response = super().login(request, ways_in | (extra_context or {}))
+        else:
+            response = self._error(request, 403, _("Not allowed"), _("Passwords are switched off. Use single sign-on."))
         if throttle.refused(request):
             response.status_code, response["Retry-After"] = 429, throttle.WINDOW_S
         response["Content-Security-Policy"] = _POLICY
@@ -114,6 +134,8 @@ class Site(admin.AdminSite):
             "visible_apps": access.apps(request),
             "app_names": {app.pk: app.name for app in access.apps(request)},
             "role": vocabulary.word(role.name.lower()) if role else _("no role"),
+            # The template calls it, on the pages that need it.
+            "uses_password": partial(access.uses_password, request.user),
             "may_review": role >= Role.REVIEWER,
             "may_operate": role >= Role.OPERATOR,
         }

@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from fcaudit import vault
+from fcaudit.admin import access
 from fcaudit.admin.client_address import client_of
 from fcaudit.db import sql
 from fcaudit.models import LoginAttempt
@@ -37,6 +38,12 @@ class LoginForm(AdminAuthenticationForm):
         with sql.atomic():
             LoginAttempt.objects.filter(name=name, address=address).delete()
         return cleaned
+
+    def confirm_login_allowed(self, user: Any) -> None:
+        """A password would outlast the provider's word on its user."""
+        if access.is_managed(user):
+            raise self.get_invalid_login_error()
+        super().confirm_login_allowed(user)
 
 
 def refused(request: HttpRequest) -> bool:

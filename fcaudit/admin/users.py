@@ -4,19 +4,21 @@ from collections import defaultdict
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin as django_admin
 from django.contrib import messages
 from django.contrib.auth import admin as _stock_pages  # noqa: F401  Registers the pages that are replaced below.
 from django.contrib.auth import password_validation, update_session_auth_hash
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group, User
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from fcaudit.admin import access, passwords, throttle, vocabulary
-from fcaudit.admin.access import GROUPS, Role
+from fcaudit.admin import access, passwords, rights, throttle, vocabulary
+from fcaudit.admin.access import Role
 from fcaudit.admin.base import ScopedAdmin
 from fcaudit.admin.forms import KeepsSecret, errors_into, form_page, posted
 from fcaudit.admin.site import Entry, site
@@ -47,7 +49,7 @@ class UserForm(EditForm, KeepsSecret):
     )
     role = forms.ChoiceField(
         label=_("Role"),
-        choices=lambda: [(role, f"{vocabulary.word(role)}: {rights}") for role, rights in _ROLES.items()],
+        choices=lambda: [(role, f"{vocabulary.word(role)}: {may}") for role, may in _ROLES.items()],
         widget=forms.RadioSelect,
     )
     apps = forms.ModelMultipleChoiceField(
@@ -69,6 +71,10 @@ class UserForm(EditForm, KeepsSecret):
                 "Leave it empty to keep the present one. A new one lifts a lock-out after failed logins."
             )
             self.watch(lambda: _stored(user.pk), app_id=None, subject=f"user {user.username}", secret=["password"])
+            if not access.uses_password(user):
+                del self.fields["password"]
+            if access.is_managed(user):
+                del self.fields["role"], self.fields["apps"], self.fields["every_app"]
 
     def clean_password(self) -> str:
         """Hashed here, as that is too slow to do inside a transaction."""
@@ -79,17 +85,7 @@ class UserForm(EditForm, KeepsSecret):
 
 def _stored(user_id: int) -> dict[str, Any]:
     user = User.objects.get(pk=user_id)
-    return _rights(user) | {"password": user.password}
-
-
-def _rights(user: User) -> dict[str, Any]:
-    opened = list(Membership.objects.filter(user=user).values_list("app__name", flat=True))
-    apps = sorted(filter(None, opened))
-    return {"role": _role(user), "apps": apps, "every_app": None in opened, "active": user.is_active}
-
-
-def _role(user: User) -> str:
-    return access.granted_role(user).name.lower()
+    return rights.of(user) | {"password": user.password}
 
 
 def _save(change: Change, user_id: int | None, form: UserForm) -> User:
@@ -99,23 +95,18 @@ def _save(change: Change, user_id: int | None, form: UserForm) -> User:
     if user_id is None and User.objects.filter(username__iexact=given["username"]).exists():
         raise Conflict(gettext("A user of that name already exists."))
     user = User.objects.get(pk=user_id) if user_id else User(username=User.normalize_username(given["username"]))
-    before = _rights(user) if user_id else None
-    user.is_staff, user.is_active, user.is_superuser = True, given["active"], given["role"] == "superuser"
-    user.password = given["password"] or user.password
-    user.save()
-    user.groups.set([Group.objects.get_or_create(name=given["role"])[0]] if given["role"] in GROUPS else [])
-    Membership.objects.filter(user=user).delete()
-    opened = [None] if given["every_app"] else given["apps"]
-    Membership.objects.bulk_create(Membership(user=user, app=app) for app in opened)
+    before = rights.of(user) if user_id else None
+    user.is_active, user.password = given["active"], given.get("password") or user.password
+    if access.is_managed(user):
+        user.save()
+    else:
+        rights.give(user, given["role"], [None] if given["every_app"] else given["apps"])
     if not User.objects.filter(is_superuser=True, is_active=True).exists():
         raise Conflict(gettext("That would leave no superuser."))
-    after, subject = _rights(user), f"user {user.username}"
+    rights.record(change, user, before)
     if before is None:
         throttle.forgive(user.username)
-        change.record(None, "user_created", subject, after)
-    elif changed := {name: [before[name], new] for name, new in after.items() if before[name] != new}:
-        change.record(None, "user_changed", subject, changed)
-    if before and given["password"]:
+    elif given.get("password"):
         passwords.record_new(change, user)
     return user
 
@@ -128,11 +119,15 @@ class UserAdmin(ScopedAdmin):
         opened = defaultdict(list)
         for user_id, app in Membership.objects.order_by("app__name").values_list("user", "app__name"):
             opened[user_id].append(app or gettext("every app"))
-        users = User.objects.prefetch_related("groups").order_by("username")
-        rows = [(user, _role(user), [gettext("every app")] if user.is_superuser else opened[user.pk]) for user in users]
-        return site.render(request, "fcaudit/users.html", gettext("Users"), rows=rows, roles=_ROLES)
+        users = User.objects.select_related("identity").prefetch_related("groups").order_by("username")
+        every_app = [gettext("every app")]
+        rows = [(user, rights.role_name(user), every_app if user.is_superuser else opened[user.pk]) for user in users]
+        context = {"rows": rows, "roles": _ROLES, "may_add": settings.FCAUDIT_PASSWORD_LOGIN}
+        return site.render(request, "fcaudit/users.html", gettext("Users"), **context)
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
+        if not settings.FCAUDIT_PASSWORD_LOGIN:
+            raise PermissionDenied(gettext("Passwords are switched off. Use single sign-on."))
         return self.row_page(request, None)
 
     def row_page(self, request: HttpRequest, user: User | None) -> HttpResponse:
@@ -145,7 +140,14 @@ class UserAdmin(ScopedAdmin):
                     update_session_auth_hash(request, saved)
                 messages.success(request, gettext("Saved %(name)s.") % {"name": saved.username})
                 return redirect("admin:auth_user_changelist")
-        return form_page(request, user.username if user else gettext("New user"), form, gettext("Save"))
+        return form_page(request, user.username if user else gettext("New user"), form, gettext("Save"), _lead(user))
+
+
+def _lead(user: Any) -> str:
+    if not access.is_managed(user):
+        return ""
+    lead = gettext("Known to %(issuer)s as %(subject)s. Their groups there set the role and apps at each login.")
+    return lead % {"issuer": user.identity.issuer, "subject": user.identity.subject}
 
 
 @site.page("auth/group/", "roles", role=Role.SUPERUSER)

@@ -1,4 +1,4 @@
-from fcaudit.models.access import LoginAttempt, Membership, Submission
+from fcaudit.models.access import Identity, LoginAttempt, Membership, Submission
 from fcaudit.models.alerts import Alert, Subscription, Watch
 from fcaudit.models.apps import SCOPES, Allowance, ApiKey, App
 from fcaudit.models.calls import UNENDED, Call, Status
@@ -41,6 +41,7 @@ __all__ = [
     "DurationCount",
     "Erasure",
     "Event",
+    "Identity",
     "LoginAttempt",
     "Membership",
     "MissingParameter",

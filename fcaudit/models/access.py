@@ -18,6 +18,20 @@ class Membership(models.Model):
         return str(self.app or "every app")
 
 
+class Identity(models.Model):
+    """Ties a user to a person at a provider of single sign-on. No name or email ever does."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="identity")
+    issuer = models.TextField()
+    subject = models.CharField(max_length=255)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity_once")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
+
+
 class LoginAttempt(models.Model):
     """A login that has not succeeded. Name and address are digests: people type passwords into the name field."""
 

@@ -85,6 +85,8 @@ def _model(path, of, adds=False, changes=False):
 UNSCOPED_PAGES = [
     "admin/login/",
     "admin/logout/",
+    "admin/sso/",
+    "admin/sso/callback/",
     "admin/jsi18n/",
     "admin/^(?P<app_label>fcaudit|auth)/$",
     "admin/(?P<url>.*)$",
