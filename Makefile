@@ -64,16 +64,18 @@ lock: $(BIN)/uv
 # Proves the lower bounds: each dependency and extra at the oldest version allowed, with test tools that fit them.
 LOWEST := .venv/lowest
 LOWEST_TESTS := $(MAIN_PATHS) tests/unit/checks tests/unit/loaders tests/unit/runners \
-	$(addprefix tests/django/, ops admin/test_users.py api/test_requests.py audit/test_export.py gate/test_verdicts.py \
-	client/test_declaring.py client/test_langchain.py client/test_langgraph.py client/test_mcp_serving.py \
-	client/test_openai_agents.py proxy/test_chat.py review/test_pages.py) \
-	tests/system/test_install.py::test_the_client_installs_alone_and_gates_a_call[lowest]
+	tests/system/test_redis_tls.py tests/system/test_redis.py::test_every_connection_has_the_options_of_the_url \
+	tests/system/test_install.py::test_the_client_installs_alone_and_gates_a_call[lowest] \
+	$(addprefix tests/django/, ops admin/test_sso.py admin/test_users.py api/test_requests.py audit/test_export.py) \
+	$(addprefix tests/django/, gate/test_verdicts.py proxy/test_chat.py review/test_pages.py) \
+	$(addprefix tests/django/client/test_, declaring.py langchain.py langgraph.py mcp_serving.py openai_agents.py)
+# Schemathesis is left out: it needs a newer jsonschema-rs than fcaudit does.
 lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip compile -q pyproject.toml --python $(LOWEST) --all-extras --resolution lowest-direct --no-deps \
 		--no-header --no-annotate -o $(LOWEST)/bounds.txt
 	$(BIN)/uv pip install -q --python $(LOWEST) -r $(LOWEST)/bounds.txt --group dev -e .
-	$(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
+	$(LOWEST)/bin/pytest $(LOWEST_TESTS) -k "not schemathesis" $(ARGS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

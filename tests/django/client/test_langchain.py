@@ -33,7 +33,10 @@ class Scripted(BaseChatModel):
     """Each response is a list of names with argument text, which is streamed in two pieces. Then it says "Done"."""
 
     responses: list
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self
