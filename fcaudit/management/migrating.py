@@ -20,12 +20,14 @@ class PatientMigrate(migrate.Command):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not sql.POSTGRES:
-            return super().handle(*args, **options)
+            super().handle(*args, **options)
+            return
         give_up = time.monotonic() + _GIVE_UP_AFTER_S
         while True:
             try:
                 with connection.execute_wrapper(_waiting_briefly):
-                    return super().handle(*args, **options)
+                    super().handle(*args, **options)
+                return
             except OperationalError as error:
                 if not isinstance(error.__cause__, LockNotAvailable | DeadlockDetected):
                     raise

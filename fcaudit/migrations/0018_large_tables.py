@@ -23,10 +23,16 @@ _LEFT_HALF_BUILT = "SELECT FROM pg_index WHERE indexrelid = to_regclass(%s) AND 
 
 def build_indexes(apps: Any, schema_editor: Any) -> None:
     call, spend = apps.get_model("fcaudit", "Call"), apps.get_model("fcaudit", "Spend")
+    wanted: list[tuple[Any, Any]] = [
+        (call, _DISPUTED),
+        (spend, _OUTSIDE_TOTALS),
+        (spend, _IN_TOTALS),
+        (spend, _IN_ORDER),
+    ]
     with schema_editor.connection.cursor() as cursor:
         in_use = schema_editor.connection.vendor == "postgresql" and _previous_release_may_run(cursor)
         how = "INDEX CONCURRENTLY" if in_use else "INDEX"
-        for model, index in [(call, _DISPUTED), (spend, _OUTSIDE_TOTALS), (spend, _IN_TOTALS), (spend, _IN_ORDER)]:
+        for model, index in wanted:
             if in_use and cursor.execute(_LEFT_HALF_BUILT, [index.name]).rowcount:
                 cursor.execute(f"DROP {how} {index.name}")
             cursor.execute(str(index.create_sql(model, schema_editor)).replace("INDEX", f"{how} IF NOT EXISTS", 1))

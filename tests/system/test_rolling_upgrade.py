@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.upgrade import rolling
 from tests.support.services import until
+from tests.support.trail import run_job
 
 
 def test_no_call_is_lost_or_doubled(release, deploy, endpoint):
@@ -19,6 +20,11 @@ def test_no_call_is_lost_or_doubled(release, deploy, endpoint):
     assert traffic.answers[old_web, 200]
     assert traffic.answers[old_web, 503]
     assert server.sql("SELECT count(*) FROM fcaudit_call WHERE tool = 'refund' AND status = 'blocked'") != [(0,)]
+
+    old_index = "SELECT count(*) FROM pg_indexes WHERE indexname = 'spend_in_window'"
+    assert server.sql(old_index) == [(1,)]
+    run_job(server, "old_index")
+    assert server.sql(old_index) == [(0,)]
 
 
 def test_migrating_gives_way_and_can_be_run_again(deploy):
