@@ -74,13 +74,14 @@ def database_url(name: str) -> str:
 
 
 def redis_url(name: str) -> str:
-    url = text(name)
-    parts = _split(url, "redis", "rediss")
-    if url and not (parts and parts.hostname and (parts.path.strip("/") or "0").isdecimal()):
-        raise ImproperlyConfigured(
-            f"{name} must look like redis://:password@host:6379/0, or start with rediss:// for TLS. {_ESCAPE_HINT} "
-            "Leave it unset to run without Redis."
-        )
+    if url := text(name):
+        # Not at the top, as it loads redis-py.
+        from fcaudit.redis_url import BadUrl, parse
+
+        try:
+            parse(url)
+        except BadUrl as error:
+            raise ImproperlyConfigured(f"{name} {error}") from None
     return url
 
 

@@ -7,43 +7,38 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
 from uuid import UUID
 
 import redis
 from celery import Celery
 from django.conf import settings
+from django.utils.encoding import force_str
 from kombu.exceptions import KombuError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+
+from fcaudit.dispatch import connections
 
 log = logging.getLogger(__name__)
 
 QUEUE = "fcaudit"
 RUN_CALLS = "fcaudit.run_calls"
 _CHANNEL = "fcaudit.turns"
-_TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 1}
 _REST_AFTER_FAILURE_S = 1
+_PING_AFTER_S = 2
+_SILENT_AFTER_S = 5
 
-
-def _url() -> str:
-    """Celery accepts any certificate unless the URL says otherwise. Options that the operator gave still win."""
-    parts = urlsplit(settings.FCAUDIT_REDIS_URL)
-    if parts.scheme != "rediss":
-        return parts.geturl()
-    options = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"} | dict(parse_qsl(parts.query))
-    return parts._replace(query=urlencode(options)).geturl()
-
-
-app = Celery("fcaudit", broker=_url() or "memory://")
+# Celery is not told the URL, so it cannot log it. It shows this name in its place.
+app = Celery("fcaudit", broker="redis://FCAUDIT_REDIS_URL" if settings.FCAUDIT_REDIS_URL else "memory://")
 app.conf.update(
+    broker_transport=f"{connections.__name__}:Transport" if settings.FCAUDIT_REDIS_URL else None,
     task_default_queue=QUEUE,
     task_ignore_result=True,
     task_publish_retry=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
+    # A master that becomes a replica answers with an error, which would otherwise end the worker.
+    broker_channel_error_retry=True,
     # Redelivery would cost three more commands for each message, and the database already provides it.
-    broker_transport_options={"ack_emulation": False, "max_retries": 0, **_TIMEOUTS},
+    broker_transport_options={"ack_emulation": False, "max_retries": 0},
     worker_prefetch_multiplier=0,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
@@ -56,7 +51,7 @@ _resting_until = 0.0
 
 @cache
 def client() -> redis.Redis:
-    return redis.Redis.from_url(_url(), protocol=2, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
+    return redis.Redis(connection_pool=connections.new_pool())
 
 
 @contextmanager
@@ -67,6 +62,11 @@ def _tolerating_outage() -> Iterator[None]:
     except (redis.RedisError, KombuError, OSError) as error:
         _resting_until = time.monotonic() + _REST_AFTER_FAILURE_S
         log.warning("Redis is unreachable (%s). Calls are found by polling meanwhile.", type(error).__name__)
+
+
+def warn_if_unreachable() -> None:
+    with _tolerating_outage():
+        client().ping()
 
 
 def send_jobs(jobs: Sequence[tuple[Any, ...]]) -> None:
@@ -86,19 +86,25 @@ def subscribe(on_news: Callable[[list[UUID]], None]) -> None:
     """Start a thread that passes on what `publish` says, in any process."""
 
     def listen() -> None:
-        subscriber = redis.Redis.from_url(
-            _url(),
-            protocol=2,
-            socket_connect_timeout=1,
-            socket_keepalive=True,
-            socket_timeout=None,
-            retry=Retry(NoBackoff(), 0),
-        )
+        subscriber = redis.Redis(connection_pool=connections.new_pool())
         while True:
-            with _tolerating_outage(), subscriber.pubsub(ignore_subscribe_messages=True) as channel:
+            with _tolerating_outage(), subscriber.pubsub() as channel:
                 channel.subscribe(_CHANNEL)
-                for message in channel.listen():
-                    on_news(list(map(UUID, message["data"].decode().split())))
+                for news in _messages(channel):
+                    on_news(list(map(UUID, news.split())))
             time.sleep(_REST_AFTER_FAILURE_S)
 
     threading.Thread(target=listen, name="subscriber", daemon=True).start()
+
+
+def _messages(channel: redis.client.PubSub) -> Iterator[str]:
+    """A master that hangs or is cut off closes no connection. Only a ping shows that it is time to find the next."""
+    heard_at = time.monotonic()
+    while time.monotonic() - heard_at < _SILENT_AFTER_S:
+        if message := channel.get_message(timeout=_PING_AFTER_S):
+            heard_at = time.monotonic()
+            if message["type"] == "message":
+                yield force_str(message["data"])
+        else:
+            channel.ping()
+    raise redis.TimeoutError("No answer to a ping.")

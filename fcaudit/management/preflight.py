@@ -41,16 +41,19 @@ def redis_problem() -> str | None:
         return None
     import redis
 
-    from fcaudit.dispatch import broker
+    from fcaudit.dispatch import broker, connections
 
     try:
+        connections.check_tls_options()
+        connections.ask_sentinels()
         broker.client().ping()
     except (redis.AuthenticationError, redis.ResponseError, TypeError, ValueError) as error:
         raise ImproperlyConfigured(
-            f"Redis cannot be used: {error} Check the password, database number and options in FCAUDIT_REDIS_URL."
+            f"Redis cannot be used: {connections.without_passwords(error)} "
+            "Check the password, database number and options in FCAUDIT_REDIS_URL."
         ) from None
     except redis.RedisError as error:
-        return f"Redis is unreachable: {error} Check FCAUDIT_REDIS_URL. Until it answers, calls start later."
+        return f"Redis is unreachable: {error} Check FCAUDIT_REDIS_URL. Until it answers, calls run by polling."
     finally:
         broker.client.cache_clear()
     return None

@@ -75,9 +75,17 @@ class StallWatch(_Watch):
             raise redis.ConnectionError("stalled")
 
 
+class SayConnected(bootsteps.StartStopStep):
+    requires = _Watch.requires
+
+    def start(self, consumer: Any) -> None:
+        log.info("Redis answers. The worker takes calls from Celery.")
+
+
 def _consume() -> None:
+    broker.warn_if_unreachable()
     app.set_current()
-    app.steps["consumer"].update([StallWatch, StopWatch])
+    app.steps["consumer"].update([StallWatch, StopWatch, SayConnected])
     alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
     app.Worker(pool="solo", concurrency=1, quiet=True, **alone).start()
 

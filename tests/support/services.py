@@ -118,15 +118,16 @@ def _listens(port):
 
 
 class Redis:
-    def __init__(self):
+    def __init__(self, *arguments, database=0, password=None, sentinel=False):
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.client = redis.Redis.from_url(self.url)
+        self.command = ["redis-sentinel" if sentinel else "redis-server", *map(str, arguments)]
+        self.command += ["--bind", "127.0.0.1", "--port", str(self.port), *([] if sentinel else ["--save", ""])]
+        self.url = f"redis://127.0.0.1:{self.port}/{database}"
+        self.client = redis.Redis.from_url(self.url, password=password)
         self.start()
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
+        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
         until(self._answers, what="Redis")
 
     def _answers(self):

@@ -1,11 +1,11 @@
 """With `rediss://`, no connection speaks to a server whose certificate is not in order."""
 
 import shutil
-import subprocess
 from contextlib import closing
 
 import pytest
 
+from tests.support.sentinel import certificate_for
 from tests.support.services import Redis, free_port, until
 
 
@@ -14,12 +14,10 @@ def tls_redis(tmp_path):
     """`tls_redis(name)` has a self-signed certificate for that name. Its plain port is for the test alone."""
     if not (shutil.which("redis-server") and shutil.which("openssl")):
         pytest.skip("redis-server or openssl is not installed")
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    port = free_port()
 
     def secured(name):
-        request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
-        request += ["-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate]
-        subprocess.run(request, check=True, capture_output=True)
+        certificate, key = certificate_for(name, tmp_path)
         files = ("tls-cert-file", str(certificate), "tls-key-file", str(key))
         redis.client.config_set("tls-port", port, *files, "tls-auth-clients", "no")
         redis.tls_url, redis.certificate = f"rediss://127.0.0.1:{port}/0", str(certificate)
