@@ -37,7 +37,8 @@ def begin(request: HttpRequest) -> HttpResponse:
         return _refusal_page(request, refusal, onward)
     request.session[_ONWARD] = onward
     # Each login that is begun stores a session, and many are never finished.
-    if not request.user.is_authenticated:
+    # One that holds a login keeps its end, even while its user is barred.
+    if auth.SESSION_KEY not in request.session:
         request.session.set_expiry(timezone.now() + _TIME_TO_LOG_IN)
     with sql.atomic():
         request.session.clear_expired()

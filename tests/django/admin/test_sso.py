@@ -122,7 +122,8 @@ def test_groups_are_applied_at_each_login_and_audited_when_they_change(server, i
     assert [(event.kind, event.by) for event in events(user)] == [
         (kind, "single sign-on") for kind in ("user_created", "user_changed", "user_changed")
     ]
-    assert is_in(log_in(issuer, groups=["support"])[0])
+    boss, _ = log_in(issuer, groups=[ADMINS])
+    assert f"user {user.username}" in said(boss.get("/admin/changes/"))
 
 
 @pytest.mark.parametrize("groups", [[], ["Support"], "support,finance", {"support": False}, None])
@@ -154,11 +155,15 @@ def test_the_same_subject_at_another_issuer_is_another_user(issuer, settings):
     assert User.objects.filter(identity__subject=issuer.claims["sub"]).count() == 2
 
 
-def test_a_login_ends_on_time_however_busy_it_is(issuer):
+@pytest.mark.parametrize("active_meanwhile", [True, False])
+def test_a_login_ends_on_time_however_busy_it_is(issuer, active_meanwhile):
     browser, _ = log_in(issuer)
+    user = User.objects.filter(pk=user_of(issuer).pk)
     with time_machine.travel(timezone.now() + timedelta(minutes=59)):
+        user.update(is_active=active_meanwhile)
         # This saves the session again.
         way_back(browser, issuer)
+        user.update(is_active=True)
         assert is_in(browser)
     with time_machine.travel(timezone.now() + timedelta(minutes=61)):
         assert not is_in(browser)
