@@ -1,6 +1,10 @@
 """The Chinese catalogue is sound, and it is what Django loads."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import polib
@@ -44,3 +48,15 @@ def test_the_compiled_file_is_up_to_date(chinese):
 
 def test_every_status_fault_and_role_has_a_word():
     assert {*Status.values, *FAULTS, *GROUPS} <= set(WORDS)
+
+
+@pytest.mark.skipif(not shutil.which("xgettext"), reason="needs gettext")
+def test_every_marked_string_is_translated(chinese, tmp_path):
+    # Django writes beside the files that it reads.
+    for part in ("fcaudit", "templates"):
+        shutil.copytree(ROOT / part, tmp_path / part, ignore=shutil.ignore_patterns("locale", "__pycache__"))
+    (tmp_path / "locale").mkdir()
+    extract = [sys.executable, "-m", "django", "makemessages", "--locale", "zh_Hans"]
+    subprocess.run(extract, cwd=tmp_path, env={"PATH": os.environ["PATH"]}, check=True)
+    marked = translations(polib.pofile(tmp_path / CATALOGUE))
+    assert marked.keys() == chinese.keys(), "Run `make messages`, and translate what it adds."
