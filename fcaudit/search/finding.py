@@ -60,7 +60,9 @@ class Search:
         """For a walk through few calls, such as the held ones, which asks the index about each."""
         among, parameters = _one_of("term", self._terms())
         holds = f"(SELECT 1 FROM fcaudit_searchentry WHERE call_id = fcaudit_call.id AND {among} LIMIT 1) = 1"
-        return f"({holds} OR fcaudit_call.id = %s)", [*parameters, self._as_id()]
+        # The ORM takes these parameters too, and passes them on as they are.
+        call_id = self._as_id()
+        return f"({holds} OR fcaudit_call.id = %s)", [*parameters, call_id if sql.POSTGRES else sql.for_sqlite(call_id)]
 
     def _terms(self) -> list[int]:
         value, kinds = terms.folded(self.text), (True,) if self.for_keys else (True, False)

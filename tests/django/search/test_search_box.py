@@ -45,6 +45,7 @@ def test_one_id_finds_all_that_has_to_do_with_it(server, app, refunds, operator)
     assert f'/admin/conversation/{paid["turn"]}/">chat-1' in found["conversations"]
     assert calls_in(sections(operator.page("search/", q=held["id"]))["held"]) == [held["id"]]
     assert held["id"] in operator.page("approvals/", q="tkt-9")
+    assert held["id"] in operator.page("approvals/", q=held["id"].upper())
     assert held["id"] not in operator.page("approvals/", q="tkt-a")
     assert list(sections(operator.page("search/", q="ESCAL"))) == ["tools"]
 
