@@ -57,6 +57,15 @@ def test_the_examples_print_what_the_page_says(name, tmp_path):
         assert printed == said
 
 
+def test_the_example_of_rules_loads_and_passes_the_example_of_a_case(tmp_path):
+    def yaml_blocks(name):
+        return re.findall(r"^```yaml\n(.*?)^```", (ROOT / f"docs/{name}.md").read_text(), re.DOTALL | re.MULTILINE)
+
+    (tmp_path / "tools.yaml").write_text(yaml_blocks("rules")[0])
+    (tmp_path / "cases.yaml").write_text(yaml_blocks("loading")[-1])
+    assert run_in_one_shell("fcaudit testpolicy tools.yaml cases.yaml", tmp_path).strip() == "Cases: 1 passed."
+
+
 def test_every_command_is_in_the_reference():
     commands = {path.stem for path in (ROOT / "fcaudit/management/commands").glob("[!_]*.py")}
     assert commands - set(re.findall(r"^\| `(\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)) == set()
