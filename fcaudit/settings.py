@@ -1,5 +1,6 @@
 """Django settings, read from FCAUDIT_* variables. docs/settings.md lists them."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,8 @@ FCAUDIT_PUBLIC_URL = variables.web_url("FCAUDIT_PUBLIC_URL")
 FCAUDIT_TLS_PROXY = variables.switch("FCAUDIT_TLS_PROXY")
 FCAUDIT_TRUSTED_PROXIES = variables.networks("FCAUDIT_TRUSTED_PROXIES")
 FCAUDIT_HEARTBEAT_FILE = variables.text("FCAUDIT_HEARTBEAT_FILE")
-FCAUDIT_WEB_PROCESSES = variables.number("FCAUDIT_WEB_PROCESSES", 1)
+# Embedded, a web process is the worker too, and alone would leave a second core idle.
+FCAUDIT_WEB_PROCESSES = variables.number("FCAUDIT_WEB_PROCESSES", 1 if FCAUDIT_REDIS_URL or os.cpu_count() == 1 else 2)
 FCAUDIT_DATABASE_CONNECTIONS = variables.number("FCAUDIT_DATABASE_CONNECTIONS", 12)
 FCAUDIT_DATABASE_POOLER = variables.switch("FCAUDIT_DATABASE_POOLER")
 FCAUDIT_DATABASE_DIRECT_URL = variables.database_url("FCAUDIT_DATABASE_DIRECT_URL")

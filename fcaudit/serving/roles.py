@@ -16,7 +16,7 @@ ROLES = ("web", "worker", "scheduler")
 def serve(bind: str, only: str | None = None) -> int:
     """Runs until stopped, and gives the exit code."""
     if only and not settings.FCAUDIT_REDIS_URL:
-        raise ImproperlyConfigured("--only needs FCAUDIT_REDIS_URL. Without Redis, one process takes every role.")
+        raise ImproperlyConfigured("--only needs FCAUDIT_REDIS_URL. Without Redis, the web processes take every role.")
     logging.captureWarnings(True)
     processes.on_stop(sys.exit)
     if only != "scheduler":
