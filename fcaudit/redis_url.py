@@ -148,7 +148,7 @@ def parse(url: str) -> RedisUrl:
     scheme, login, hosts, path, query = form.groups("")
     username, _, password = login.partition(":")
     credentials = {name: unquote(value) for name, value in (("username", username), ("password", password)) if value}
-    options = _DEFAULTS | _read_options(scheme, query) | credentials
+    options: dict[str, Any] = _DEFAULTS | _read_options(scheme, query) | credentials
 
     if scheme == "unix":
         if hosts or not path.strip("/"):
