@@ -6,7 +6,9 @@ from tests.support.admin import visitor
 
 
 def buttons(page):
-    return set(re.findall(r'<(?:a|button) class="button[^>]*>([^<]+)', page.partition("<main")[2]))
+    # These two depend on how many apps and rows a user sees, and not on the role.
+    moving_about = {"Show", "Older"}
+    return set(re.findall(r'<(?:a|button) class="button[^>]*>([^<]+)', page.partition("<main")[2])) - moving_about
 
 
 def test_a_page_that_hides_a_button_names_the_role_that_has_it(embedded_server, endpoint):
