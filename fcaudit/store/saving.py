@@ -24,6 +24,14 @@ _ORDER = (
     *(statements.RAISE_MARKS, statements.GRANT, statements.LEAVE_LINES, statements.JOIN_LINES),
     *(statements.KEEP_TRUE_RESULTS, statements.FORGET_TRUE_RESULTS),
 )
+# What adds a row, its column that names a call, and what later changes the rows of that call.
+_CHANGED_LATER = (
+    (statements.TAKE_KEYS, "call_id", (statements.EXPIRE_KEYS, statements.FREE_KEYS)),
+    (statements.TAKE_OVER_KEYS, "call_id", (statements.EXPIRE_KEYS, statements.FREE_KEYS)),
+    (statements.CHARGE_CAPS, "call_id", (statements.START_CAP_WINDOWS, statements.RELEASE_CAPS)),
+    (statements.JOIN_LINES, "call_id", (statements.LEAVE_LINES,)),
+    (statements.KEEP_TRUE_RESULTS, "fact_for_id", (statements.FORGET_TRUE_RESULTS,)),
+)
 
 
 def writes(snapshot: Snapshot, as_read: Mapping[UUID, Row]) -> dict[Statement, list[Row]]:
@@ -59,6 +67,15 @@ def writes(snapshot: Snapshot, as_read: Mapping[UUID, Row]) -> dict[Statement, l
     noted = sorted(found[statements.RAISE_MARKS], key=lambda row: (row["subject"], row["latest"]))
     found[statements.RAISE_MARKS] = list({row["subject"]: row for row in noted}.values())
     return {statement: found[statement] for statement in _ORDER if found[statement]}
+
+
+def change_what_they_add(planned: Mapping[Statement, list[Row]]) -> bool:
+    """Such a change would be lost. On PostgreSQL a commit is one statement, which does not see its own new rows."""
+    for adding, column, changing in _CHANGED_LATER:
+        added_for = {row[column] for row in planned.get(adding, ())}
+        if any(row["call_id"] in added_for for statement in changing for row in planned.get(statement, ())):
+            return True
+    return False
 
 
 def _effect(effect: transitions.Effect, call: Call, now: datetime) -> tuple[Statement, Row]:

@@ -36,6 +36,10 @@ class CommitLost(OperationalError):
     """The connection broke during the commit, which may or may not have gone through."""
 
 
+class _Entangled(Exception):
+    """One operation builds on a row that another adds, so the batch is split until they commit one after the other."""
+
+
 @dataclass
 class Committed:
     # For each piece of work, its result or the exception that stopped it.
@@ -83,6 +87,8 @@ def _try(app_id: int, works: Sequence[Work[Any]], *, trusting: bool) -> Committe
     load = Loader(snapshot)
     results = batch.run(snapshot, works, load)
     if writes := saving.writes(snapshot, load.rows):
+        if len(works) > 1 and saving.change_what_they_add(writes):
+            raise _Entangled
         # An error in getting a connection is not yet a commit in doubt.
         sql.connection().ensure_connection()
         try:

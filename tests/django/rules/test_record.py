@@ -1,8 +1,15 @@
 """What rules saw and said is sealed, redacted, erased and expired like the rest."""
 
+from functools import partial
+from uuid import UUID
+
 import pytest
 
+from fcaudit.core import lifecycle, outcomes
+from fcaudit.dispatch import operations
+from fcaudit.models import Call, TrueResult
 from tests.support.api import ok, verdicts
+from tests.support.services import until
 from tests.support.shop import ORDER_FACT, refund, rule
 from tests.support.tools import parameters
 from tests.support.trail import apply_retention, assert_intact, attempt, tables_holding
@@ -33,6 +40,21 @@ def test_rules_see_true_values_and_nothing_else_does(app, server, shop, endpoint
     assert tables_holding(server, CARD, EMAIL) == []
     assert server.sql("SELECT * FROM fcaudit_trueresult") == []
     assert_intact(server)
+
+
+def test_no_true_value_stays_when_a_fact_and_its_call_move_in_one_batch(app, shop, endpoint, latch):
+    stalled = endpoint(lambda _: latch.wait())
+    shop.reader(redact=["$.result.email"], handler=stalled.handler)
+    shop.with_facts()
+    call = shop.refund(1, wait_s=0)
+    until(lambda: stalled.received)
+    fact = Call.objects.get(fact_for_id=call["id"])
+
+    ending = partial(lifecycle.report, fact.id, 1, outcomes.succeeded(shop.order("A")), {"order_id": "A"}, "worker")
+    operations.perform_all_now(fact.app_id, [ending, partial(lifecycle.advance, UUID(call["id"]), "gate")])
+
+    assert verdicts(app.finish(call["turn"])) == ["succeeded"]
+    assert not TrueResult.objects.exists()
 
 
 @pytest.mark.parametrize("how", ["erasure", "retention"])
