@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=120)
     parser.add_argument("--seed", type=int, default=1)
     layout = parser.add_mutually_exclusive_group()
-    layout.add_argument("--embedded", action="store_true", help="SQLite and one process, not PostgreSQL and Redis")
+    layout.add_argument("--embedded", action="store_true", help="on SQLite, not PostgreSQL and Redis")
     layout.add_argument("--pooler", action="store_true", help="through PgBouncer in transaction mode, killed too")
     parser.add_argument("--break-claims", action="store_true", help="switch keys off, to see the run fail")
     options = parser.parse_args()

@@ -19,6 +19,8 @@ SECURE = {"X-Forwarded-Proto": "https"}
 def web(tmp_path_factory):
     program = [sys.executable, "-m", "tests.support.waiting_views"]
     variables = {"FCAUDIT_HANDLERS": "", "FCAUDIT_TLS_PROXY": "true", "FCAUDIT_WEB_THREADS": "1"}
+    # The views keep their counts in memory.
+    variables |= {"FCAUDIT_WEB_PROCESSES": "1"}
     with closing(Deployment(tmp_path_factory.mktemp("asgi"), program=program, **variables)) as deployment:
         yield deployment.start().wait_for()
 

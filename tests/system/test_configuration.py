@@ -70,7 +70,7 @@ def test_the_data_directory_is_for_its_owner_alone(embedded_server):
     embedded_server.new_app()
     data = embedded_server.directory / "data"
     (data / "secret.key").chmod(0o644)
-    embedded_server.run("version")
+    embedded_server.run("check")
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in data.iterdir()}
     assert {"secret.key", "fcaudit.sqlite3", "fcaudit.sqlite3-wal"} <= set(modes)
     assert set(modes.values()) == {0o600}

@@ -8,7 +8,7 @@ from tests.support.services import until
 
 def test_a_flood_starves_nobody_else_and_is_then_turned_away(deploy, mode, endpoint, latch, at_once):
     limits = {"FCAUDIT_WORKER_SLOTS": "8", "FCAUDIT_WEB_THREADS": "8", "FCAUDIT_MAX_BACKLOG": "20"}
-    server = deploy(mode, **limits, FCAUDIT_HANDLERS="", FCAUDIT_START_WITHIN_S="4").serve()
+    server = deploy(mode, **limits, FCAUDIT_WEB_PROCESSES="1", FCAUDIT_HANDLERS="", FCAUDIT_START_WITHIN_S="4").serve()
     busy, other, slow = server.new_app(), server.new_app(), endpoint(lambda _: latch.wait())
     for app in (busy, other):
         app.tool("quick", effect="read", handler=endpoint().handler)

@@ -72,7 +72,7 @@ def test_a_stop_lets_running_calls_finish_and_leaves_no_process(deploy, mode, en
 
 
 def test_a_dead_worker_is_replaced_and_nothing_outlives_a_killed_parent(deploy, mode):
-    deployment = deploy(mode)
+    deployment = deploy(mode, FCAUDIT_WEB_PROCESSES="1")
     serve = deployment.start(own_group=True).wait_for()
     app = deployment.new_app()
     app.tool("echo", effect="read", handler={"type": "python", "name": "echo"})

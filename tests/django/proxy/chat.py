@@ -3,6 +3,7 @@
 import json
 
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.api import ok
 from tests.support.provider import Call
@@ -49,7 +50,7 @@ class Chat:
         options = {"model": "m", "messages": messages, "tools": self.tools, "user": "u-7", **options}
         if not self.streamed:
             return self.client.chat.completions.create(**options)
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        state = ChatCompletionStreamState()
         for chunk in self.client.chat.completions.create(
             **options, stream=True, stream_options={"include_usage": True}
         ):
