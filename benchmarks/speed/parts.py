@@ -47,7 +47,10 @@ def compare(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("latency, share of ContextForge's", latency(one) / latency(their_one), most=0.4)
     verdict("check mode, share of the bare view", rate(check) / rate(bare), least=0.2)
     verdict("embedded, times ContextForge's fastest", rate(alone) / rate(theirs), least=4)
-    verdict("embedded, errors logged", embedded.deployment.logs().count('"level": "error"'), most=0)
+    errors = [line for line in embedded.deployment.logs().splitlines() if '"level": "error"' in line]
+    verdict("embedded, errors logged", len(errors), most=0)
+    for error in errors[:5]:
+        print(f"       {error}")
 
 
 def release(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
