@@ -40,6 +40,14 @@ def _bound(values: Iterable[Any]) -> list[Any]:
     return list(values if sql.POSTGRES else map(sql.for_sqlite, values))
 
 
+def proposed(call: str) -> str:
+    """A test that a model proposed the call. The others fetch facts.
+
+    Until the column has statistics, PostgreSQL takes `IS NULL` to be rare, and starts a join by reading every call.
+    """
+    return f"CASE WHEN {call}.fact_for_id IS NULL THEN 0 ELSE 1 END <> 1"
+
+
 def hour(column: str) -> str:
     if sql.POSTGRES:
         return f"floor(date_part('epoch', {column}) / 3600)::bigint * 3600"

@@ -12,9 +12,9 @@ MOST_MODELS = 100
 MOST_PARAMETERS = 100
 OTHER_PARAMETERS = "(other fields)"
 
-# No model proposed a fact's call.
 _EVENTS = (
-    "fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id WHERE e.seq > %s AND e.seq <= %s AND c.fact_for_id IS NULL"
+    "fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
+    f" WHERE e.seq > %s AND e.seq <= %s AND {store.proposed('c')}"
 )
 _LABELS = (
     f"c.app_id, {store.hour('c.created_at')}, CASE WHEN c.tool_version_id IS NULL THEN '' ELSE c.tool END,"
