@@ -78,7 +78,7 @@ def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     gate = Gate(stack, tool, postgres)
     for mode in ("execute", "check"):
         checked(Turns(gate, mode), tool, 16, 2)
-        size, switches = gate.database_bytes(), psutil.cpu_stats().ctx_switches
+        size, tables, switches = gate.database_bytes(), gate.table_bytes(), psutil.cpu_stats().ctx_switches
         result = checked(Turns(gate, mode), tool, 16, options.rounds * options.seconds)
         calls, spent = len(result.latencies), processor_ms([result])
         switches = (psutil.cpu_stats().ctx_switches - switches) / calls
@@ -86,6 +86,8 @@ def cost(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
         print(f"{mode}, for each call: processor ms: {spent}; {switches:.0f} context switches; {stored:,.0f} bytes")
         if mode == "execute":
             verdict("kB stored for an executed call", stored / 1000, most=4)
+            grown = (gate.table_bytes() - tables).most_common(5)
+            print(f"       by table: {', '.join(f'{table} {added / calls / 1000:.2f}' for table, added in grown)}")
             print(f"       once vacuuming lets it reuse the room of old row versions: {_kept_kb(gate, tool):.3g}")
     verdict("round trips for a lone call", _round_trips(gate, tool, options.seconds), most=6)
 

@@ -17,16 +17,17 @@ _PY_SPY = Path(sys.executable).with_name("py-spy")
 
 def profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     with_redis, embedded = Gate(stack, tool, postgres), Gate(stack, tool)
-    for gate, clients in ((with_redis, 1), (with_redis, 16), (with_redis, 64), (embedded, 16)):
-        checked(Turns(gate), tool, clients, 2)
-        by_role = roles(gate.deployment.processes[0])
+    cases = [(Turns(with_redis), clients) for clients in (1, 16, 64)]
+    for turns, clients in (*cases, (Turns(with_redis, tool="slow"), 64), (Turns(embedded), 16)):
+        checked(turns, tool, clients, 2)
+        by_role = roles(turns.gate.deployment.processes[0])
         with tempfile.TemporaryDirectory() as directory:
             files = {role: Path(directory, role) for role in by_role if role != "scheduler"}
             samplers = [_sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
-            load = checked(Turns(gate), tool, clients, options.seconds)
+            load = checked(turns, tool, clients, options.seconds)
             for sampler in samplers:
                 sampler.wait()
-            print(f"\n{clients} at once; processor ms a call: {processor_ms([load])}")
+            print(f"\n{clients} at once on the tool {turns.tool}; processor ms a call: {processor_ms([load])}")
             for role, file in files.items():
                 _show(role, file.read_text().splitlines())
 

@@ -132,6 +132,9 @@ class Gate:
         self.deployment = stack.enter_context(closing(Deployment(directory, **settings)))
         if stored_calls:
             fill.fill(self.deployment, stored_calls, names=100)
+            # Or the server would index them in the background, and slow whatever is measured beside it.
+            indexing = "from benchmarks.search import build_index; build_index()"
+            print(self.deployment.run("shell", "-v0", "-c", indexing).stdout, end="")
             key = self.deployment.run("createkey", "--app", fill.APP).stdout.strip()
             self.app = Api(self.deployment.serve().url, key, fill.APP)
         else:
@@ -169,6 +172,12 @@ class Gate:
 
     def database_bytes(self) -> int:
         return self.deployment.sql("SELECT pg_database_size(current_database())")[0][0]
+
+    def table_bytes(self) -> Counter[str]:
+        """Each with its indexes."""
+        return Counter(
+            dict(self.deployment.sql("SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"))
+        )
 
     def catch_up(self) -> None:
         """Its background work must not fall in another target's time."""
