@@ -61,16 +61,19 @@ class Bank:
         self.on_the_way = 0
         self.turned_away = 0
         self._arrivals: Counter[tuple[str, str]] = Counter()
+        # Searching the ledger would make the bank late in a long run.
+        self._calls_carried_out: set[str] = set()
+        self._taken: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def carried_out(self, call_id: str) -> bool:
         with self._lock:
-            return any(effect.call_id == call_id for effect in self.effects)
+            return call_id in self._calls_carried_out
 
     def balance(self, received):
         with self._lock:
             self.reads[json.loads(received.raw)["call_id"]] = Read(len(self.reads), len(self.effects))
-            taken = sum(effect.amount for effect in self.effects if effect.order == received.arguments["order"])
+            taken = self._taken[received.arguments["order"]]
         return 200, {"left": BALANCE - taken}
 
     def reply(self, received):
@@ -92,6 +95,9 @@ class Bank:
                 self.turned_away += 1
                 return 401, {"message": str(error)}
             if has_effect:
-                self.effects.append(Effect(body["call_id"], *write, received.arguments.get("amount", 0)))
+                effect = Effect(body["call_id"], *write, received.arguments.get("amount", 0))
+                self.effects.append(effect)
+                self._calls_carried_out.add(effect.call_id)
+                self._taken[effect.order] += effect.amount
         time.sleep(TIMEOUT_S + 0.5 if how == "overrun" else chance.uniform(0, 0.03))
         return None if how == "hang up" else (_STATUS.get(how, 200), {"message": how})

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -22,12 +23,20 @@ class Reviewer:
         """Go through the queue once, and give each call that was settled. An outage leaves the rest for next time."""
         api = self.chance.choice(self.apis)
         with suppress(httpx.TransportError):
-            queue = api.get("calls", params={"status": "unknown", "limit": 500})
-            for call in filter(_is_due, queue.json()["results"] if _went_through(queue) else []):
+            for call in filter(_is_due, _queue(api)):
                 status = "succeeded" if self.bank.carried_out(call["id"]) else "failed"
                 if _went_through(api.settle(call, status)):
                     self.settled[status] += 1
                     yield call
+
+
+def _queue(api) -> Iterator[dict]:
+    """Every page, as repeats can fill the first, and they stay until the older call that they follow is settled."""
+    query = "status=unknown&limit=500"
+    while query and _went_through(response := api.get("calls", params=httpx.QueryParams(query))):
+        page = response.json()
+        yield from page["results"]
+        query = urlsplit(page["next"] or "").query
 
 
 def _is_due(call: dict) -> bool:

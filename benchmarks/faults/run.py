@@ -127,16 +127,21 @@ def _drive(clients: Clients, saboteur: Saboteur, bank: Bank, writes: int, faults
     batches = [range(writes * index // count, writes * (index + 1) // count) for index in range(count)]
     with ThreadPoolExecutor(_CLIENTS) as threads:
         sent: list[Future] = []
+        # Only these are polled. Polling all would starve the bank, which runs in this process.
+        pending: list[Future] = []
 
         def wait_until(condition: Callable[[], bool]) -> None:
             until(lambda: saboteur.restart_the_dead() or condition(), 180, "the writes to go on")
 
         def unfinished() -> int:
-            return sum(not write.done() for write in sent)
+            pending[:] = [write for write in pending if not write.done()]
+            return len(pending)
 
         for batch in batches:
             busy_at = len(bank.effects) + saboteur.chance.randint(1, max(1, len(batch) // 2))
-            sent.extend(threads.submit(clients.write, number) for number in batch)
+            submitted = [threads.submit(clients.write, number) for number in batch]
+            sent.extend(submitted)
+            pending.extend(submitted)
             if faults:
                 wait_until(lambda busy_at=busy_at: len(bank.effects) >= busy_at or not unfinished())
                 saboteur.strike()
