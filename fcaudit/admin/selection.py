@@ -29,8 +29,7 @@ _UNREAD = (
     *("raw_arguments", "raw_name", "arguments", "encrypted_arguments", "fixups", "undeclared"),
     *("result", "told", "wire", "footprint", "rulings"),
 )
-# The others fetch facts.
-PROPOSED = paging.Condition("fact_for_id IS NULL")
+PROPOSED = paging.Condition(store.PROPOSED)
 # A blocked call keeps the problems that stopped it, and not those that were only observed.
 NOT_BLOCKED = paging.Condition("status <> 'blocked'")
 ENDED = paging.Condition("ended_at IS NOT NULL")

@@ -39,7 +39,7 @@ def find(sent: Sent) -> Echo | None:
     )
     candidates = store.select(
         f"SELECT tool, actor, result FROM (SELECT c.tool, c.actor, c.result, c.ended_at FROM {source} AND c.id < %s"
-        f" AND {store.proposed('c')}"
+        f" AND {store.PROPOSED}"
         f" ORDER BY c.id DESC LIMIT {_CALLS_BACK}) AS earlier WHERE ended_at <= %s AND {store.FIND}(result, %s) > 0",
         *keys,
         sent.call_id,

@@ -101,7 +101,7 @@ def _read(after: int, through: int) -> list[tuple[Any, ...]]:
         f"SELECT c.id, c.app_id, e.at, c.tool, c.tool_version_id, e.reason, {store.hour('c.created_at')}, c.problems,"
         " c.turn_id, c.mode, c.created_at, c.actor, c.conversation, c.run"
         " FROM fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
-        f" WHERE e.seq > %s AND e.seq <= %s AND e.status IN ('blocked', 'duplicate') AND {store.proposed('c')}"
+        f" WHERE e.seq > %s AND e.seq <= %s AND e.status IN ('blocked', 'duplicate') AND {store.PROPOSED}"
         " AND (e.revision = 0 OR e.previous_status NOT IN ('blocked', 'duplicate'))",
         after,
         through,

@@ -108,7 +108,7 @@ def _runs_with_blocks(after: int, through: int) -> list[list[Try]]:
     found = store.select(
         f"SELECT t.run_key, t.ordinal, c.id, c.app_id, {store.hour('c.created_at')}, c.tool,"
         " c.tool_version_id, c.status, c.reason, r.problem_id"
-        f" FROM fcaudit_turn t JOIN fcaudit_call c ON c.turn_id = t.id AND {store.proposed('c')}"
+        f" FROM fcaudit_turn t JOIN fcaudit_call c ON c.turn_id = t.id AND {store.PROPOSED}"
         " LEFT JOIN fcaudit_rejection r ON r.call_id = c.id AND r.repaired IS NULL"
         " WHERE t.run_key IN ("
         "  SELECT latest.run_key FROM fcaudit_event e JOIN fcaudit_turn latest ON latest.id = e.turn_id"

@@ -10,6 +10,9 @@ from django.db import models
 from fcaudit.db import sql
 
 FIND = "strpos" if sql.POSTGRES else "instr"
+# A model proposed the call; the others fetch facts. Until the column has statistics, PostgreSQL takes a plain `IS NULL`
+# to be rare, and reads every call in place of an index.
+PROPOSED = "CASE WHEN fact_for_id IS NULL THEN 0 ELSE 1 END <> 1"
 _LEAST, _GREATEST = ("least", "greatest") if sql.POSTGRES else ("min", "max")
 # How a stored column and a new value combine, where they are not added.
 _MERGES = {"first_seen": _LEAST, "last_seen": _GREATEST}
@@ -38,14 +41,6 @@ def select(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
 
 def _bound(values: Iterable[Any]) -> list[Any]:
     return list(values if sql.POSTGRES else map(sql.for_sqlite, values))
-
-
-def proposed(call: str) -> str:
-    """A test that a model proposed the call. The others fetch facts.
-
-    Until the column has statistics, PostgreSQL takes `IS NULL` to be rare, and starts a join by reading every call.
-    """
-    return f"CASE WHEN {call}.fact_for_id IS NULL THEN 0 ELSE 1 END <> 1"
 
 
 def hour(column: str) -> str:

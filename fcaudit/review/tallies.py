@@ -13,8 +13,7 @@ MOST_PARAMETERS = 100
 OTHER_PARAMETERS = "(other fields)"
 
 _EVENTS = (
-    "fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id"
-    f" WHERE e.seq > %s AND e.seq <= %s AND {store.proposed('c')}"
+    f"fcaudit_event e JOIN fcaudit_call c ON c.id = e.call_id WHERE e.seq > %s AND e.seq <= %s AND {store.PROPOSED}"
 )
 _LABELS = (
     f"c.app_id, {store.hour('c.created_at')}, CASE WHEN c.tool_version_id IS NULL THEN '' ELSE c.tool END,"

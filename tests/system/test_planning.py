@@ -13,5 +13,5 @@ def test_without_statistics_the_planner_expects_most_calls_to_be_proposed(postgr
             [(plans,)] = database.execute(f"EXPLAIN (FORMAT JSON) SELECT * FROM c WHERE {test}")
             return plans[0]["Plan"]["Plan Rows"]
 
-        assert expected_rows(store.proposed("c")) > 0.9 * expected_rows("TRUE")
+        assert expected_rows(store.PROPOSED) > 0.9 * expected_rows("TRUE")
         assert expected_rows("fact_for_id IS NULL") < 0.01 * expected_rows("TRUE"), "The plain test would now do."
