@@ -20,10 +20,14 @@ _ROWS = 10
 def main():
     with pages.two_sizes(__doc__) as sizes:
         for deployment in sizes:
-            code = "from benchmarks.search import build_index; build_index()"
-            print(deployment.run("shell", "-v0", "-c", code).stdout, end="", flush=True)
+            index_history(deployment)
         addresses = [pages.ask(deployment, "addresses()", "search") for deployment in sizes]
         sys.exit(0 if pages.compare(*sizes, addresses) else 1)
+
+
+def index_history(deployment):
+    code = "from benchmarks.search import build_index; build_index()"
+    print(deployment.run("shell", "-v0", "-c", code).stdout, end="", flush=True)
 
 
 # The rest runs inside a deployment.

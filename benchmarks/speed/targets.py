@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from benchmarks import fill
+from benchmarks import fill, search
 from tests.support import services
 from tests.support.api import Api
 from tests.support.deployment import ROOT, Deployment, Process
@@ -133,8 +133,7 @@ class Gate:
         if stored_calls:
             fill.fill(self.deployment, stored_calls, names=100)
             # Or the server would index them in the background, and slow whatever is measured beside it.
-            indexing = "from benchmarks.search import build_index; build_index()"
-            print(self.deployment.run("shell", "-v0", "-c", indexing).stdout, end="")
+            search.index_history(self.deployment)
             key = self.deployment.run("createkey", "--app", fill.APP).stdout.strip()
             self.app = Api(self.deployment.serve().url, key, fill.APP)
         else:
