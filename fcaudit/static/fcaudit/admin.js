@@ -46,6 +46,13 @@ document.addEventListener("click", (event) => {
   dates.querySelector("input").focus();
 });
 
+// The fields of "Try a call" belong to the editor's form, where Enter would ask for a preview.
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing || !event.target.matches("#try input")) return;
+  event.preventDefault();
+  document.querySelector("#try button").click();
+});
+
 // Empty filters stay out of the address, so that it is fit to share.
 document.addEventListener("formdata", ({ target, formData }) => {
   if (target.method !== "get") return;
