@@ -22,6 +22,9 @@ ON_BOTH_DATABASES = {"server", "empty_database", "db", "transactional_db", "live
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+    parser.addoption(
+        "--every-setup", action="store_true", help="run browser tests on each database, language and device"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -12,10 +12,15 @@
     if (left < 0 || right > edge + 1) faults.push(`off the edge: ${describe(control)}`);
   }
 
+  for (const control of document.querySelectorAll("a, button, input, select, textarea, summary")) {
+    const isOffered = control.checkVisibility() && !control.closest("[aria-hidden]");
+    if (isOffered && control.tabIndex < 0) faults.push(`out of Tab's reach: ${describe(control)}`);
+  }
+
   const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
   const range = document.createRange();
   while (texts.nextNode()) {
-    if (texts.currentNode.parentElement.closest("thead")) continue;
+    if (texts.currentNode.parentElement.closest("thead, .unseen")) continue;
     for (const word of texts.currentNode.data.matchAll(/[\w-]{4,}/g)) {
       range.setStart(texts.currentNode, word.index);
       range.setEnd(texts.currentNode, word.index + word[0].length);

@@ -1,10 +1,9 @@
 """Single sign-on in Chromium, which enforces the content security policy and keeps cookies from other sites."""
 
-import shutil
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.issuer import Issuer
 from tests.support.services import free_port
@@ -16,16 +15,8 @@ def issuer():
         yield issuer
 
 
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"]).new_page()
-
-
-def test_a_person_gets_in_by_their_group_and_is_refused_without_it(deploy, issuer, page):
-    port = free_port()
+def test_a_person_gets_in_by_their_group_and_is_refused_without_it(deploy, issuer, chromium):
+    page, port = chromium.new_page(), free_port()
     # To the browser, this and the provider's 127.0.0.1 are different sites.
     url = f"http://localhost:{port}"
     deploy(
