@@ -8,14 +8,17 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
 
-IN_PARALLEL := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+IN_PARALLEL := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 MAIN_PATHS := tests/system/test_main_paths.py
+# In process, but slow: each goes through a whole corpus, or every page, route or framework.
+SWEEPS := $(addprefix tests/django/, gate/test_recordings.py rules/test_airline.py review/test_figures.py) \
+	$(addprefix tests/django/, isolation audit/test_redaction.py proxy/test_frameworks.py)
 
 test: .venv/.development
-	$(IN_PARALLEL) -o testpaths="$(MAIN_PATHS) tests/django tests/unit" $(ARGS)
+	$(IN_PARALLEL) -o testpaths="$(MAIN_PATHS) tests/django tests/unit" $(addprefix --ignore ,$(SWEEPS)) $(ARGS)
 
 test-system: .venv/.development
-	$(IN_PARALLEL) -o testpaths=tests/system --ignore $(MAIN_PATHS) $(ARGS)
+	$(IN_PARALLEL) -o testpaths="tests/system $(SWEEPS)" --ignore $(MAIN_PATHS) $(ARGS)
 
 # Django has one database a process, so tests/django runs again for PostgreSQL.
 test-postgresql: .venv/.development

@@ -19,12 +19,20 @@ from tests.support.tools import REFUND, parameters
 MODES = ("embedded", "celery")
 ON_BOTH_DATABASES = {"server", "empty_database", "db", "transactional_db", "live_server"}
 
+# The tests of each share servers that are slow to start, so one worker takes the whole folder.
+KEPT_TOGETHER = {ROOT / "tests/system/browser", ROOT / "tests/system/once"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
     parser.addoption(
         "--every-setup", action="store_true", help="run browser tests on each database, language and device"
     )
+
+
+def pytest_itemcollected(item):
+    group = item.path.parent if item.path.parent in KEPT_TOGETHER else item.path
+    item.add_marker(pytest.mark.xdist_group(str(group.relative_to(ROOT))))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -35,7 +43,8 @@ def pytest_collection_modifyitems(config, items):
         if not on_postgresql:
             return not item.get_closest_marker("postgresql_only")
         uses_database = item.get_closest_marker("django_db") or ON_BOTH_DATABASES & set(item.fixturenames)
-        return uses_database and item.path.is_relative_to(ROOT / "tests/django")
+        may_differ = uses_database and not item.get_closest_marker("sqlite_only")
+        return may_differ and item.path.is_relative_to(ROOT / "tests/django")
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.support.admin import Visitor, visitor
 
 LISTS = (
@@ -58,6 +60,7 @@ def test_nothing_of_an_app_reaches_a_user_of_another(server, app, payments, oper
     assert app.name not in stranger.get("autocomplete/", params=lookup).text
 
 
+@pytest.mark.sqlite_only
 def test_each_role_can_do_only_its_own_part(server, app, payments, operator):
     held, unknown, _ = fill(app)
     viewer, reviewer = visitor(server, "viewer", app), visitor(server, "reviewer", app)

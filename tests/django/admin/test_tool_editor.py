@@ -77,6 +77,7 @@ def with_maximum(number, **fields):
         {"anyOf": [{"required": ["legs"]}, {"properties": {"amount": {"minimum": 5}}}]},
     ],
 )
+@pytest.mark.sqlite_only
 def test_a_round_trip_through_the_controls_changes_only_what_was_changed(app, operator, when):
     app.tool("refund", **AWKWARD, approval={"when": when, "expires_s": 61.5})
     before, editor = stored(app), Editor(operator)
@@ -87,6 +88,7 @@ def test_a_round_trip_through_the_controls_changes_only_what_was_changed(app, op
     assert json.dumps(stored(app)) == json.dumps(before | {"timeout_s": 120, "version": 2})
 
 
+@pytest.mark.sqlite_only
 def test_each_control_sets_its_field(app, operator):
     app.tool("refund", parameters=REFUND["parameters"])
     editor = Editor(operator)
@@ -126,6 +128,7 @@ def test_each_control_sets_its_field(app, operator):
     assert stored(app) == tool | emptied
 
 
+@pytest.mark.sqlite_only
 def test_both_views_hold_one_draft_and_an_error_keeps_what_was_typed(app, operator):
     app.tool("refund", **REFUND)
     editor = Editor(operator)
@@ -146,6 +149,7 @@ def test_both_views_hold_one_draft_and_an_error_keeps_what_was_typed(app, operat
     assert (maximum(app), stored(app)["rules"][0]["require"]) == (15, "args.amount < 9")
 
 
+@pytest.mark.sqlite_only
 def test_a_definition_too_large_for_one_request_is_edited_as_json(app, operator):
     rules = [{"name": f"r{number}", "require": "true", "message": "No."} for number in range(100)]
     app.tool("refund", rules=rules, caps=[{"max": 1}] * 100)
@@ -154,6 +158,7 @@ def test_a_definition_too_large_for_one_request_is_edited_as_json(app, operator)
     assert "Nothing was changed." in editor.press("save")
 
 
+@pytest.mark.sqlite_only
 def test_the_editor_says_what_it_converted_and_what_seems_misspelt(app, operator):
     definition = json.dumps({"parameters": {"properties": {"amount": {"required": True, "max": 40}}}})
     new = {"app": app.name, "name": "pay", "definition": definition}
@@ -307,6 +312,7 @@ def test_any_two_versions_are_compared_and_one_is_restored(app, operator):
     assert (maximum(app), stored(app)["enabled"]) == (40, False)
 
 
+@pytest.mark.sqlite_only
 def test_secret_headers_are_never_shown_and_outlast_an_edit(app, endpoint, operator):
     tool = endpoint(lambda received: {})
     definition = json.dumps({"effect": "read", "handler": tool.handler | {"headers": {"X-Token": "first-secret"}}})

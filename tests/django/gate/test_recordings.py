@@ -1,6 +1,7 @@
 """Public recordings of real models, through the commands and the API."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -38,7 +39,9 @@ def check(app, turns):
         body = {"actor": turn.get("actor"), "dialect": "plain", "mode": "check", "proposal": turn["tool_calls"]}
         return ok(app.post("turns", json=body))["calls"]
 
-    answers = {text: send(turn) for text, turn in {content(turn): turn for turn in turns}.items()}
+    distinct = {content(turn): turn for turn in turns}
+    with ThreadPoolExecutor(8) as senders:
+        answers = dict(zip(distinct, senders.map(send, distinct.values()), strict=True))
     return [call for turn in turns for call in answers[content(turn)]]
 
 

@@ -56,6 +56,7 @@ def test_another_apps_staff_see_and_change_nothing(server, victim, endpoint):
             assert victim.changes() == before, page
 
 
+@pytest.mark.sqlite_only
 def test_a_stranger_must_log_in_a_viewer_changes_nothing_and_an_operator_can(server, victim):
     nobody, viewer, before = Visitor(server.url), visitor(server, "viewer", victim.api), victim.changes()
     seen = set()

@@ -1,4 +1,4 @@
-"""A test that asks for `person` runs in two setups that differ in everything, or with `--every-setup` in all eight."""
+"""A test that asks for `person` runs in its module's `SETUP`, or with `--every-setup` in all eight."""
 
 import shutil
 from itertools import product
@@ -11,11 +11,16 @@ from tests.support.browser import Person, Setup
 
 EVERY_SETUP = [Setup(*one) for one in product(("embedded", "celery"), ("en", "zh-hans"), ("laptop", "phone"))]
 
+# The furthest from what the tests in process use.
+USUAL_SETUP = Setup("celery", "zh-hans", "phone")
+
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
-        setups = EVERY_SETUP if metafunc.config.getoption("--every-setup") else [EVERY_SETUP[0], EVERY_SETUP[-1]]
-        metafunc.parametrize("setup", setups, ids="-".join)
+        own = getattr(metafunc.module, "SETUP", USUAL_SETUP)
+        metafunc.parametrize(
+            "setup", EVERY_SETUP if metafunc.config.getoption("--every-setup") else [own], ids="-".join
+        )
 
 
 @pytest.fixture

@@ -6,7 +6,10 @@ from playwright.sync_api import expect
 from tests.django.isolation.routes import PAGES, address
 from tests.django.isolation.tenant import Tenant
 from tests.support.admin import visitor
-from tests.support.browser import LAPTOP, PHONE
+from tests.support.browser import LAPTOP, PHONE, Setup
+
+# English takes the most room.
+SETUP = Setup("embedded", "en", "laptop")
 
 
 class Wordy(Tenant):
