@@ -9,6 +9,9 @@ from tests.django.isolation.routes import PAGES, address
 from tests.django.isolation.tenant import Tenant, leaks, nobodys
 from tests.support.admin import Visitor, text_of, visitor
 
+# On PostgreSQL, admin/test_scoping.py tries the lists, whose SQL differs there.
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def victim(server, endpoint):
@@ -56,7 +59,6 @@ def test_another_apps_staff_see_and_change_nothing(server, victim, endpoint):
             assert victim.changes() == before, page
 
 
-@pytest.mark.sqlite_only
 def test_a_stranger_must_log_in_a_viewer_changes_nothing_and_an_operator_can(server, victim):
     nobody, viewer, before = Visitor(server.url), visitor(server, "viewer", victim.api), victim.changes()
     seen = set()
