@@ -66,7 +66,7 @@ def test_the_keyboard_keeps_its_place_and_enter_does_what_it_seems_to(app, payme
     page.keyboard.press("Tab")
     expect(page.locator("main :focus")).to_have_css("outline-style", "solid")
 
-    status = me.main.locator("[name=status]")
+    status = me.field("Status")
     status.press("ArrowDown")
     status.press("ArrowDown")
     second = status.locator("option").nth(2).evaluate("option => option.value")
@@ -83,4 +83,5 @@ def test_the_keyboard_keeps_its_place_and_enter_does_what_it_seems_to(app, payme
     expect(me.button("Apply")).to_be_visible()
     page.locator("table.problems a").first.press("Enter")
     me.field("Mute until").press("Enter")
-    expect(page.locator(".state-muted")).to_be_visible()
+    muted = me.words("%(who)s muted it until %(date)s", who=me.name, date="DATE").partition("DATE")[0]
+    expect(page.locator(".remark")).to_contain_text(muted)

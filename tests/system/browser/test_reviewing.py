@@ -18,7 +18,8 @@ def test_a_reviewer_walks_from_the_dashboard_to_a_conversation_and_clears_the_qu
 
     me.page.goto("/admin/")
     me.use(me.main.locator('a[href*="reason=out_of_range"][data-calls="1"]').first)
-    me.sees("at most %(number)s", number=500)
+    problem = {"en": "$.amount expected at most 500, got 900", "zh-hans": "$.amount 预期：至多 500；实际：900"}  # noqa: RUF001
+    expect(me.main).to_contain_text(problem[me.language])
     expect(me.main.locator(".chip").first).to_contain_text(me.words("blocked", context="code"))
     expect(me.main.locator("tbody tr")).to_have_count(1)
     me.use(me.main.get_by_role("link", name="pay", exact=True))
@@ -40,7 +41,7 @@ def test_a_reviewer_walks_from_the_dashboard_to_a_conversation_and_clears_the_qu
     assert app.audit(unknown)["status"] == "failed"
 
     me.open("Calls")
-    me.main.locator("[name=status]").select_option("blocked")
+    me.field("Status").select_option("blocked")
     expect(me.page).to_have_url("/admin/fcaudit/call/?status=blocked")
     expect(me.main.locator("tbody tr")).to_have_count(1)
 

@@ -27,15 +27,16 @@ def test_back_undoes_nothing_and_a_trial_saves_nothing(app, person):
     me = person("operator", app)
 
     open_editor(me)
-    me.main.locator("[name$=maximum]").fill("41")
+    maximum = me.main.get_by_label(f"{me.words('At most')} (amount)")
+    maximum.fill("41")
     me.use(me.link("calls"))
     expect(me.page).to_have_url(re.compile("fcaudit/call/"))
     put(app, 20)
     me.page.go_back()
-    expect(me.main.locator("[name$=maximum]")).to_have_value("20")
+    expect(maximum).to_have_value("20")
 
     me.field("Timeout").fill("5")
-    me.main.locator("#try [name$=actor]").fill("u-7")
+    me.main.get_by_role("textbox", name=me.words("User"), exact=True).fill("u-7")
     me.page.keyboard.press("Enter")
     expect(me.main.get_by_text(me.words("It would run."))).to_be_in_viewport()
     assert stored(app)[0] == 2
