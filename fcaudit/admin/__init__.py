@@ -26,6 +26,7 @@ PAGES = [
     "fcaudit.review.problems.pages",
     "fcaudit.review.queues.claims",
     "fcaudit.review.queues.deciding",
+    "fcaudit.review.queues.link_page",
     "fcaudit.review.queues.pages",
     "fcaudit.review.reports.pages",
     "fcaudit.review.search.page",

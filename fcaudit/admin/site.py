@@ -92,9 +92,12 @@ class Site(admin.AdminSite):
         """Serve a view under /admin/ to anyone, logged in or not."""
 
         def register(view: View) -> View:
+            @wraps(view)
             def guarded(request: HttpRequest) -> HttpResponse:
                 response = self._with_error_pages(request, partial(view, request))
                 response["Content-Security-Policy"] = _POLICY
+                # Its address may hold a secret, such as an emailed link's token or a login's code.
+                response["Referrer-Policy"] = "no-referrer"
                 return response
 
             self._pages.append(path(route, never_cache(guarded), name=name))

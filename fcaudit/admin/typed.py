@@ -13,7 +13,7 @@ from fcaudit.registry.tools.editor import controls
 
 # Whoever knows a webhook's address can post to it.
 _SECRET_NAME = re.compile(r"token|password|secret|headers|webhook|_url$")
-_MEANS_NOTHING_TO_A_READER = ("seen", "back", "last_event", "switch_seen", "definition_signature")
+_MEANS_NOTHING_TO_A_READER = ("seen", "saw", "back", "last_event", "switch_seen", "definition_signature")
 
 # A tool definition may be invalid JSON, so secrets in it are found as text. This matches any field of its handler that
 # is not known to be open, which also catches a misspelt "headers". Quoted text is skipped whole, because "${KEY}" holds

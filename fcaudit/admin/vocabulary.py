@@ -147,11 +147,25 @@ def seconds(figure: str) -> str:
     return _("%(figure)s s") % {"figure": figure}
 
 
+# What follows `user NAME` in the trail when that user decided from a message. A username has no spaces.
+BY_EMAILED_LINK = " by emailed link"
+BY_SHARED_LINK = " by shared link"
+
+
+def without_link(by: str) -> str:
+    return by.removesuffix(BY_EMAILED_LINK).removesuffix(BY_SHARED_LINK)
+
+
 def who(by: str | None) -> str:
     """Who acted, from the English that the trail stores. Names, such as `demo` in `user demo`, stay as they are."""
     by = by or ""
     if by.startswith("user "):
-        return pgettext("who acted", "user %(name)s") % {"name": by.removeprefix("user ")}
+        names = {"name": without_link(by).removeprefix("user ")}
+        if by.endswith(BY_EMAILED_LINK):
+            return pgettext("who acted", "user %(name)s by emailed link") % names
+        if by.endswith(BY_SHARED_LINK):
+            return pgettext("who acted", "user %(name)s by shared link") % names
+        return pgettext("who acted", "user %(name)s") % names
     if by.startswith("key "):
         return pgettext("who acted", "key %(prefix)s") % {"prefix": by.removeprefix("key ")}
     if login := re.fullmatch(r"command line \((.*)\)", by):

@@ -13,6 +13,7 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
 from fcaudit.admin import jsonview, links, vocabulary
+from fcaudit.core.rule_results import RuleResults
 from fcaudit.models import Call, Event, Spend
 from fcaudit.policy import jsontext
 from fcaudit.policy.jsontext import printable
@@ -144,3 +145,9 @@ def visible(name: str) -> str:
 def counted(url: str, calls: int) -> SafeString:
     """The attributes of a link from a count to its calls. The tests follow every such link, and check the count."""
     return format_html('href="{}" data-calls="{}"', url, calls)
+
+
+@register.filter
+def words_for_reviewer(rulings: RuleResults) -> str:
+    """For a form to send back what it showed. It is JSON, because a browser changes a field's line breaks."""
+    return json.dumps(rulings.for_reviewer)

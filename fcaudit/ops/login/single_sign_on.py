@@ -17,6 +17,7 @@ from datetime import timedelta
 from itertools import chain, count
 from typing import Any, NamedTuple
 
+from django import forms
 from django.conf import settings
 from django.contrib import auth, messages
 from django.contrib.auth.backends import ModelBackend
@@ -65,6 +66,8 @@ class Person(NamedTuple):
     name: str
     # None if the provider did not send the claim.
     groups: frozenset[str] | None
+    # Empty unless the provider says that it has verified the address.
+    email: str
 
 
 def send_to(provider: OidcSettings, request: HttpRequest) -> HttpResponse:
@@ -88,7 +91,17 @@ def identify(provider: OidcSettings, request: HttpRequest) -> Person:
         if provider.groups_claim not in claims and "userinfo_endpoint" in client.load_server_metadata():
             claims = client.userinfo(token=token) | claims
     name = claims.get("preferred_username") or claims.get("email") or subject
-    return Person(provider.issuer, subject, str(name), _groups(claims.get(provider.groups_claim)))
+    return Person(provider.issuer, subject, str(name), _groups(claims.get(provider.groups_claim)), _email(claims))
+
+
+def _email(claims: dict[str, Any]) -> str:
+    address = claims.get("email")
+    if claims.get("email_verified") is not True or not isinstance(address, str):
+        return ""
+    try:
+        return forms.EmailField(max_length=254).clean(address)
+    except forms.ValidationError:
+        return ""
 
 
 def _groups(claim: Any) -> frozenset[str] | None:
@@ -200,7 +213,8 @@ def _apply(change: Change, person: Person, entitled: Entitlement) -> User | None
     if not known and not entitled.groups:
         return None
     user = known.user if known else _create(person)
-    before = users.rights_of(user) if known else None
+    before = users.details_of(user) if known else None
+    user.email = person.email or user.email
     users.give_rights(user, entitled.role, _apps(entitled.apps))
     users.record_rights(change, user, before, groups=entitled.groups, issuer=person.issuer, sub=person.subject)
     return user

@@ -52,6 +52,11 @@ def rights_of(user: User) -> dict[str, Any]:
     return {"role": role_name(user), "apps": apps, "every_app": None in opened, "active": user.is_active}
 
 
+def details_of(user: User) -> dict[str, Any]:
+    """Their rights, and their email address. That is audited with them, because links that decide calls go to it."""
+    return rights_of(user) | {"email": user.email}
+
+
 def role_name(user: User) -> str:
     return access.granted_role(user).name.lower()
 
@@ -66,8 +71,8 @@ def give_rights(user: User, role: str, apps: Iterable[App | None]) -> None:
 
 
 def record_rights(change: Change, user: User, before: dict[str, Any] | None, **cause: Any) -> None:
-    """Record in the audit trail how the user's rights changed, if they did. `before` is None for a new user."""
-    after, subject = rights_of(user), f"user {user.username}"
+    """Record in the audit trail how `details_of` the user changed, if it did. `before` is None for a new user."""
+    after, subject = details_of(user), f"user {user.username}"
     # Also on reactivating a user: a login that was in progress when they were deactivated may have left a session.
     if before and before["active"] != after["active"]:
         access.end_logins(user)
@@ -123,10 +128,18 @@ site.unregister([User, Group])
 
 
 class UserForm(TableForm):
-    field_order = ["username", "password", "role", "apps", "every_app", "active"]
+    field_order = ["username", "password", "email", "role", "apps", "every_app", "active"]
 
     password = forms.CharField(
         label=_("Password"), widget=SecretInput({"type": "password", "autocomplete": "new-password"}), strip=False
+    )
+    email = forms.EmailField(
+        label=_("Email address"),
+        required=False,
+        max_length=254,
+        help_text=_(
+            "An email about a held call that goes here has links with which this user can decide it."
+        ),
     )
     role = forms.ChoiceField(
         label=_("Role"),
@@ -173,7 +186,7 @@ class UserForm(TableForm):
 
 def _stored(user_id: int) -> dict[str, Any]:
     user = User.objects.get(pk=user_id)
-    return rights_of(user) | {"password": user.password}
+    return details_of(user) | {"password": user.password}
 
 
 def _save(change: Change, user_id: int | None, form: UserForm) -> User:
@@ -183,7 +196,8 @@ def _save(change: Change, user_id: int | None, form: UserForm) -> User:
     if user_id is None and User.objects.filter(username__iexact=given["username"]).exists():
         raise Conflict(gettext("A user of that name already exists."))
     user = User.objects.get(pk=user_id) if user_id else User(username=User.normalize_username(given["username"]))
-    before = rights_of(user) if user_id else None
+    before = details_of(user) if user_id else None
+    user.email = given["email"]
     user.is_active, user.password = given["active"], given.get("password") or user.password
     if access.is_managed(user):
         user.save()

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from fcaudit.admin import access, links
+from fcaudit.admin import access, links, vocabulary
 from fcaudit.admin.access import Role
 from fcaudit.admin.site import site
 from fcaudit.admin.vocabulary import word
@@ -40,16 +41,28 @@ SETTLING = ("settled", "settling_upheld")
 RELEASING = ("key_released",)
 
 
-class _Done(NamedTuple):
+class Decider(NamedTuple):
+    name: str
+    # How the audit trail names them, such as `user kim by emailed link`.
+    by: str
+
+
+class Notice(NamedTuple):
+    """What the person is told."""
+
     text: str
     level: int = messages.SUCCESS
+
+    @property
+    def tone(self) -> str:
+        return {messages.SUCCESS: "good", messages.WARNING: "warn", messages.ERROR: "bad"}.get(self.level, "info")
 
 
 class _TooLate(Exception):
     """There is nothing left to do, and the message says who or what came first."""
 
 
-_Action = Callable[[HttpRequest, Call, str], _Done]
+_Action = Callable[[HttpRequest, Call, str], Notice]
 
 
 @site.page("fcaudit/call/<str:call_id>/decide/", "call_decide", role=Role.REVIEWER)
@@ -80,12 +93,7 @@ def _act(request: HttpRequest, call_id: str, action: _Action, note: str) -> Http
     try:
         done = action(request, call, note.strip())
     except _TooLate as late:
-        if _is_own_repeat(request, _now(call), action):
-            lost, level = _("Only what you sent first is recorded."), messages.INFO
-        else:
-            lost = _("Your note was not recorded: %(note)s") % {"note": storable(note)} if note.strip() else ""
-            level = messages.ERROR
-        done = _Done(f"{late} {lost}".strip(), level)
+        done = _too_late(str(late), note.strip(), is_own_repeat=_is_own_repeat(request, _now(call), action))
     except RequestError as error:
         return detail.call_page(request, Call.objects.get(pk=call.pk), detail.FormError(error.message, note, back))
     opener = format_html(' <a href="{}">{}</a>', links.call(call.pk), _("Open the call"))
@@ -94,12 +102,17 @@ def _act(request: HttpRequest, call_id: str, action: _Action, note: str) -> Http
     return redirect(back or links.call(call.pk))
 
 
+def _too_late(why: str, note: str, *, is_own_repeat: bool) -> Notice:
+    if is_own_repeat:
+        return Notice(f"{why} {_('Only what you sent first is recorded.')}", messages.INFO)
+    lost = _("Your note was not recorded: %(note)s") % {"note": storable(note)} if note else ""
+    return Notice(f"{why} {lost}".strip(), messages.ERROR)
+
+
 def _is_own_repeat(request: HttpRequest, call: Call, action: _Action) -> bool:
-    """Whether this person has already decided the same way, as when a form is sent twice. That is no error."""
+    """Whether this person has already settled or released the same way, as when a form is sent twice."""
     kinds: tuple[str, ...]
-    if action is _decide:
-        kinds, agrees = APPROVING, detail.was_approved(call) == (request.POST.get("decision") == "approve")
-    elif action is _settle:
+    if action is _settle:
         kinds, agrees = SETTLING, (call.status in WITH_RESULT) == (request.POST.get("outcome") == "succeeded")
     else:
         kinds, agrees = RELEASING, True
@@ -107,23 +120,46 @@ def _is_own_repeat(request: HttpRequest, call: Call, action: _Action) -> bool:
     return agrees and event is not None and event.by == access.by(request)
 
 
-def _decide(request: HttpRequest, call: Call, note: str) -> _Done:
-    if (decision := request.POST.get("decision")) not in ("approve", "deny"):
-        raise RequestError(_("Choose Approve or Deny."))
-    approve, person = decision == "approve", request.user.get_username()
+def _decide(request: HttpRequest, call: Call, note: str) -> Notice:
+    decider = Decider(request.user.get_username(), access.by(request))
+    saw = words_seen(request) if "saw" in request.POST else None
+    return approve_or_deny(call, decider, request.POST.get("decision"), note, saw)
+
+
+def words_seen(request: HttpRequest) -> list[str]:
+    """The rules' words that the form showed, from its field `saw`. One that is missing or damaged showed none."""
     try:
-        decisions.decide(call.app_id, call.pk, approve=approve, person=person, note=note, by=access.by(request))
-    except Conflict:
-        raise _TooLate(_why_no_approval(_now(call))) from None
+        words = jsontext.loads(request.POST.get("saw", ""))
+    except jsontext.JsonError:
+        return []
+    return words if isinstance(words, list) else []
+
+
+def approve_or_deny(call: Call, decider: Decider, decision: str | None, note: str, saw: list[str] | None) -> Notice:
+    """Decide for the queue, the call's page or a link. Raises RequestError if the person should try again."""
+    if decision not in ("approve", "deny"):
+        raise RequestError(_("Choose Approve or Deny."))
+    approve = decision == "approve"
+    try:
+        decisions.decide(call.app_id, call.pk, approve=approve, person=decider.name, note=note, by=decider.by, saw=saw)
+    except Conflict as conflict:
+        if conflict.code == "review_changed":
+            raise RequestError(
+                _("The reasons for the review have changed since you opened this page. Read them, and decide again.")
+            ) from None
+        call = _now(call)
+        event = _last_event(call, APPROVING)
+        is_own = event is not None and _person(event) == decider.name and (event.kind == "approved") == approve
+        return _too_late(why_no_approval(call), note, is_own_repeat=is_own)
     call = _after_its_checks(call)
     names = {"tool": call.tool, "reason": call.reason}
     if not approve:
-        return _Done(_("Denied: %(tool)s will not run.") % names)
+        return Notice(_("Denied: %(tool)s will not run.") % names)
     if call.status == Status.BLOCKED:
-        return _Done(_("Approved, but then blocked as %(reason)s: %(tool)s will not run.") % names, messages.WARNING)
-    if call.status == Status.QUEUED:
-        return _Done(_("Approved: %(tool)s will run if it still passes its checks.") % names)
-    return _Done(_("Approved: %(tool)s may run.") % names)
+        return Notice(_("Approved, but then blocked as %(reason)s: %(tool)s will not run.") % names, messages.WARNING)
+    if call.status in (Status.QUEUED, Status.HELD):
+        return Notice(_("Approved: %(tool)s will run if it still passes its checks.") % names)
+    return Notice(_("Approved: %(tool)s may run.") % names)
 
 
 def _after_its_checks(call: Call) -> Call:
@@ -135,7 +171,7 @@ def _after_its_checks(call: Call) -> Call:
     return call
 
 
-def _settle(request: HttpRequest, call: Call, note: str) -> _Done:
+def _settle(request: HttpRequest, call: Call, note: str) -> Notice:
     if call.status != Status.UNKNOWN and not call.disputed_at:
         raise _TooLate(_why_no_settling(call))
     outcome = _outcome(request.POST.get("outcome"), note)
@@ -154,7 +190,7 @@ def _settle(request: HttpRequest, call: Call, note: str) -> _Done:
     if (event := _last_event(call, SETTLING)) is None or event.by != reporter.by:
         raise _TooLate(_why_no_settling(_now(call)))
     names = {"tool": call.tool, "status": word(settled.status)}
-    return _Done(_("Settled: %(tool)s is recorded as %(status)s.") % names)
+    return Notice(_("Settled: %(tool)s is recorded as %(status)s.") % names)
 
 
 def _outcome(status: str | None, note: str) -> Outcome:
@@ -170,14 +206,14 @@ def _outcome(status: str | None, note: str) -> Outcome:
     return succeeded(attempts.within_limit(result))
 
 
-def _release(request: HttpRequest, call: Call, reason: str) -> _Done:
+def _release(request: HttpRequest, call: Call, reason: str) -> Notice:
     if not reason:
         raise RequestError(_("Nothing was released. Say why the write must run again."))
     try:
         decisions.release(call.app_id, call.pk, reason=reason, by=access.by(request))
     except Conflict:
         raise _TooLate(_why_no_release(_now(call))) from None
-    return _Done(_("The key is released and the caps are freed, so the same write can run again."))
+    return Notice(_("The key is released and the caps are freed, so the same write can run again."))
 
 
 def _now(call: Call) -> Call:
@@ -188,10 +224,11 @@ def _last_event(call: Call, kinds: tuple[str, ...]) -> Event | None:
     return Event.objects.filter(call=call, kind__in=kinds).defer("data").order_by("-revision").first()
 
 
-def _why_no_approval(call: Call) -> str:
+def why_no_approval(call: Call) -> str:
     """Why a call takes no approval now."""
     names = {"person": call.decided_by, "tool": call.tool, "status": word(call.status), "reason": call.reason}
-    if call.reason == "approval_expired":
+    is_overdue = call.status == Status.HELD and call.due_at is not None and call.due_at <= timezone.now()
+    if call.reason == "approval_expired" or is_overdue:
         return _("This call expired before it was decided, so %(tool)s will not run.") % names
     if not call.decided_by:
         if call.status == Status.HELD:
@@ -229,4 +266,4 @@ def _why_no_release(call: Call) -> str:
 
 
 def _person(event: Event) -> str:
-    return event.by.removeprefix("user ")
+    return vocabulary.without_link(event.by).removeprefix("user ")

@@ -90,6 +90,8 @@ UNSCOPED_PAGES = [
     "admin/logout/",
     "admin/sso/",
     "admin/sso/callback/",
+    # Its token says what it shows, so tests/django/admin/test_links.py covers it.
+    "admin/decide/",
     "admin/jsi18n/",
     "admin/^(?P<app_label>auth|fcaudit)/$",
     "admin/(?P<url>.*)$",
@@ -136,6 +138,7 @@ PAGES = [
     *_model("fcaudit/call", "call"),
     Page("admin/fcaudit/call/<str:call_id>/record.json", "call"),
     Page("admin/fcaudit/call/<str:call_id>/decide/", "held", changes=True),
+    Page("admin/decide/<str:call_id>/", "held", changes=True),
     Page("admin/fcaudit/call/<str:call_id>/settle/", "unknown", changes=True),
     *_model("fcaudit/claim", "claim"),
     Page("admin/fcaudit/call/<str:call_id>/release/", "call", changes=True),
