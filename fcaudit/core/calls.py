@@ -57,6 +57,8 @@ class Ready:
 
     status: ClassVar[Status] = "queued"
     since: datetime
+    # Set while a call that a person agreed to waits for the app to collect it. It is in no queue meanwhile.
+    kept_until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ Every operation here is safe to repeat. One that no longer applies, such as star
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 from uuid import UUID
 
@@ -39,6 +39,7 @@ from fcaudit.core.candidates import Candidate, Position
 from fcaudit.core.changes import Change, interpret, not_listening, visible
 from fcaudit.core.checks import Judgement, Moment
 from fcaudit.core.claims import named_by
+from fcaudit.core.facts import FRESH_FOR
 from fcaudit.core.needs import CallById, CurrentSetup, StatusesInTurn, TurnById
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.snapshot import Snapshot, Steps
@@ -120,7 +121,7 @@ def start(
         or (call.attempts.count and call.state.since > now)
     ):
         return call
-    if is_overdue(call, snapshot):
+    if is_overdue(call, snapshot) and not _is_still_agreed(call, now):
         return (yield from _give_up(change))
     if recheck.is_outdated(call, snapshot):
         return recheck.start_over(change)
@@ -247,15 +248,26 @@ def is_overdue(call: Call, snapshot: Snapshot) -> bool:
     match call.state:
         case Held(until) | Running(until):
             return until <= snapshot.now
+        case Ready(kept_until=datetime() as until):
+            return until <= snapshot.now
         case Ready(since):
-            return since + timedelta(seconds=snapshot.app.start_within_s) <= snapshot.now
+            limit = timedelta(seconds=snapshot.app.start_within_s)
+            if call.run_by_app and call.rulings.agreed_until:
+                # The app came for it, and left. It gives up its place once its facts are too old to use.
+                limit = min(limit, FRESH_FOR)
+            return since + limit <= snapshot.now
         case Ended() if call.in_line and not call.is_open:
             return not call.attempts.has_open_request(snapshot.now)
     return False
 
 
+def _is_still_agreed(call: Call, now: datetime) -> bool:
+    """Whether the app may yet collect this call on the strength of a person's yes."""
+    return call.run_by_app and call.rulings.agreed_until is not None and now < call.rulings.agreed_until
+
+
 def expire(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
-    """End a call whose time is up."""
+    """End a call whose time is up. One that the app may still collect is only set aside."""
     change = yield from Change.of(snapshot, call_id, by)
     return (yield from _give_up(change)) if is_overdue(change.call, snapshot) else change.call
 
@@ -264,6 +276,8 @@ def _give_up(change: Change) -> Steps[Call]:
     match change.call.state:
         case Held():
             return change.end(end_states.blocked(change.now, Block("approval_expired")))
+        case Ready() if _is_still_agreed(change.call, change.now):
+            return recheck.keep(change, change.call, recheck=change.call.in_line or bool(change.call.rulings.facts))
         case Ready():
             return change.abandon(end_states.unsuccessful(change.now, "failed", "expired"))
         case Ended():

@@ -1,12 +1,13 @@
 """The order of calls behind the proxy. The app gets a turn's calls in one response, so none can wait for another."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from uuid import UUID
 
-from fcaudit.core import end_states
+from fcaudit.core import end_states, present_version
 from fcaudit.core.calls import Call, Held, Ready, Waiting
 from fcaudit.core.changes import Change
+from fcaudit.core.needs import CallById, CurrentSetup
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.verdicts import Hold, Pass, Verdict
 
@@ -26,6 +27,28 @@ def goes_along(call: Call, verdict: Verdict, earlier: Sequence[Call], snapshot: 
         and all(one.run_by_app for one in (call, *ahead))
         and not any(isinstance(one.state, Held | Waiting) for one in ahead)
     )
+
+
+def go_along(call_id: UUID, by: str, snapshot: Snapshot, *, handed_out: Collection[UUID]) -> Steps[Call]:
+    """Stop an agreed call waiting for the earlier calls of its turn that the app gets, ahead of it, in this response.
+
+    Two approved refunds can so go out together. One whose rules read facts or `calls` still waits for the results.
+    """
+    yield [CallById(one) for one in handed_out]
+    change = yield from Change.of(snapshot, call_id, by)
+    call = change.call
+    is_agreed = call.state == Waiting() and call.rulings.let_go_at is not None
+    if not (is_agreed and call.run_by_app and call.waits_for) or call.sequential:
+        return call
+    yield [CurrentSetup()]
+    present = present_version.of(call, snapshot[CurrentSetup()])
+    versions = [change.tool, *([present.definition] if present else [])]
+    if any(tool.rulebook.facts or "calls" in tool.rulebook.uses for tool in versions):
+        return call
+    gone = {one.position for one in map(snapshot.call, handed_out) if one.turn_id == call.turn_id}
+    if gone.isdisjoint(call.waits_for):
+        return call
+    return change.to(replace(call, waits_for=tuple(one for one in call.waits_for if one not in gone)), "rechecking")
 
 
 def is_unstarted(call: Call) -> bool:

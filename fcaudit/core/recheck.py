@@ -32,7 +32,7 @@ from fcaudit.core.needs import (
     TurnById,
 )
 from fcaudit.core.snapshot import Snapshot, Steps
-from fcaudit.core.transitions import LeaveQueues, Transition
+from fcaudit.core.transitions import Effect, LeaveQueues, Transition
 from fcaudit.core.verdicts import Block, Pass
 from fcaudit.errors import Damaged
 
@@ -87,6 +87,9 @@ def _judge(change: Change) -> Steps[Call]:
     candidate = yield from facts.gather(call, candidate, gathered, snapshot)
     if not resource_queues.are_empty(gathered.more_queues, snapshot):
         return (yield from _go_to_the_back(change, gathered.more_queues))
+    if call.rulings.recheck == "due" and _may_be_kept(call) and _needs_the_app(gathered):
+        # The app may be away for an hour. A read that waited for it would hold up the queue, and then expire.
+        return keep(change, call)
     if gathered.to_fetch:
         return (yield from _fetch(change, gathered))
     # Checked again, as another call in the batch may have filled a cap during those reads.
@@ -110,6 +113,26 @@ def start_over(change: Change) -> Call:
     return change.to(replace(change.call, state=Waiting(), rulings=rulings), "rechecking")
 
 
+def keep(change: Change, call: Call, *effects: Effect, recheck: bool = True) -> Call:
+    """Set a call that a person agreed to aside until the app collects it, which may be an hour later.
+
+    It leaves its queues, so that it holds up no other call. It takes its turn again, with new facts, when collected.
+    """
+    rulings = replace(call.rulings, recheck="due" if recheck else "done")
+    # A call that an earlier release let go has no `agreed_until`, and gets the usual time to start.
+    kept = Ready(rulings.let_go_at, rulings.agreed_until) if rulings.let_go_at and rulings.agreed_until else None
+    after = replace(call, state=kept or Ready(change.now), in_line=False, rulings=rulings)
+    return change.to(after, "ready", None, *effects)
+
+
+def _may_be_kept(call: Call) -> bool:
+    return call.run_by_app and call.rulings.agreed_until is not None
+
+
+def _needs_the_app(gathered: facts.FactPlan) -> bool:
+    return any(read.proposed.handler_type == "app" for read in gathered.to_fetch.values())
+
+
 def resume(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
     """The proxy is here to collect a call that a person has agreed to."""
     change = yield from Change.of(snapshot, call_id, by)
@@ -123,9 +146,10 @@ def waits_to_be_collected(call: Call) -> bool:
 
 
 def _end_if_never_read(change: Change) -> Call:
-    let_go_at = change.call.rulings.let_go_at
-    assert let_go_at
-    if change.now < let_go_at + timedelta(seconds=change.snapshot.app.start_within_s):
+    rulings = change.call.rulings
+    assert rulings.let_go_at
+    usual_limit = rulings.let_go_at + timedelta(seconds=change.snapshot.app.start_within_s)
+    if change.now < (rulings.agreed_until or usual_limit):
         return change.call
     return change.end(end_states.blocked(change.now, Block("facts_unavailable")))
 
@@ -206,8 +230,9 @@ def _conclude(change: Change, candidate: Candidate, judgement: checks.Judgement,
     if not isinstance(after.state, Ready):
         return change.to(after, after.status, None, *effects, *(change.freeing() if after.ended else []))
     if after.rulings.recheck == "due" and _is_worth_rechecking(after, snapshot):
-        # The app may not collect it for minutes, so it leaves its queues now and is rechecked then.
-        return change.to(replace(after, in_line=False), "ready", None, *effects)
+        return keep(change, after, *effects)
+    if after.rulings.recheck == "due" and _may_be_kept(after) and not after.rulings.facts:
+        return keep(change, after, *effects, recheck=False)
     if after.rulings.recheck == "due":
         after = replace(after, rulings=replace(after.rulings, recheck="done"))
     after, joins = resource_queues.join(after, gathered.more_queues, snapshot)

@@ -45,6 +45,8 @@ class RuleResults:
     lines: tuple[str, ...] = ()
     # When a person's yes last ended a hold.
     let_go_at: datetime | None = None
+    # Until when the app may act on that yes: collect the call, or make the read that it wants.
+    agreed_until: datetime | None = None
     # `due`: it may not start before it has taken its turn and had its facts read again. `done`: it has.
     recheck: Literal["due", "done"] | None = None
     # Behind the proxy: a person has agreed to it, but the model must make this read and then propose it again.

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from uuid import UUID
 
 from fcaudit.core import candidates, end_states, late_answers, outcomes
 from fcaudit.core.calls import WITH_RESULT, Call, Ended, Held, Json, Waiting
 from fcaudit.core.changes import Change, Shown, interpret, visible
+from fcaudit.core.checks.approval import hold_s
 from fcaudit.core.needs import KeyOf
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.rule_results import Confirmation
@@ -84,7 +86,13 @@ def _note(change: Change, note: str) -> str:
 
 def _let_go(call: Call, change: Change) -> Call:
     """End a hold. The facts are old by now, so they are read again, and once more when the app collects the call."""
-    rulings = replace(call.rulings, facts={}, let_go_at=change.now, recheck="due" if call.run_by_app else None)
+    rulings = replace(
+        call.rulings,
+        facts={},
+        let_go_at=change.now,
+        agreed_until=change.now + timedelta(seconds=hold_s(change.tool)),
+        recheck="due" if call.run_by_app else None,
+    )
     return replace(call, state=Waiting(), rulings=rulings)
 
 

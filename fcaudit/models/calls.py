@@ -131,6 +131,7 @@ class Call(models.Model):
     # Set while a request that timed out is still open: when the worker will close it at the latest.
     listening_until = models.DateTimeField(null=True)
     # Held: when approval expires. Queued: when it may start, or null while it waits. Running: when it is given up.
+    # Queued, and kept for the app to collect after a person's yes: when that yes lapses.
     due_at = models.DateTimeField(null=True)
     # Its turn's place in a trace, so that whoever runs it, however much later, stays in that trace.
     traceparent = models.TextField(null=True)

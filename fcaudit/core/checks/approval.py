@@ -8,6 +8,7 @@ from fcaudit.core.candidates import Candidate, Position
 from fcaudit.core.checks.base import PolicyCheck
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.verdicts import PASS, Hold, Pass
+from fcaudit.policy.definition import ToolDefinition
 from fcaudit.policy.definition.fields import DAY, DefinitionError, Fields, Number, SchemaDocument, compiled_schema
 from fcaudit.policy.definition.values import Approval, Setting
 from fcaudit.policy.jsontext import printable
@@ -16,10 +17,17 @@ from fcaudit.policy.schema.compiled import Schema
 from fcaudit.reasons import Reason
 from fcaudit.reasons import gettext_noop as _
 
+_DEFAULT_HOLD_S = 3600
+
+
+def hold_s(tool: ToolDefinition) -> float:
+    """How long a person has to answer, and how long their yes then keeps. A rule's hold has the same limit."""
+    return tool.approval.expires_s if tool.approval else _DEFAULT_HOLD_S
+
 
 class ApprovalFields(Fields):
     when: SchemaDocument = {}
-    expires_s: Annotated[Number, Field(gt=0, le=365 * DAY)] = 3600
+    expires_s: Annotated[Number, Field(gt=0, le=365 * DAY)] = _DEFAULT_HOLD_S
 
 
 def _approval(approval: ApprovalFields | None, schema: Schema | None) -> Approval | None:

@@ -9,6 +9,7 @@ from pydantic import Field
 from fcaudit.core import facts, repeated_blocks, rule_variables
 from fcaudit.core.calls import Observed
 from fcaudit.core.candidates import Candidate, Position
+from fcaudit.core.checks.approval import hold_s
 from fcaudit.core.checks.base import PolicyCheck
 from fcaudit.core.facts import Facts
 from fcaudit.core.needs import Need
@@ -24,8 +25,6 @@ from fcaudit.policy.rules import ExpressionError, Rule, Rulebook, Scope, Templat
 from fcaudit.reasons import Reason
 from fcaudit.reasons import gettext_noop as _
 
-# How long a rule's hold lasts, unless the tool's `approval.expires_s` says otherwise.
-_HOLD_S = 3600
 _MOST_FACTS = 20
 
 
@@ -157,7 +156,7 @@ def _hold(
     """The user is asked first. A yes or an approval covers the words that were put to that person, and no others."""
     assert candidate.tool
     earlier, digest = candidate.rulings, candidate.turn_context.app.digest
-    expires_s = candidate.tool.approval.expires_s if candidate.tool.approval else _HOLD_S
+    expires_s = hold_s(candidate.tool)
     asked, asked_digest = " ".join(one.shown for one in question), digest("question", [one.true for one in question])
     messages, digests = (
         tuple(one.shown for one in review),

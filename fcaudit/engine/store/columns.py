@@ -153,7 +153,7 @@ _RULINGS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "lines": (tuple, list),
     "present_rules": (lambda stored: tuple(RuleResult(*one) for one in stored), list),
     **dict.fromkeys(("review", "review_digests", "review_at_start", "charged_later"), (tuple, list)),
-    "let_go_at": (datetime.fromisoformat, datetime.isoformat),
+    **dict.fromkeys(("let_go_at", "agreed_until"), (datetime.fromisoformat, datetime.isoformat)),
 }
 
 
@@ -165,8 +165,11 @@ def _state_from(row: Mapping[str, Any]) -> CallState:
             return Running(until)
         case "queued", None:
             return Waiting("repeat" if row["duplicate_of_id"] else "claim" if row["claim_pending"] else "start")
-        case "queued", since:
-            return Ready(since)
+        case "queued", due_at:
+            rulings = rulings_from(row["rulings"]) if row["recheck"] else NO_RULE_RESULTS
+            if rulings.let_go_at and due_at == rulings.agreed_until:
+                return Ready(rulings.let_go_at, kept_until=due_at)
+            return Ready(due_at)
     return Ended(
         status=row["status"],
         at=row["ended_at"],
@@ -176,6 +179,15 @@ def _state_from(row: Mapping[str, Any]) -> CallState:
         problems=tuple(row["problems"]) if row["status"] == "blocked" else (),
         model_reply=row["told"],
     )
+
+
+def _due_at(state: CallState) -> datetime | None:
+    match state:
+        case Ready(since, kept_until):
+            return kept_until or since
+        case Held(until) | Running(until):
+            return until
+    return None
 
 
 def of_call(call: Call) -> Row:
@@ -207,11 +219,7 @@ def of_call(call: Call) -> Row:
         "message": ended.message if ended else attempts.last_error,
         "told": ended and ended.model_reply,
         "ended_at": ended and ended.at,
-        "due_at": state.since
-        if isinstance(state, Ready)
-        else state.until
-        if isinstance(state, Held | Running)
-        else None,
+        "due_at": _due_at(state),
         "claim_pending": isinstance(state, Waiting) and state.then == "claim",
         "revision": call.revision,
         "encrypted_arguments": call.encrypted_arguments,

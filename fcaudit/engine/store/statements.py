@@ -289,8 +289,10 @@ READY_FOR_A_WORKER = f"""SELECT id, app_id, tool, tool_version_id {_UNENDED} sta
     AND due_at <= %s AND (attempts > 0 OR due_at <= %s) ORDER BY due_at"""
 READY_MCP_CALLS = f"""SELECT id, app_id, tool, tool_version_id {_UNENDED} status = 'queued' AND handler_type = 'mcp'
     AND due_at <= %s ORDER BY due_at"""
+# A call that the app runs after a hold has time limits of its own, which `lifecycle.is_overdue` applies.
 OVERDUE = f"""SELECT app_id, id {_UNENDED} status IN ('held', 'running') AND due_at <= %s
     UNION ALL SELECT app_id, id {_UNENDED} status = 'queued' AND due_at <= %s
+    AND (due_at <= %s OR (handler_type = 'app' AND recheck))
     UNION ALL SELECT DISTINCT call.app_id, call.id FROM fcaudit_placeinline stood CROSS JOIN fcaudit_call call
     WHERE stood.left_at IS NULL AND call.id = stood.call_id
     AND call.status <> 'unknown' AND call.listening_until <= %s"""

@@ -104,7 +104,7 @@ def _jobs(rows: Iterable[tuple[Any, ...]]) -> list[Job]:
 
 def end_overdue() -> None:
     now = timezone.now()
-    found = sql.run(statements.OVERDUE, [now, now - timedelta(seconds=settings.FCAUDIT_START_WITHIN_S), now])
+    found = sql.run(statements.OVERDUE, [now, now, now - timedelta(seconds=settings.FCAUDIT_START_WITHIN_S), now])
     for app_id, call_ids in _by_app(found).items():
         _sweep(app_id, call_ids, lifecycle.expire)
 

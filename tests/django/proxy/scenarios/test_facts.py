@@ -112,13 +112,13 @@ def test_after_a_hold_the_read_is_made_again_and_nobody_is_asked_twice(
 
 
 @pytest.mark.usefixtures("socket_server")
-def test_an_agreed_call_whose_read_is_never_made_ends(shop, talk_to, guard, no_wait_for_people, settings):
+def test_an_agreed_call_whose_read_is_never_made_ends(shop, talk_to, guard, no_wait_for_people, monkeypatch):
     guard(approval={"when": {}})
     talk = talk_to(Reply(LOOK), Reply(PAY), Reply("It waits."))
     talk.say("Refund it.")
     talk.report(FULL)
     held = shop.wait_until(talk.rows()[1], "held")
-    settings.FCAUDIT_START_WITHIN_S = 0
+    monkeypatch.setattr("fcaudit.core.settling.hold_s", lambda tool: 0)
     ok(shop.decide(held, True))
     until(lambda: worker.advance_waiting() or shop.audit(held)["reason"] == "facts_unavailable")
 
