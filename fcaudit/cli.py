@@ -19,6 +19,8 @@ COMMANDS = {
     "Apps, API keys and users": {
         "createapp": "Create an app, and print its signing secret and an API key",
         "createkey": "Create an API key",
+        "listkeys": "List an app's API keys, and when each was last used",
+        "revokekey": "Revoke an API key",
         "setissuer": "Name the OAuth issuer whose access tokens an app takes over MCP",
         "rotatesecret": "Replace the secret that signs an app's requests to handlers",
         "createsuperuser": "Create a login for the admin",

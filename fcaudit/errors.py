@@ -11,6 +11,10 @@ class RequestError(Exception):
         self.code = code or self.code
 
 
+class ApiKeyExpired(RequestError):
+    status, code = 401, "key_expired"
+
+
 class Forbidden(RequestError):
     status, code = 403, "forbidden"
 

@@ -77,6 +77,7 @@ WORDS = {
     "app_created": pgettext_lazy("code", "app created"),
     "app_changed": pgettext_lazy("code", "app changed"),
     "secret_rotated": pgettext_lazy("code", "secret rotated"),
+    "secret_overlap_ended": pgettext_lazy("code", "old secret withdrawn"),
     "key_created": pgettext_lazy("code", "key created"),
     "key_revoked": pgettext_lazy("code", "key revoked"),
     "ownership_added": pgettext_lazy("code", "ownership added"),

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from django.db import Error
+from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import BasePermission
@@ -50,6 +51,8 @@ class ApiKeyAuthentication(BaseAuthentication):
         if row is None:
             raise AuthenticationFailed("Send a valid key, as the header 'Authorization: Bearer KEY'.")
         caller = keys.caller_from(row)
+        if caller.expires_at and caller.expires_at <= timezone.now():
+            raise keys.expired(caller.expires_at)
         return caller.app, caller
 
     def tokens(self, request: Request) -> list[str]:
@@ -93,7 +96,7 @@ class _RateShare:
     """This process's part of this minute's requests for one API key, or for the subject of access tokens.
 
     The count is in the database, so that it holds across processes. A process reserves a hundredth of the rate at a
-    time, so most requests write nothing.
+    time, so most requests write nothing. The first of each minute does, which also shows when an API key was last used.
     """
 
     # The statement that reserves requests, and whose row it counts them in.

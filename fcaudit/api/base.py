@@ -6,14 +6,16 @@ REST_FRAMEWORK in the settings names their authentication, parser, renderer and 
 import asyncio
 import base64
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import Error, OperationalError
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.utils import timezone
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -22,8 +24,9 @@ from fcaudit.api import validation
 from fcaudit.api.formats import PRIVATE_HEADERS, AlwaysJson, AsciiJsonRenderer
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine.database import sql, threads
-from fcaudit.errors import NotFound, RequestError
+from fcaudit.errors import ApiKeyExpired, NotFound, RequestError
 from fcaudit.policy import jsontext
+from fcaudit.registry import keys
 from fcaudit.registry.keys import Caller, names_in
 
 _QUICKLY_READ = 2**14
@@ -175,8 +178,13 @@ class ApiKeyView(_BaseApiKeyView):
 class AsyncApiKeyView(_BaseApiKeyView):
     """The base of views with `async def` handlers, which reach the database through `threads.run`."""
 
-    # Done once the client has gone.
+    # Done once the client has gone, or its API key has expired. Either way the request stops waiting, and is handed
+    # no call.
     hung_up: asyncio.Future[None]
+    # Set if the API key expires while the request is open.
+    expired: ApiKeyExpired | None = None
+    # Set by a view whose stream is fed by a task that outlives the handler.
+    feeding: asyncio.Task[Any] | None = None
 
     async def dispatch(self, http_request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
         """Django cancels a view whose client has gone. The handler is only told, so that its turn is still recorded."""
@@ -185,9 +193,29 @@ class AsyncApiKeyView(_BaseApiKeyView):
         try:
             return await asyncio.shield(handling)
         except asyncio.CancelledError:
-            self.hung_up.set_result(None)
+            self._hang_up()
             await handling
             raise
+
+    def _hang_up(self) -> None:
+        if not self.hung_up.done():
+            self.hung_up.set_result(None)
+
+    def _expire(self, at: datetime) -> None:
+        self.expired = keys.expired(at)
+        self._hang_up()
+
+    async def _until_expiry(self, handling: Awaitable[Any], expires_at: datetime) -> Any:
+        """Without this, a stream that was opened a second before its API key expired could run tools for minutes."""
+        left_s = (expires_at - timezone.now()).total_seconds()
+        timer = asyncio.get_running_loop().call_later(left_s, self._expire, expires_at)
+        try:
+            return await handling
+        finally:
+            if self.feeding:
+                self.feeding.add_done_callback(lambda _: timer.cancel())
+            else:
+                timer.cancel()
 
     def streamed(self, data: Any, status: int) -> StreamingHttpResponse:
         """A JSON response whose text is never in memory whole."""
@@ -207,7 +235,8 @@ class AsyncApiKeyView(_BaseApiKeyView):
             await threads.run_if_it_blocks(partial(self.initial, request, *args, **kwargs))
             if method not in self.http_method_names or not hasattr(self, method):
                 self.http_method_not_allowed(request)
-            response = await getattr(self, method)(request, *args, **kwargs)
+            handling, expires_at = getattr(self, method)(request, *args, **kwargs), self.caller.expires_at
+            response = await (self._until_expiry(handling, expires_at) if expires_at else handling)
         except Exception as error:
             response = self.handle_exception(error)
         return self.finalize_response(request, response, *args, **kwargs)

@@ -17,7 +17,7 @@ from rest_framework.request import Request
 
 from fcaudit.api import validation
 from fcaudit.api.validation import LARGEST_BODY, LARGEST_CATALOGUE, MOST_CATALOGUE_VALUES, MOST_VALUES, limit_values
-from fcaudit.errors import RequestError, TooLarge, Unavailable
+from fcaudit.errors import ApiKeyExpired, RequestError, TooLarge, Unavailable
 from fcaudit.policy import jsontext
 
 # An oversized body is read and dropped up to this size, so that the client gets to read the refusal.
@@ -94,6 +94,8 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> HttpResponse
     match error:
         case Unavailable():
             return error_answer(error.status, error.code, error.message, {"Retry-After": str(error.retry_after_s)})
+        case ApiKeyExpired():
+            return error_answer(error.status, error.code, error.message, {"WWW-Authenticate": "Bearer"})
         case RequestError():
             return error_answer(error.status, error.code, error.message)
         case exceptions.ValidationError():

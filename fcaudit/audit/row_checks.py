@@ -124,6 +124,8 @@ def app_faults() -> Iterator[Broken]:
         try:
             vault.decrypt(app.encrypted_salt, "app salt", app.pk)
             vault.decrypt(app.encrypted_signing_secret, "signing secret", app.pk)
+            if app.encrypted_old_secrets:
+                vault.decrypt(app.encrypted_old_secrets, "old signing secrets", app.pk)
         except (Damaged, ImproperlyConfigured):
             yield Broken(None, f"App {app.name!a} has a secret that was changed, or copied from elsewhere.")
     for expected in recorded.values():

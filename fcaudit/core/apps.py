@@ -1,5 +1,6 @@
 """What an app has set up, as the checks see it."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -93,6 +94,13 @@ class Digest(Protocol):
         """A keyed hash, so that values can be compared without being stored."""
 
 
+@dataclass(frozen=True, slots=True)
+class SigningSecret:
+    value: str = field(repr=False)
+    # In Unix seconds. A secret that was replaced signs until then, so that handlers have time to follow.
+    until: float = math.inf
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class AppSetup:
     id: int
@@ -102,7 +110,7 @@ class AppSetup:
     max_repairs: int
     # How long a call that could start may stay unstarted.
     start_within_s: float
-    signing_secret: str = field(repr=False)
+    signing_secrets: tuple[SigningSecret, ...]
     digest: Digest
     # Both take the value, a purpose such as "call arguments", and the id of the row. A ciphertext that was copied to
     # another row or purpose does not decrypt, and raises Damaged.

@@ -86,7 +86,7 @@ def _set_up(cache: _Cache, app: App) -> AppSetup:
         max_rounds=app.max_rounds,
         max_repairs=app.max_repairs,
         start_within_s=settings.FCAUDIT_START_WITHIN_S,
-        signing_secret=app.signing_secret,
+        signing_secrets=app.signing_secrets,
         digest=app.digest,
         encrypt=_encrypt,
         decrypt=_decrypt,

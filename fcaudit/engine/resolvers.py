@@ -63,7 +63,7 @@ class Resolvers:
             tool=resource_type,
             arguments=question,
             body=question,
-            signing_secret=app.signing_secret,
+            signing_secrets=app.signing_secrets,
             timeout_s=resolver.timeout_s,
             not_after=time.time() + resolver.timeout_s + _START_WITHIN_S,
             trace=trace,

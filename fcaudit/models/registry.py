@@ -1,6 +1,8 @@
 """What is set up for an app: its API keys, its tools and who owns what."""
 
 import hmac
+import json
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -9,7 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy
 
 from fcaudit import vault
-from fcaudit.core.apps import DEFAULT_MAX_ROUNDS
+from fcaudit.core.apps import DEFAULT_MAX_ROUNDS, SigningSecret
 from fcaudit.core.definitions import with_defaults
 from fcaudit.models.fields import ID_LENGTH, JsonText, reference, to_json
 from fcaudit.policy.definition import ADOPT
@@ -20,13 +22,18 @@ BOUND_SCOPES = ("turns", "audit")
 # The `by` of whatever an OAuth access token's holder does. It leaves out the subject, as `by` is never erased.
 BY_ACCESS_TOKEN = "access token"
 
-_decrypted = cache(vault.decrypt)
-
 
 @cache
 def _keyed(encrypted_salt: str, app_id: int) -> hmac.HMAC:
     # `hmac.digest` would hand the interpreter lock to another thread each time.
     return hmac.new(vault.decrypt(encrypted_salt, "app salt", app_id).encode(), digestmod="sha256")
+
+
+@cache
+def _signing_secrets(encrypted_old: str | None, encrypted_newest: str, app_id: int) -> tuple[SigningSecret, ...]:
+    old = json.loads(vault.decrypt(encrypted_old, "old signing secrets", app_id)) if encrypted_old else []
+    newest = vault.decrypt(encrypted_newest, "signing secret", app_id)
+    return (*(SigningSecret(value, until) for value, until in old), SigningSecret(newest))
 
 
 class App(models.Model):
@@ -45,6 +52,8 @@ class App(models.Model):
     oauth_roles_claim = models.CharField(max_length=200, null=True, blank=True)
     oauth_rate_per_minute = models.PositiveIntegerField(null=True, blank=True)
     encrypted_signing_secret = models.TextField(editable=False)
+    # The secrets that it replaced, as a JSON list of [secret, the Unix time until which it signs too].
+    encrypted_old_secrets = models.TextField(null=True, editable=False)
     encrypted_salt = models.TextField(editable=False)
     # Changes with any tool or resolver. It is read with the key on each request, so no cache is ever stale.
     registry_revision = models.CharField(max_length=32, default="", editable=False)
@@ -55,12 +64,23 @@ class App(models.Model):
 
     @property
     def signing_secret(self) -> str:
-        return _decrypted(self.encrypted_signing_secret, "signing secret", self.pk)
+        return self.signing_secrets[-1].value
+
+    @property
+    def signing_secrets(self) -> tuple[SigningSecret, ...]:
+        """Oldest first, so that a rotation does not break a handler that reads only the first signature."""
+        return _signing_secrets(self.encrypted_old_secrets, self.encrypted_signing_secret, self.pk)
+
+    @property
+    def overlap_ends_at(self) -> datetime | None:
+        """When the last of the old secrets stops signing. None if none signs now."""
+        until = max((secret.until for secret in self.signing_secrets[:-1]), default=0)
+        return datetime.fromtimestamp(until, UTC) if until > timezone.now().timestamp() else None
 
     def open_secrets(self) -> None:
         """The first opening may read the database, so it must come before the app is used on an event loop."""
         _keyed(self.encrypted_salt, self.pk)
-        _decrypted(self.encrypted_signing_secret, "signing secret", self.pk)
+        _signing_secrets(self.encrypted_old_secrets, self.encrypted_signing_secret, self.pk)
 
     def digest(self, *parts: Any) -> str:
         """Identifies values without storing them. It is keyed, so a short secret cannot be guessed from it."""
@@ -84,6 +104,7 @@ class ApiKey(models.Model):
     roles = JsonText(null=True)
     rate_per_minute = models.PositiveIntegerField(default=6_000_000)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(null=True, editable=False)
     revoked_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
@@ -93,9 +114,27 @@ class ApiKey(models.Model):
     def __str__(self) -> str:
         return f"key {self.prefix}"
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    @property
+    def is_use_recorded(self) -> bool:
+        """An API key from an earlier release may have no allowance, and then nothing is known of its use."""
+        return hasattr(self, "allowance")
+
+    @property
+    def last_used_at(self) -> datetime | None:
+        """To the minute."""
+        allowance = getattr(self, "allowance", None)
+        return datetime.fromtimestamp(allowance.minute * 60, UTC) if allowance and allowance.minute else None
+
 
 class Allowance(models.Model):
-    """How much of a key's rate the web processes have drawn in the current minute."""
+    """How much of a key's rate the web processes have drawn in the last minute in which it was used.
+
+    It is created with the API key, and `minute` is 0 until the first request.
+    """
 
     key = models.OneToOneField(ApiKey, models.CASCADE, primary_key=True)
     minute = models.BigIntegerField()

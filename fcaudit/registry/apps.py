@@ -1,9 +1,11 @@
 """Creates apps, changes their limits and their OAuth issuer, and replaces their signing secrets."""
 
 import base64
+import json
 import re
 import secrets
 from collections.abc import Mapping
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 from django.conf import settings as django_settings
@@ -17,11 +19,15 @@ from fcaudit.models import App
 from fcaudit.policy.jsontext import printable
 
 DEFAULT_OAUTH_RATE = 600
+DEFAULT_OVERLAP = timedelta(hours=24)
 
 _NAME = re.compile(r"\w[\w .-]{0,99}")
 _LARGEST_SETTING = 1_000_000
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LONGEST_ISSUER, _LONGEST_CLAIM = 500, 200
+_LONGEST_OVERLAP = timedelta(days=90)
+# Each adds a signature to every request.
+_MOST_OLD_SECRETS = 4
 
 
 def find(name: str) -> App:
@@ -69,13 +75,44 @@ def update(app: App, *, by: str, **settings: int | str | None) -> App:
     return commit(by, work)
 
 
-def rotate_signing_secret(app: App, *, by: str) -> str:
-    def work(change: Change) -> str:
+def rotate_signing_secret(app: App, *, by: str, overlap: timedelta = DEFAULT_OVERLAP) -> App:
+    """Give the app a new secret. Each that signs now goes on for `overlap`, or until its own end if that is sooner.
+
+    So someone who mislays the new secret can rotate again, and handlers that still have the first keep working.
+    """
+    if overlap > _LONGEST_OVERLAP:
+        raise RequestError(_("The overlap can be %(days)d days at most.") % {"days": _LONGEST_OVERLAP.days})
+
+    def work(change: Change) -> App:
         stored = locked(change, app)
+        now, end = change.now.timestamp(), (change.now + overlap).timestamp()
+        # With no overlap nothing is decrypted, so this also replaces a secret that is damaged.
+        signing = [secret for secret in stored.signing_secrets if secret.until > now] if overlap else []
+        if len(signing) > _MOST_OLD_SECRETS:
+            raise Conflict(
+                _("%(count)d old secrets are still signing. End the overlap first.") % {"count": _MOST_OLD_SECRETS}
+            )
+        old = [[secret.value, min(secret.until, end)] for secret in signing]
+        stored.encrypted_old_secrets = vault.encrypt(json.dumps(old), "old signing secrets", app.pk) if old else None
         stored.encrypted_signing_secret = _new_secret(stored)
-        stored.save(update_fields=["encrypted_signing_secret"])
-        change.record(app.pk, "secret_rotated", f"app {app.name}")
-        return stored.signing_secret
+        stored.save(update_fields=["encrypted_old_secrets", "encrypted_signing_secret"])
+        change.record(
+            app.pk, "secret_rotated", f"app {app.name}", {"overlap_ends_at": (change.now + overlap).isoformat()}
+        )
+        return stored
+
+    return commit(by, work)
+
+
+def end_overlap(app: App, *, by: str) -> bool:
+    """Stop signing with old secrets. False if none was signing."""
+
+    def work(change: Change) -> bool:
+        if not locked(change, app).overlap_ends_at:
+            return False
+        App.objects.filter(pk=app.pk).update(encrypted_old_secrets=None)
+        change.record(app.pk, "secret_overlap_ended", f"app {app.name}")
+        return True
 
     return commit(by, work)
 

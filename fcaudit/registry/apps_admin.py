@@ -3,8 +3,9 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils.html import format_html_join
 from django.utils.text import format_lazy
 from django.utils.translation import gettext, ngettext
@@ -18,8 +19,9 @@ from fcaudit.admin.forms import EditForm, errors_into, form_page, secret_page
 from fcaudit.admin.model_admins import TableAdmin, TableForm
 from fcaudit.admin.site import NavEntry, link, site
 from fcaudit.audit.change import Change, commit
+from fcaudit.errors import Damaged
 from fcaudit.models import App
-from fcaudit.registry import apps
+from fcaudit.registry import apps, times
 
 _SIGNING = _("HTTP handlers check with it that a request came from fcaudit.")
 
@@ -83,6 +85,20 @@ class SettingsForm(TableForm):
 
 
 class RotationForm(EditForm):
+    overlap = forms.TypedChoiceField(
+        label=_("Sign with the old secret too"),
+        choices=[
+            ("24h", _("for 24 hours")),
+            ("1h", _("for 1 hour")),
+            ("7d", _("for 7 days")),
+            ("0", _("not at all: it has leaked")),
+        ],
+        coerce=times.read_duration,
+        required=False,
+        empty_value=apps.DEFAULT_OVERLAP,  # type: ignore[arg-type]
+        help_text=_("Meanwhile, handlers, resolvers and webhook receivers work with either secret."),
+    )
+
     def __init__(self, data: Any, app: App) -> None:
         super().__init__(data)
         column = "encrypted_signing_secret"
@@ -140,7 +156,12 @@ class AppAdmin(TableAdmin):
         return format_html_join(" · ", '<a href="{}">{}</a>', links)
 
     def row_context(self, request: HttpRequest, row: App) -> dict[str, Any]:
-        return {"rotation": RotationForm(None, row)}
+        try:
+            overlap_ends_at = row.overlap_ends_at
+        except Damaged:
+            # This page must still open, as it is where a damaged secret is replaced.
+            overlap_ends_at = None
+        return {"rotation": RotationForm(None, row), "overlap_ends_at": overlap_ends_at}
 
     def save_model(self, request: HttpRequest, obj: App, form: Any, change: bool) -> None:
         if not change:
@@ -172,18 +193,35 @@ def rotate(request: HttpRequest, app_id: int) -> HttpResponse:
     app = access.find(request, App.objects.all(), app_id, "pk")
     form = RotationForm(request.POST, app)
 
-    def replace(change: Change) -> str:
+    def replace(change: Change) -> App:
         apps.locked(change, app)
         form.refuse_if_changed()
-        return apps.rotate_signing_secret(app, by=change.by)
+        return apps.rotate_signing_secret(app, by=change.by, overlap=form.cleaned_data["overlap"])
 
     if form.is_valid():
         with errors_into(form):
-            secret = commit(access.by(request), replace)
+            rotated = commit(access.by(request), replace)
             title = gettext("New signing secret of %(app)s") % {"app": app.name}
-            use = " ".join([str(_SIGNING), gettext("The old one is no longer used, so update them now.")])
-            return secret_page(request, title, secret, use, link("fcaudit_app_changelist"))
+            use = " ".join([str(_SIGNING), _when_to_update(rotated)])
+            return secret_page(request, title, rotated.signing_secret, use, link("fcaudit_app_changelist"))
     return form_page(request, app.name, form, gettext("Replace the secret"))
+
+
+def _when_to_update(app: App) -> str:
+    if ends_at := app.overlap_ends_at:
+        return gettext("The old one signs too until %(time)s, so update them before then.") % {
+            "time": times.in_utc(ends_at)
+        }
+    return gettext("The old one is no longer used, so update them now.")
+
+
+@site.page("fcaudit/app/<int:app_id>/end-overlap/", "app_end_overlap", role=Role.OPERATOR)
+@require_POST
+def end_overlap(request: HttpRequest, app_id: int) -> HttpResponse:
+    app = access.find(request, App.objects.all(), app_id, "pk")
+    apps.end_overlap(app, by=access.by(request))
+    messages.success(request, gettext("Only the newest secret signs from now on."))
+    return redirect(link("fcaudit_app_change", app.pk))
 
 
 site.add_entry(NavEntry("Set-up", 40, _("Apps")), "fcaudit_app_changelist")

@@ -1,4 +1,4 @@
-"""Creates, revokes and authenticates API keys. Only their digests are stored.
+"""Creates, finds, revokes and authenticates API keys. Only their digests are stored.
 
 A bound API key is limited to one actor, who may be the one holding it. So it cannot state roles or context, and it sees
 only that actor's turns. An OAuth access token counts as an API key that is bound to its subject.
@@ -9,33 +9,35 @@ import json
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Concat
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from fcaudit import engine
 from fcaudit.audit.change import Change, commit
 from fcaudit.engine.store import bulk
 from fcaudit.engine.store.stores import BlockingSession
-from fcaudit.errors import Forbidden, RequestError
-from fcaudit.models import BOUND_SCOPES, BY_ACCESS_TOKEN, SCOPES, ApiKey, App, Turn
+from fcaudit.errors import ApiKeyExpired, Conflict, Forbidden, NotFound, RequestError
+from fcaudit.models import BOUND_SCOPES, BY_ACCESS_TOKEN, SCOPES, Allowance, ApiKey, App, Turn
 from fcaudit.models.fields import ID_LENGTH
 from fcaudit.policy.jsontext import printable
+from fcaudit.registry import times
 
 _APP_COLUMNS = [field.attname for field in App._meta.fields]
-_COLUMNS = "apikey.id, apikey.prefix, apikey.scopes, apikey.actor, apikey.roles, apikey.rate_per_minute, " + ", ".join(
-    f'app."{column}"' for column in _APP_COLUMNS
-)
+_KEY_COLUMNS = ("id", "prefix", "scopes", "actor", "roles", "rate_per_minute", "expires_at")
+_COLUMNS = ", ".join([*(f"apikey.{name}" for name in _KEY_COLUMNS), *(f'app."{name}"' for name in _APP_COLUMNS)])
 _KEY_AND_APP = bulk.Statement(
     {"digest": "text"},
     f"""SELECT given.place, {_COLUMNS} FROM {{given}} CROSS JOIN fcaudit_apikey apikey CROSS JOIN fcaudit_app app
     WHERE apikey.digest = given.digest AND apikey.revoked_at IS NULL AND app.id = apikey.app_id""",
 )
 MOST_ROLES = 100
+_PREFIX_LENGTH = 12
 
 # A filter for turns. A turn's `by` names its API key, whose row is kept even after it is revoked.
 SENT_BY_A_BOUND_KEY = Q(by=BY_ACCESS_TOKEN) | Exists(
@@ -68,6 +70,8 @@ class Caller:
     run_space: str | None = None
     # None when a command, such as `replay`, is the caller.
     key: ApiKeyRights | None = None
+    # When its API key stops working, if ever.
+    expires_at: datetime | None = None
 
     @property
     def is_bound(self) -> bool:
@@ -134,6 +138,7 @@ def create(
     roles: Sequence[str] = (),
     label: str = "",
     rate_per_minute: int | None = None,
+    expires_at: datetime | None = None,
 ) -> tuple[ApiKey, str]:
     """Returns the stored row, and the API key itself, which cannot be read again."""
     wanted = set(scopes)
@@ -155,6 +160,10 @@ def create(
         )
     if rate_per_minute is not None and not 1 <= rate_per_minute < 2**31:
         raise RequestError(_("A key's rate is from 1 to %(most)s requests a minute.") % {"most": f"{2**31 - 1:,}"})
+    if expires_at is not None and expires_at <= timezone.now():
+        raise RequestError(
+            _("The expiry must be in the future, and %(time)s is not.") % {"time": times.in_utc(expires_at)}
+        )
     token = "fca_" + secrets.token_hex(32)
     fields = {"scopes": [scope for scope in SCOPES if scope in wanted], "actor": actor, "label": printable(label, 100)}
     fields |= {"roles": list(dict.fromkeys(roles))} if roles else {}
@@ -162,8 +171,12 @@ def create(
 
     def work(change: Change) -> ApiKey:
         change.begin()
-        key = ApiKey.objects.create(app=app, prefix=token[:12], digest=_digest(token), **fields, **rate)
-        change.record(app.pk, "key_created", str(key), {**fields, "rate_per_minute": key.rate_per_minute})
+        key = ApiKey.objects.create(
+            app=app, prefix=token[:_PREFIX_LENGTH], digest=_digest(token), expires_at=expires_at, **fields, **rate
+        )
+        Allowance.objects.create(key=key, minute=0, drawn=0)
+        expiry = {"expires_at": expires_at.isoformat()} if expires_at else {}
+        change.record(app.pk, "key_created", str(key), {**fields, "rate_per_minute": key.rate_per_minute, **expiry})
         return key
 
     return commit(by, work), token
@@ -172,6 +185,32 @@ def create(
 def names_in(text: str) -> list[str]:
     """Split a comma-separated list of scopes or roles."""
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def read_expiry(text: str) -> datetime:
+    try:
+        return times.read_time(text, timezone.now(), ahead=True)
+    except ValueError:
+        raise RequestError(
+            _("Write the expiry as a duration such as 12h or 90d, or as a date such as 2030-06-30.")
+        ) from None
+
+
+def expired(at: datetime) -> ApiKeyExpired:
+    return ApiKeyExpired(f"This API key expired at {times.in_utc(at)}. Use a new one.")
+
+
+def find(app: App, given: str) -> ApiKey:
+    """By its prefix, or by the whole API key, as when one has turned up in a log."""
+    given = printable(given.strip().rstrip("…"), 100)
+    found = list(ApiKey.objects.filter(Q(prefix=given) | Q(digest=_digest(given)), app=app))
+    if not found:
+        # A whole API key of another app must not be repeated in the error.
+        shown = given[:_PREFIX_LENGTH] + "…" * (len(given) > _PREFIX_LENGTH)
+        raise NotFound(f"The app {app.name!r} has no API key {shown!r}. `fcaudit listkeys` shows their prefixes.")
+    if len(found) > 1:
+        raise Conflict(f"{len(found)} API keys have this prefix. Give the whole API key, or use the admin.")
+    return found[0]
 
 
 def revoke(key: ApiKey, *, by: str) -> None:
@@ -205,12 +244,16 @@ async def _read_all(digests: list[str], session: BlockingSession) -> list[KeyRow
 
 
 def caller_from(row: KeyRow) -> Caller:
-    key_id, prefix, scopes, actor, roles, rate_per_minute, *app_row = row
+    key_id, prefix, scopes, actor, roles, rate_per_minute, expires_at, *app_row = row
     app = App.from_db(DEFAULT_DB_ALIAS, _APP_COLUMNS, app_row)
     app.open_secrets()
-    # SQLite stores a time without its zone.
-    app.created_at = app.created_at.replace(tzinfo=app.created_at.tzinfo or UTC)
+    app.created_at, expires_at = _with_zone(app.created_at), expires_at and _with_zone(expires_at)
     # Whatever its row says, an API key that is bound to an actor never has the wider scopes.
     allowed = frozenset(json.loads(scopes)).intersection(SCOPES if actor is None else BOUND_SCOPES)
     key = ApiKeyRights(key_id, allowed, rate_per_minute)
-    return Caller(app, f"key {prefix}", actor, roles=tuple(json.loads(roles or "[]")), key=key)
+    return Caller(app, f"key {prefix}", actor, roles=tuple(json.loads(roles or "[]")), key=key, expires_at=expires_at)
+
+
+def _with_zone(moment: datetime) -> datetime:
+    """SQLite stores a time without its zone."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC)

@@ -1,9 +1,14 @@
 """The admin's pages for API keys. An API key is created and revoked, and never edited."""
 
+from datetime import datetime
+from functools import reduce
+from operator import or_
+
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext
@@ -14,9 +19,10 @@ from fcaudit.admin import access, repeats
 from fcaudit.admin.access import Role
 from fcaudit.admin.filters import AppFilters, Choice
 from fcaudit.admin.forms import back_to_list, secret_page
-from fcaudit.admin.model_admins import AppTableForm, row_button, with_detail
+from fcaudit.admin.model_admins import AppTableForm, badge, row_button, with_detail
 from fcaudit.admin.site import NavEntry, link, site
 from fcaudit.audit.change import Change, commit
+from fcaudit.errors import RequestError
 from fcaudit.models import ApiKey
 from fcaudit.registry import keys
 from fcaudit.registry.revocable import RevocableAdmin
@@ -32,7 +38,7 @@ _SCOPES = {
 
 
 class KeyForm(AppTableForm):
-    field_order = ["app", "label", "scopes", "actor", "roles", "rate_per_minute"]
+    field_order = ["app", "label", "scopes", "actor", "roles", "rate_per_minute", "expires_at"]
 
     scopes = forms.MultipleChoiceField(
         label=_("Scopes"), choices=list(_SCOPES.items()), widget=forms.CheckboxSelectMultiple, initial=["turns"]
@@ -44,6 +50,11 @@ class KeyForm(AppTableForm):
     )
     rate_per_minute = forms.IntegerField(
         label=_("Rate per minute"), required=False, help_text=_("Requests a minute. Empty: no practical limit.")
+    )
+    expires_at = forms.CharField(
+        label=_("Expires"),
+        required=False,
+        help_text=_("A duration such as 12h or 90d, or a date such as 2030-06-30, at 00:00 UTC. Empty: never."),
     )
     # The key itself, once it is made. It lasts only as long as the request.
     token = ""
@@ -60,12 +71,25 @@ class KeyForm(AppTableForm):
     def clean_roles(self) -> list[str]:
         return keys.names_in(self.cleaned_data["roles"])
 
+    def clean_expires_at(self) -> datetime | None:
+        text = self.cleaned_data["expires_at"]
+        try:
+            return keys.read_expiry(text) if text else None
+        except RequestError as error:
+            raise forms.ValidationError(error.message) from None
+
 
 class KeyFilters(AppFilters):
-    state = Choice({"in_force": _("in force"), "revoked": _("revoked")}, label=_("State"), method="in_state")
+    state = Choice(
+        {"in_force": _("in force"), "expired": _("expired"), "revoked": _("revoked")},
+        label=_("State"),
+        method="in_state",
+    )
 
     def in_state(self, rows: QuerySet[ApiKey], name: str, states: list[str]) -> QuerySet[ApiKey]:
-        return rows if len(states) > 1 else rows.filter(revoked_at__isnull=states == ["in_force"])
+        revoked, past = Q(revoked_at__isnull=False), Q(expires_at__lte=timezone.now())
+        conditions = {"in_force": ~revoked & ~past, "expired": ~revoked & past, "revoked": revoked}
+        return rows.filter(reduce(or_, (conditions[state] for state in states)))
 
 
 @admin.register(ApiKey, site=site)
@@ -77,8 +101,8 @@ class KeyAdmin(RevocableAdmin):
     add_title = _("New API key")
     add_button = _("Create")
 
-    list_display = ["key", "app_name", "its_scopes", "its_actor", "made"]
-    list_select_related = ["app"]
+    list_display = ["key", "app_name", "its_scopes", "its_actor", "made", "last_used", "expires"]
+    list_select_related = ["app", "allowance"]
     search_fields = ["prefix", "label", "actor"]
     ordering = ["-pk"]
     filterset_class = KeyFilters
@@ -103,6 +127,16 @@ class KeyAdmin(RevocableAdmin):
     @admin.display(description=_("Made"), ordering="created_at")
     def made(self, key: ApiKey) -> str:
         return ago(key.created_at)
+
+    @admin.display(description=_("Last used"), ordering="allowance__minute")
+    def last_used(self, key: ApiKey) -> str:
+        return ago(key.last_used_at) or (gettext("never used") if key.is_use_recorded else gettext("not recorded"))
+
+    @admin.display(description=_("Expires"), ordering="expires_at")
+    def expires(self, key: ApiKey) -> str:
+        if key.has_expired:
+            return badge(format_html("{} {}", gettext("expired"), ago(key.expires_at)), "bad")
+        return ago(key.expires_at) or gettext("no expiry")
 
     def revoke_button(self, key: ApiKey) -> str:
         question = gettext(

@@ -23,7 +23,7 @@ from fcaudit.api.mcp.elicitation import Ticket
 from fcaudit.api.turns import BaseTurnView
 from fcaudit.engine.database import threads
 from fcaudit.engine.request import LONGEST_WAIT_S, MOST_CALLS
-from fcaudit.errors import Forbidden, RequestError, Unavailable
+from fcaudit.errors import ApiKeyExpired, Forbidden, RequestError, Unavailable
 from fcaudit.policy.jsontext import plain, printable
 from fcaudit.providers.envelope import field
 
@@ -222,11 +222,16 @@ class McpView(BaseTurnView):
 
         async def respond() -> Json | None:
             try:
-                return await response
+                reply = await response
             except (Error, RequestError):
                 return _failure(message, Unavailable("The call is recorded. Make the same call again for its outcome."))
+            if self.expired:
+                advice = "The call is recorded, and may still run. Make the same call again for its outcome."
+                return _failure(message, ApiKeyExpired(f"{self.expired.message} {advice}"))
+            return reply
 
-        return asyncio.create_task(respond())
+        self.feeding = asyncio.create_task(respond())
+        return self.feeding
 
     async def _after_asking(self, message: Json, question: elicitation.SignedQuestion) -> Json:
         ticket = self._ticket(question.ticket)

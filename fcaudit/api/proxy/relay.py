@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
@@ -51,8 +51,9 @@ class ResponseHead:
 class Outbox:
     """Carries the response from a relay, which runs as a task of its own, to the view."""
 
-    def __init__(self, hung_up: asyncio.Future[None]) -> None:
-        self.hung_up = hung_up
+    def __init__(self, hung_up: asyncio.Future[None], why_cut_off: Callable[[], RequestError | None]) -> None:
+        """`why_cut_off` gives an error if it was the gate that hung up, as it does when the API key expires."""
+        self.hung_up, self.why_cut_off = hung_up, why_cut_off
         self.head: asyncio.Future[ResponseHead] = asyncio.get_running_loop().create_future()
         self._pieces: asyncio.Queue[bytes | None] = asyncio.Queue()
 
@@ -62,6 +63,9 @@ class Outbox:
 
     def send(self, piece: bytes) -> None:
         self._refuse_if_gone()
+        self._pieces.put_nowait(piece)
+
+    def send_after_cut_off(self, piece: bytes) -> None:
         self._pieces.put_nowait(piece)
 
     def end(self) -> None:
@@ -143,8 +147,11 @@ class Relay:
         """However it ends, the outbox has an answer unless the app has gone."""
         keeping_alive = asyncio.create_task(self._keep_alive())
         try:
-            with suppress(AppDisconnected):
-                await self._answer_or_explain()
+            await self._answer_or_explain()
+        except AppDisconnected:
+            if self._stream and (error := self._outbox.why_cut_off()):
+                events = self._stream.fail(self._protocol.error(error.status, error.code, error.message))
+                self._outbox.send_after_cut_off(sse.written(events))
         finally:
             keeping_alive.cancel()
             self._outbox.end()

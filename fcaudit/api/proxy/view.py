@@ -72,10 +72,12 @@ class ProxyView(AsyncApiKeyView):
 
     async def post(self, request: ApiRequest, name: str, rest: str) -> HttpResponseBase:
         await threads.run(self._read_request, request, name)
-        outbox = Outbox(self.hung_up)
+        outbox = Outbox(self.hung_up, lambda: self.expired)
         try:
             head = await (self._gate(outbox) if self.protocol else relay.let_through(self.provider, self.sent, outbox))
         except AppDisconnected:
+            if self.expired:
+                raise self.expired from None
             return HttpResponse(status=499)
         if head.body is None:
             return _Streamed(outbox, head, in_array=self.asked.in_array)
@@ -105,7 +107,7 @@ class ProxyView(AsyncApiKeyView):
             model=self.asked.model,
             trace=self.request.trace_header(),
         )
-        task = loop.spawn(relaying.run())
+        task = self.feeding = loop.spawn(relaying.run())
         ends: list[asyncio.Future[Any]] = [outbox.head, task]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if not outbox.head.done():

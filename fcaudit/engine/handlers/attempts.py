@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fcaudit.core import outcomes
+from fcaudit.core.apps import SigningSecret
 from fcaudit.core.outcomes import Outcome, not_done
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine import loop
@@ -41,7 +42,7 @@ class Attempt:
     arguments: dict[str, Any]
     # What an HTTP handler is sent.
     body: dict[str, Any]
-    signing_secret: str
+    signing_secrets: tuple[SigningSecret, ...]
     timeout_s: float
     # In Unix seconds. Soon after this the call is given up as lost, so nothing is sent or waited for any later.
     not_after: float

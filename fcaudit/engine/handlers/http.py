@@ -14,6 +14,7 @@ import httpx2
 from standardwebhooks import Webhook
 
 from fcaudit.core import outcomes
+from fcaudit.core.apps import SigningSecret
 from fcaudit.core.outcomes import Outcome
 from fcaudit.engine.handlers import attempts, hosts, oauth
 from fcaudit.engine.handlers.attempts import Attempt, Exchange
@@ -95,17 +96,19 @@ def _request(message: Message, secret_headers: dict[str, str], exchange: Exchang
 def _signed_post(url: str, exchange: Exchange) -> Message:
     attempt = exchange.attempt
     body = json.dumps({**attempt.body, "not_after": exchange.not_after} if attempt.is_tool_call else attempt.body)
-    headers = {"Content-Type": "application/json", **signature_headers(attempt.signing_secret, attempt.id, body)}
+    headers = {"Content-Type": "application/json", **signature_headers(attempt.signing_secrets, attempt.id, body)}
     return Message("POST", _parsed_url(url), headers, body.encode())
 
 
-def signature_headers(secret: str, message_id: str, body: str) -> dict[str, str]:
+def signature_headers(secrets: tuple[SigningSecret, ...], message_id: str, body: str) -> dict[str, str]:
+    """By Standard Webhooks, the header is a list of signatures, and a receiver accepts it if any one fits."""
     now = datetime.now(UTC)
+    signers = [Webhook(secret.value) for secret in secrets if now.timestamp() < secret.until]
     return {
         "Idempotency-Key": message_id,
         "webhook-id": message_id,
         "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body),
+        "webhook-signature": " ".join(signer.sign(message_id, now, body) for signer in signers),
     }
 
 

@@ -144,7 +144,7 @@ def _attempt_of(engine: "Engine", started: Started) -> Attempt:
         tool=tool.name,
         arguments=started.arguments,
         body=body | {"conversation": origin.conversation, "context": started.context},
-        signing_secret=started.app.signing_secret,
+        signing_secrets=started.app.signing_secrets,
         timeout_s=tool.timeout_s,
         not_after=started.state.until.timestamp() - _MARGIN_S,
         # After a write's last attempt, even a late answer is worth having, as it says whether the write happened.

@@ -16,6 +16,7 @@ from rest_framework.exceptions import APIException
 
 from fcaudit.api import validation
 from fcaudit.engine.database import threads
+from fcaudit.errors import ApiKeyExpired
 
 Scope = MutableMapping[str, Any]
 
@@ -60,7 +61,7 @@ async def may_send_body(scope: Scope, path: str) -> bool:
         return True
     try:
         return await has_good_key(ASGIRequest(scope, BytesIO()))
-    except (APIException, SuspiciousOperation, UnicodeError, Error):
+    except (APIException, ApiKeyExpired, SuspiciousOperation, UnicodeError, Error):
         return False
 
 

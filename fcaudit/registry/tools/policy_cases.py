@@ -152,7 +152,7 @@ def app_with(tools: Mapping[str, ToolDefinition]) -> AppSetup:
         max_rounds=1,
         max_repairs=1,
         start_within_s=0,
-        signing_secret="",
+        signing_secrets=(),
         digest=lambda *parts: sha256(dumps(parts).encode()).hexdigest(),
         encrypt=lambda value, *place: dumps(value),
         decrypt=lambda token, *place: json.loads(token),

@@ -179,7 +179,7 @@ def post(delivery: Delivery, app: App, url: str, body: dict[str, Any]) -> None:
         tool=delivery.channel,
         arguments={},
         body=body,
-        signing_secret=app.signing_secret,
+        signing_secrets=app.signing_secrets,
         timeout_s=_WEBHOOK_TIMEOUT_S,
         not_after=time.time() + _WEBHOOK_TIMEOUT_S,
     )

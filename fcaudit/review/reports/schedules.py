@@ -1,7 +1,6 @@
 """Report schedules: when their periods end, saving and deleting them, and making each period's report exactly once."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
@@ -16,6 +15,7 @@ from fcaudit.engine.database import sql
 from fcaudit.errors import NotFound
 from fcaudit.models import App, Delivery, Event, Report, ReportSchedule
 from fcaudit.models.notifications import Webhook
+from fcaudit.registry import times
 from fcaudit.review.counts import rollup
 from fcaudit.review.delivery import sending
 from fcaudit.review.reports import content, delivery
@@ -25,8 +25,6 @@ from fcaudit.review.reports.content import ReportedCalls
 MOST_AT_ONCE = 24
 
 _QUARTER = timedelta(minutes=15)
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_SPAN = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -89,13 +87,7 @@ class Recurrence:
 
 def read_since(text: str, now: datetime) -> datetime:
     """An ISO time or date, in UTC unless it has an offset, or a span back from now such as 7d. Raises ValueError."""
-    try:
-        if span := _SPAN.fullmatch(text.strip()):
-            return now - timedelta(**{_UNITS[span[2].lower()]: float(span[1])})
-        moment = datetime.fromisoformat(text.strip().upper())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except OverflowError as error:
-        raise ValueError(text) from error
+    return times.read_time(text, now, ahead=False)
 
 
 def recurrence(schedule: ReportSchedule) -> Recurrence:

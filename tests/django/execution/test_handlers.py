@@ -55,7 +55,7 @@ def test_a_request_is_signed_with_the_current_secret(app, server, endpoint):
     tool = endpoint()
     shown = app.tool("act", handler=tool.handler | {"headers": {"X-Token": "a-private-value"}})
     call = app.call("act", {})
-    new_secret = server.quickly("rotatesecret", "--app", app.name).strip()
+    new_secret = server.quickly("rotatesecret", "--app", app.name, "--overlap", "0").strip()
     app.call("act", {})
 
     first, second = tool.received

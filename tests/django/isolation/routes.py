@@ -158,6 +158,7 @@ PAGES = [
     Page("admin/fcaudit/apikey/<int:key_id>/revoke/", "key", changes=True),
     *_model("fcaudit/app", "app", changes=True),
     Page("admin/fcaudit/app/<int:app_id>/rotate/", "app", changes=True),
+    Page("admin/fcaudit/app/<int:app_id>/end-overlap/", "app", changes=True),
     *_model("auth/user", "user"),
     Page("admin/auth/group/"),
     Page("admin/evidence/erase/", changes=True),

@@ -55,7 +55,7 @@ class Gate:
             max_rounds=50,
             max_repairs=2,
             start_within_s=300,
-            signing_secret="",
+            signing_secrets=(),
             digest=digest,
             encrypt=lambda value, *place: json.dumps(value),
             decrypt=lambda text, *place: json.loads(text),

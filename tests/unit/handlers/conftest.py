@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from fcaudit import engine
+from fcaudit.core.apps import SigningSecret
 from fcaudit.engine.handlers import by_type, hosts
 from fcaudit.engine.handlers.attempts import Attempt
 
@@ -28,6 +29,6 @@ def attempt():
     def build(**fields):
         usual = {"id": "c-1", "app": "shop", "actor": None, "tool": "act", "arguments": {}, "body": {"call_id": "c-1"}}
         timing = {"timeout_s": 20, "not_after": time.time() + 30}
-        return Attempt(**usual | timing | fields, signing_secret="whsec_c2VjcmV0")
+        return Attempt(**usual | timing | fields, signing_secrets=(SigningSecret("whsec_c2VjcmV0"),))
 
     return build
