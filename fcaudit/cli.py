@@ -40,7 +40,7 @@ COMMANDS = {
     "The audit trail and privacy": {
         "verifyaudit": "Verify that the audit trail is unchanged",
         "checkpoint": "Print the latest signed checkpoint, to keep elsewhere",
-        "exportaudit": "Write the audit trail as signed JSON Lines",
+        "exportaudit": "Write the audit trail, or one actor's part, as signed JSON Lines",
         "verifyexport": "Verify an export, with no database",
         "followevents": "Print an app's audit events as they happen",
         "setretention": "Set how long calls keep their data",

@@ -106,6 +106,7 @@ WORDS = {
     "alerts_tested": pgettext_lazy("code", "alerts tested"),
     "report_requested": pgettext_lazy("code", "report requested"),
     "report_resent": pgettext_lazy("code", "report resent"),
+    "actor_exported": pgettext_lazy("code", "actor's records exported"),
     "erasure_requested": pgettext_lazy("code", "erasure requested"),
     "actor_erased": pgettext_lazy("code", "actor erased"),
     "retention_applied": pgettext_lazy("code", "retention applied"),

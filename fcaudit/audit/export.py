@@ -1,6 +1,6 @@
 """The whole trail as JSON Lines, in the form that `offline` checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -12,9 +12,9 @@ from fcaudit.audit.tombstones import ERASED
 from fcaudit.audit.verification import CHECKPOINT, Findings
 from fcaudit.models import Call, Turn
 
-_OWN = ("seq", "id", "chain", "data", "erasure_mac")
+OWN_COLUMNS = ("seq", "id", "chain", "data", "erasure_mac")
 _PARTS = {
-    "own": _OWN,
+    "own": OWN_COLUMNS,
     "event": proofs.EVENT_FIELDS,
     "signed": CHECKPOINT,
     "called": COVERED[Call],
@@ -32,33 +32,39 @@ _EVENTS = (
 
 def write(emit: Callable[[str], object]) -> Findings:
     """A damaged trail is exported too. Its last line then says, under the signature, what is wrong."""
-    whole = sha256()
     with stored.snapshot():
         findings = verification.verify()
-        for item in _items():
-            line = proofs.encode(item) + "\n"
-            whole.update(line.encode())
+        for line in signed_lines(_items(), findings.faults):
             emit(line)
-    end = {"sha256": whole.hexdigest(), "at": timezone.now(), "faults": findings.faults}
-    signature = signing.sign(proofs.statement("export", end.values()))
-    emit(proofs.encode({"type": "end", **end, "signature": signature}) + "\n")
     return findings
 
 
+def signed_lines(items: Iterable[dict[str, Any]], faults: list[str]) -> Iterator[str]:
+    """A line for each item, and a last one that signs them all. `faults` may grow until then."""
+    whole = sha256()
+    for item in items:
+        line = proofs.encode(item) + "\n"
+        whole.update(line.encode())
+        yield line
+    end = {"sha256": whole.hexdigest(), "at": timezone.now(), "faults": faults}
+    signature = signing.sign(proofs.statement("export", end.values()))
+    yield proofs.encode({"type": "end", **end, "signature": signature}) + "\n"
+
+
 def _items() -> Iterator[dict[str, Any]]:
-    yield {"type": "fcaudit export", "version": 1, "public_key": signing.public_key()}
+    yield {"type": proofs.WHOLE_EXPORT, "version": 1, "public_key": signing.public_key()}
     for which in ("event.seq IS NOT NULL ORDER BY event.seq", "event.seq IS NULL ORDER BY event.id"):
         for row in stored.stream(f"{_EVENTS} WHERE {which}"):
             parts, start = [], 0
             for names in _PARTS.values():
                 parts.append(row[start : (start := start + len(names))])
             own, event, checkpoint, call, turn = parts
-            yield _event(own, event) | _row(Call, call) | _row(Turn, turn)
+            yield event_item(own, event) | row_item(Call, call) | row_item(Turn, turn)
             if checkpoint[0] is not None:
                 yield {"type": "checkpoint", **dict(zip(CHECKPOINT, checkpoint, strict=True))}
 
 
-def _event(own: tuple[Any, ...], event: tuple[Any, ...]) -> dict[str, Any]:
+def event_item(own: tuple[Any, ...], event: tuple[Any, ...]) -> dict[str, Any]:
     seq, event_id, chain, data, erasure_mac = own
     item = {"type": "event", "seq": seq, "id": event_id, "chain": chain}
     item |= dict(zip(proofs.EVENT_FIELDS, stored.event_values(event), strict=True))
@@ -70,7 +76,7 @@ def _event(own: tuple[Any, ...], event: tuple[Any, ...]) -> dict[str, Any]:
     return item
 
 
-def _row(model: type[Call | Turn], row: tuple[Any, ...]) -> dict[str, Any]:
+def row_item(model: type[Call | Turn], row: tuple[Any, ...]) -> dict[str, Any]:
     if row[0] is None:
         return {}
     values = stored.row_values(model, row)

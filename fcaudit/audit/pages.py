@@ -1,4 +1,4 @@
-"""The admin's pages about the trail: the log of changes, the evidence to keep elsewhere, and erasing an actor."""
+"""The admin's pages about the trail: the log of changes, the evidence, and exporting or erasing an actor."""
 
 import json
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from django.contrib import messages
 from django.db.models import Count, Min, Q, TextField
 from django.db.models.functions import Substr
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect
 from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext, gettext_lazy
@@ -15,9 +15,10 @@ from fcaudit.admin import access, paging
 from fcaudit.admin.access import Role
 from fcaudit.admin.site import NavEntry, link, site
 from fcaudit.audit import guards, sealing, setting_changes, signing
+from fcaudit.audit.actor_export import ActorExport
 from fcaudit.audit.privacy import erasure
 from fcaudit.errors import NotFound, RequestError
-from fcaudit.models import App, Erasure, Event
+from fcaudit.models import App, Erasure, Event, Turn
 from fcaudit.registry.tools.editor import change_log
 
 
@@ -91,6 +92,20 @@ def key_file(request: HttpRequest) -> HttpResponse:
 
 def _download(name: str, content_type: str, text: str) -> HttpResponse:
     return HttpResponse(f"{text}\n", content_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+
+
+@site.page("conversation/<str:turn_id>/export/", "actor_export")
+def export_actor(request: HttpRequest, turn_id: str) -> HttpResponseBase:
+    """A turn stands for its actor, so that neither an access log nor the file's name keeps the id."""
+    turn = access.find(request, Turn.objects.only("app", "actor"), turn_id)
+    if request.method != "POST":
+        # An export is recorded under the user's name, so a link that they merely open must not make one.
+        return redirect("admin:conversation", turn.pk)
+    if not turn.actor:
+        raise NotFound(gettext("This turn names no actor, or has been erased. Nothing was exported."))
+    export = ActorExport.begin(turn.app, turn.actor, by=access.by(request))
+    headers = {"Content-Disposition": f'attachment; filename="fcaudit-actor-{turn.pk}.jsonl"'}
+    return StreamingHttpResponse(export.lines(), content_type="application/x-ndjson", headers=headers)
 
 
 @site.page("evidence/erase/", "evidence_erase", role=Role.OPERATOR)

@@ -18,6 +18,9 @@ from fcaudit.audit import proofs
 
 GENESIS = "0" * 64
 
+# The `type` of an export's first line.
+WHOLE_EXPORT, ACTOR_EXPORT = "fcaudit export", "fcaudit actor export"
+
 # What the chain covers of an event. Its data is covered through a digest, so that it can be erased.
 EVENT_FIELDS = (
     *("at", "call_id", "turn_id", "app_id", "kind", "by", "subject", "revision", "status", "reason"),

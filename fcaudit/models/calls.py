@@ -240,6 +240,9 @@ class Turn(models.Model):
             models.Index(
                 F("app"), Lower("actor"), F("id"), condition=Q(refusal__isnull=False), name="turn_refused_actor"
             ),
+            # For an actor's export. On the plain column, SQLite would also pick it to read one conversation, and then
+            # go through all of that actor's turns.
+            models.Index(Lower("actor"), F("app"), F("id"), condition=Q(actor__isnull=False), name="turn_by_actor"),
         ]
 
     def __str__(self) -> str:

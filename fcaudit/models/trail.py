@@ -119,6 +119,7 @@ class Event(models.Model):
         indexes = [
             models.Index(fields=["id"], condition=Q(seq__isnull=True), name="event_unsealed"),
             models.Index(fields=["app", "id"], condition=Q(subject__isnull=False), name="event_changes"),
+            models.Index(fields=["turn"], condition=Q(turn__isnull=False), name="event_by_turn"),
         ]
 
     def __str__(self) -> str:

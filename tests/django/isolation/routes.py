@@ -24,6 +24,8 @@ class Page(NamedTuple):
     of: str | None = None
     # Posting `Tenant.form` here changes something, if one has the right.
     changes: bool = False
+    # A viewer may post here too, and the trail records that they did.
+    exports: bool = False
 
 
 def address(route, value):
@@ -132,6 +134,7 @@ PAGES = [
     Page("admin/changes/"),
     Page("admin/changes/<int:event_id>/", "change"),
     Page("admin/conversation/<str:turn_id>/", "turn"),
+    Page("admin/conversation/<str:turn_id>/export/", "turn", exports=True),
     Page("admin/evidence/"),
     Page("admin/evidence/checkpoint.json"),
     Page("admin/evidence/public-key.txt"),

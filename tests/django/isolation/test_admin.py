@@ -70,7 +70,8 @@ def test_a_stranger_must_log_in_a_viewer_changes_nothing_and_an_operator_can(ser
         path = path_of(page, victim)
         assert nobody.get(path, follow_redirects=False).headers["Location"].startswith("/admin/login/"), page
         seen.update(leaks(viewer.get(path), victim.secrets, path))
-        viewer.submit(path, **victim.form)
+        if not page.exports:
+            viewer.submit(path, **victim.form)
         assert victim.changes() == before, page
 
     # So the test above would notice each kind of leak, and each change.
