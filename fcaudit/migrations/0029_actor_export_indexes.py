@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("fcaudit", "0027_progress_reports"),
+        ("fcaudit", "0028_key_expiry_and_old_secrets"),
     ]
 
     operations = [
