@@ -36,6 +36,7 @@ COMMANDS = {
         "loadowners": "Load who owns which resource, from CSV or .xlsx",
         "replay": "Check the calls in a log, without running them",
         "report": "Print the report of an app's rejected calls",
+        "subscribe": "Send an app's alerts to an email address or a webhook",
     },
     "The audit trail and privacy": {
         "verifyaudit": "Verify that the audit trail is unchanged",

@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 
 from fcaudit import vault
-from fcaudit.models.fields import JsonText
+from fcaudit.models.fields import JsonText, reference
 from fcaudit.models.registry import App
 
 
@@ -32,6 +32,9 @@ class WithWebhooks(models.Model):
 
     # The other channels' webhooks, as one JSON object.
     encrypted_chats = models.TextField(blank=True, default="", db_default="")
+    # The addresses that were removed since the last save, because someone lost their role. Each has `user`, `channel`
+    # and `target`.
+    lost_addresses = JsonText(null=True)
 
     class Meta:
         abstract = True
@@ -163,6 +166,8 @@ class Subscription(WithWebhooks):
     language = models.CharField(max_length=16, default="en")
     # The least time between two messages of one kind.
     pause_minutes = models.PositiveSmallIntegerField(default=5)
+    # Whether the message about a held call has its actor, its rules' messages and its arguments.
+    details = models.BooleanField(default=False, db_default=False)
     enabled = models.BooleanField(default=True)
 
     def __str__(self) -> str:
@@ -197,16 +202,20 @@ class Alert(models.Model):
     """One message, about `count` calls, problems or tools."""
 
     app_id: int
+    event_id: int | None
 
     app = models.ForeignKey(App, models.PROTECT, related_name="+")
     subscription = models.ForeignKey(Subscription, models.SET_NULL, null=True, related_name="alerts")
     kind = models.CharField(max_length=32)
     created_at = models.DateTimeField()
     count = models.PositiveIntegerField()
-    # The commonest of what it counts, as `review.alerts.news.Item` objects.
+    # The commonest of what it counts, as `review.alerts.kinds.AlertLine` objects.
     items = JsonText(default=list)
     # Of its page in the admin.
     path = models.TextField()
+    # For a message about one call: the event that held or decided it. The call is read when the message is sent, so
+    # that erasing it leaves no copy.
+    event = reference("Event", null=True, related_name="+")
 
     def __str__(self) -> str:
         return self.kind

@@ -9,8 +9,8 @@ from django.utils.translation import ngettext
 
 from fcaudit.admin.site import link
 from fcaudit.models import Alert, Delivery, ServerChange, Subscription
-from fcaudit.review.alerts import kinds
-from fcaudit.review.alerts.kinds import KINDS, TEST
+from fcaudit.review.alerts import call_messages, kinds
+from fcaudit.review.alerts.kinds import CALL_DECIDED, HELD_CALL, KINDS, TEST
 from fcaudit.review.delivery import sending
 from fcaudit.review.delivery.chats import ChatLine, ChatMessage
 from fcaudit.review.delivery.sending import Address, site_address
@@ -32,7 +32,9 @@ def addresses(subscription: Subscription | None) -> list[Address]:
 def queue(alert: Alert, subscription: Subscription) -> None:
     alert.app, alert.subscription = subscription.app, subscription
     alert.save()
-    sending.queue(addresses(subscription), alert=alert)
+    # A decision is news for the app. People would get one message for each call of a flood that expires.
+    wanted = [one for one in addresses(subscription) if alert.kind != CALL_DECIDED or one.channel == "webhook"]
+    sending.queue(wanted, alert=alert)
 
 
 def post_due() -> None:
@@ -49,18 +51,36 @@ def _wanted(delivery: Delivery) -> list[Address]:
 
 def _send(delivery: Delivery) -> None:
     alert = Alert.objects.select_related("app", "subscription").get(deliveries=delivery)
-    sending.send_by_channel(
-        delivery,
-        Subscription.objects.get(alerts=alert),
-        as_json=partial(as_json, alert),
-        as_chat=partial(as_chat, alert),
-        as_email=partial(as_email, alert),
-    )
+    subscription = Subscription.objects.get(alerts=alert)
+    if alert.kind == CALL_DECIDED:
+        body = as_json(alert, call=call_messages.decision(alert))
+        sending.post(delivery, alert.app, subscription.webhooks["webhook"].url, body)
+    elif alert.kind == HELD_CALL:
+        held = call_messages.HeldCallMessage(alert, subscription)
+        sending.send_by_channel(
+            delivery,
+            subscription,
+            as_json=lambda: as_json(alert, call=held.as_json()),
+            as_chat=held.as_chat,
+            as_email=partial(held.as_email, delivery.target),
+        )
+    else:
+        sending.send_by_channel(
+            delivery,
+            subscription,
+            as_json=partial(as_json, alert),
+            as_chat=partial(as_chat, alert),
+            as_email=partial(as_email, alert),
+        )
 
 
 def headline(alert: Alert) -> str:
     if alert.kind == TEST:
         return _("This is a test of your alerts")
+    if alert.kind == HELD_CALL:
+        return _("A call awaits approval")
+    if alert.kind == CALL_DECIDED:
+        return _("A call was decided or has expired")
     return KINDS[alert.kind].headline(alert.count) % {"count": f"{alert.count:,}"}
 
 
@@ -106,12 +126,12 @@ def as_chat(alert: Alert) -> ChatMessage:
     )
 
 
-def as_json(alert: Alert) -> dict[str, Any]:
+def as_json(alert: Alert, **more: Any) -> dict[str, Any]:
     items = [
         {name: value for name, value in item.items() if name != "path" and value is not None}
         | {"url": site_address() + item["path"]}
         for item in alert.items
     ]
     data = {"id": alert.pk, "app": alert.app.name, "kind": alert.kind, "count": alert.count, "text": headline(alert)}
-    data |= {"url": site_address() + alert.path, "items": items}
+    data |= {"url": site_address() + alert.path, "items": items, **more}
     return {"type": "alert", "timestamp": alert.created_at.isoformat(), "data": data}

@@ -26,6 +26,8 @@ from fcaudit.review.queues import awaiting
 
 # After a long outage, nothing older than this causes an alert. It can still be seen in the admin.
 _NEWS_FOR = timedelta(days=1)
+# How many lines an alert has at most.
+MOST_ITEMS = 10
 
 _RECENT, _USUAL = timedelta(hours=1), "7d"
 _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 20, 50
@@ -71,8 +73,11 @@ def _news_of(watch: Watch, told: Any, count: int, items: list[AlertLine], list_p
 
 
 def approvals(watch: Watch) -> News:
-    held = Call.objects.filter(status="held", ended_at=None).exclude(RawSQL(awaiting.THE_USER, [], BooleanField()))
-    return _in_queue(watch, held, _became("held"), "approvals")
+    return _in_queue(watch, held_for_a_reviewer(), _became("held"), "approvals")
+
+
+def held_for_a_reviewer() -> QuerySet[Call]:
+    return Call.objects.filter(status="held", ended_at=None).exclude(RawSQL(awaiting.THE_USER, [], BooleanField()))
 
 
 def unknown_outcomes(watch: Watch) -> News:
@@ -208,6 +213,8 @@ def no_worker(watch: Watch) -> News:
 
 
 TEST = "test"
+# These two give a message for each call, and are not gathered. `single_calls.py` raises them.
+HELD_CALL, CALL_DECIDED = "held_call", "call_decided"
 
 
 class Kind(NamedTuple):
@@ -275,4 +282,10 @@ KINDS = {
         # Long enough for a restart.
         calm=timedelta(minutes=1),
     ),
+}
+
+# Every kind that a subscription can choose.
+LABELS = {name: kind.label for name, kind in KINDS.items()} | {
+    HELD_CALL: gettext_lazy("A call awaits approval: a message for each, with Approve and Deny"),
+    CALL_DECIDED: gettext_lazy("A call is approved, is denied or expires: tell the app, by the signed webhook"),
 }

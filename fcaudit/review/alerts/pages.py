@@ -22,7 +22,7 @@ from fcaudit.engine.worker import worker
 from fcaudit.models import Alert, Delivery, Subscription
 from fcaudit.models.notifications import Webhook
 from fcaudit.review.alerts import delivery, subscriptions
-from fcaudit.review.alerts.kinds import KINDS
+from fcaudit.review.alerts.kinds import CALL_DECIDED, KINDS, LABELS
 from fcaudit.review.delivery.pages import (
     WEBHOOK_FIELDS,
     DestinationAdmin,
@@ -39,7 +39,7 @@ class SubscriptionForm(DestinationForm):
 
     kinds = forms.MultipleChoiceField(
         label=_("Send an alert when"),
-        choices=[(name, kind.label) for name, kind in KINDS.items()],
+        choices=list(LABELS.items()),
         widget=forms.CheckboxSelectMultiple,
         error_messages={"required": _("Choose at least one.")},
     )
@@ -57,9 +57,15 @@ class SubscriptionForm(DestinationForm):
 
     class Meta:
         model = Subscription
-        fields = ["name", "kinds", "recipients", *WEBHOOK_FIELDS, "language", "pause_minutes", "enabled"]
-        labels = {"name": _("Name"), "enabled": _("Enabled")}
-        help_texts = {"name": _("Such as the team that gets these alerts.")}
+        fields = ["name", "kinds", "details", "recipients", *WEBHOOK_FIELDS, "language", "pause_minutes", "enabled"]
+        labels = {"name": _("Name"), "details": _("Send the details of each held call"), "enabled": _("Enabled")}
+        help_texts = {
+            "name": _("Such as the team that gets these alerts."),
+            "details": _(
+                "Its actor, its rules' messages and its arguments, after redaction. They go "
+                "to every address below, and erasure cannot call them back."
+            ),
+        }
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -76,6 +82,8 @@ class SubscriptionForm(DestinationForm):
         super().clean()
         if not (self.errors or self.cleaned_data["recipients"] or self.webhooks):
             raise forms.ValidationError(gettext("Give an email address or a webhook, or the alerts will go nowhere."))
+        if not self.errors and CALL_DECIDED in self.cleaned_data["kinds"] and "webhook" not in self.webhooks:
+            self.add_error("webhook_url", gettext("The app is told of decisions by this webhook, so give its address."))
 
 
 @admin.register(Subscription, site=site)
@@ -106,9 +114,10 @@ class SubscriptionAdmin(DestinationAdmin):
 
     @admin.display(description=_("Send an alert when"))
     def occasions(self, row: Subscription) -> str:
-        if len(row.kinds) == len(KINDS):
-            return gettext("Anything needs a person")
-        return format_html_join("", "<div>{}</div>", ([KINDS[kind].label] for kind in row.kinds))
+        labels = [LABELS[kind] for kind in row.kinds]
+        if set(row.kinds) >= set(KINDS):
+            labels = [_("Anything needs a person"), *(LABELS[kind] for kind in row.kinds if kind not in KINDS)]
+        return format_html_join("", "<div>{}</div>", ([label] for label in labels))
 
     def addresses(self, row: Subscription) -> list[Address]:
         return delivery.addresses(row)

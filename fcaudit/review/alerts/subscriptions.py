@@ -1,7 +1,7 @@
 """Subscriptions to alerts: saving, deleting and testing them, and the job that raises their alerts.
 
 Each change to a subscription is audited. The job waits until a kind's news stops growing, and then raises one alert for
-all of it. Any number of processes may run the job at once.
+all of it, except for the kinds that tell of single calls. Any number of processes may run the job at once.
 """
 
 import logging
@@ -19,17 +19,16 @@ from fcaudit.engine.database import sql
 from fcaudit.errors import NotFound
 from fcaudit.models import Alert, Delivery, Subscription, Watch
 from fcaudit.models.notifications import Webhook
-from fcaudit.review.alerts import delivery
-from fcaudit.review.alerts.kinds import KINDS, TEST
+from fcaudit.review.alerts import delivery, single_calls
+from fcaudit.review.alerts.kinds import CALL_DECIDED, HELD_CALL, KINDS, LABELS, MOST_ITEMS, TEST
 from fcaudit.review.delivery import sending
 
-SETTINGS = ("name", "kinds", "recipients", "language", "pause_minutes", "enabled")
+SETTINGS = ("name", "kinds", "recipients", "details", "language", "pause_minutes", "enabled")
 
 log = logging.getLogger(__name__)
 
 # A burst that does not stop is reported after this long anyway.
 _LONGEST_GATHERING = timedelta(minutes=1)
-_MOST_ITEMS = 10
 _NOT_GATHERING = {"gathered": 0, "gathering_since": None, "grew_at": None}
 
 
@@ -54,7 +53,9 @@ def save(subscription: Subscription, webhooks: Mapping[str, Webhook], *, by: str
         )
         watches.exclude(kind__in=kinds).delete()
         for kind in kinds:
-            Watch.objects.get_or_create(subscription=subscription, kind=kind, defaults={"since": change.now})
+            told = single_calls.last_sealed() if kind in (HELD_CALL, CALL_DECIDED) else None
+            start = {"since": change.now, "told": told}
+            Watch.objects.get_or_create(subscription=subscription, kind=kind, defaults=start)
         sending.withdraw(
             Delivery.objects.filter(alert__subscription=subscription), but=delivery.addresses(subscription)
         )
@@ -101,16 +102,30 @@ def _record(change: Change, subscription: Subscription, kind: str, **more: list[
     change.record(subscription.app_id, kind, subject(subscription.pk), data)
 
 
-def raise_alerts(kinds: Collection[str] = KINDS) -> None:
+def raise_alerts(kinds: Collection[str] = LABELS) -> None:
     for watch in Watch.objects.filter(kind__in=kinds).select_related("subscription__app").order_by("pk"):
         try:
-            _check_watch(watch)
+            if watch.kind in KINDS:
+                _raise_gathered(watch)
+            else:
+                _raise_for_single_calls(watch)
         except Exception:
             log.exception("The alerts of subscription %s failed, and will be tried again.", watch.subscription.pk)
             sql.recover()
 
 
-def _check_watch(watch: Watch) -> None:
+def _raise_for_single_calls(watch: Watch) -> None:
+    look = single_calls.held if watch.kind == HELD_CALL else single_calls.decided
+    found = look(watch, timezone.now())
+    if found.told == watch.told:
+        return
+    with sql.atomic():
+        if _update_watch(watch, told=found.told, told_at=found.summed_up_at or watch.told_at):
+            for alert in found.alerts:
+                delivery.queue(alert, watch.subscription)
+
+
+def _raise_gathered(watch: Watch) -> None:
     kind, subscription = KINDS[watch.kind], watch.subscription
     news, now = kind.look(watch), timezone.now()
     if not news.count:
@@ -125,7 +140,7 @@ def _check_watch(watch: Watch) -> None:
         _update_watch(watch, gathered=news.count, gathering_since=began, grew_at=grew_at)
         return
 
-    items = [item._asdict() for item in news.items[:_MOST_ITEMS]]
+    items = [item._asdict() for item in news.items[:MOST_ITEMS]]
     alert = Alert(kind=watch.kind, created_at=now, count=news.count, items=items, path=news.path)
     with sql.atomic():
         if _update_watch(watch, told=news.told, told_at=now, **_NOT_GATHERING):

@@ -16,8 +16,11 @@ from fcaudit.models.notifications import Webhook
 
 # Feishu and DingTalk both refuse a request whose body is larger.
 _LARGEST_BODY = 20_000
+# Slack splits a longer text into several messages, even in the middle of a code span or a link.
+_LONGEST_SLACK_TEXT = 4000
 # Where a chat would see a link or a mention: example.com, https://, @all, <at user_id="all">, [label](address).
-_LINK_OR_MENTION = re.compile(r"[.:@<\]](?=\S)")
+# An amount such as 12.50 is neither, and is passed over.
+_LINK_OR_MENTION = re.compile(r"(?P<amount>(?<![\w.])\d+\.\d+(?!\.?\w))|[.:@<](?=\S)|\](?=[(\[])")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 _BAD_ADDRESS = gettext_noop("The chat knows no bot at this address, or the bot is switched off.")
@@ -51,12 +54,21 @@ class ChatLine(NamedTuple):
     url: str
 
 
+class Button(NamedTuple):
+    # Our own words.
+    label: str
+    url: str
+
+
 class ChatMessage(NamedTuple):
     title: ChatLine
     # The most important first.
     lines: Sequence[ChatLine]
     # Our own words.
     footer: str
+    # Lines that a user or a model may have written, such as arguments. They are sent as text, and link to nothing.
+    quoted: Sequence[str] = ()
+    buttons: Sequence[Button] = ()
 
 
 class ChatRequest(NamedTuple):
@@ -71,17 +83,26 @@ def request(channel: str, webhook: Webhook, message: ChatMessage) -> ChatRequest
     """
     while True:
         made = _FORMATS[channel](webhook, message)
-        if len(json.dumps(made.body)) <= _LARGEST_BODY or not message.lines:
+        if _fits(channel, made.body):
             return made
-        message = message._replace(lines=message.lines[:-1])
+        if message.lines:
+            message = message._replace(lines=message.lines[:-1])
+        elif len(message.quoted) > 1:
+            message = message._replace(quoted=[*message.quoted[:-2], "…"])
+        else:
+            return made
 
 
-def _inert(text: str) -> str:
+def _fits(channel: str, body: dict[str, Any]) -> bool:
+    return len(body["text"]) <= _LONGEST_SLACK_TEXT if channel == "slack" else len(json.dumps(body)) <= _LARGEST_BODY
+
+
+def inert(text: str) -> str:
     """Break up what looks like a link or a mention with a zero-width space.
 
-    Chats activate those even in plain text, and offer no escape.
+    Chats and mail programs activate those even in plain text, and offer no escape.
     """
-    return _LINK_OR_MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
+    return _LINK_OR_MENTION.sub(lambda found: found["amount"] or found[0] + _ZERO_WIDTH_SPACE, text)
 
 
 def _slack(webhook: Webhook, message: ChatMessage) -> ChatRequest:
@@ -90,23 +111,32 @@ def _slack(webhook: Webhook, message: ChatMessage) -> ChatRequest:
     def escaped(text: str) -> str:
         return html.escape(text, quote=False)
 
-    def written(line: ChatLine) -> str:
-        # As code, or `_a_` would be set in italics.
-        name = escaped(_inert(line.name)).replace("`", "'")
-        return f"`{name}` <{escaped(line.url)}|{escaped(line.detail)}>"
+    def as_code(text: str) -> str:
+        """Outside a code span, `_a_` would be set in italics."""
+        return "`" + escaped(inert(text)).replace("`", "'") + "`"
 
-    lines = [written(message.title), *(f"• {written(line)}" for line in message.lines), escaped(message.footer)]
-    return ChatRequest(webhook.url, {"text": "\n".join(lines)})
+    def as_link(label: str, url: str) -> str:
+        return f"<{escaped(url)}|{escaped(label)}>"
+
+    def written(line: ChatLine) -> str:
+        return f"{as_code(line.name)} {as_link(line.detail, line.url)}"
+
+    lines = [written(message.title), *(f"• {written(line)}" for line in message.lines), *map(as_code, message.quoted)]
+    if message.buttons:
+        lines.append(" · ".join(as_link(*button) for button in message.buttons))
+    return ChatRequest(webhook.url, {"text": "\n".join([*lines, escaped(message.footer)])})
 
 
 def _feishu(webhook: Webhook, message: ChatMessage) -> ChatRequest:
     """Rich text, in which a link or a mention is an element of its own."""
 
     def paragraph(line: ChatLine, bullet: str = "") -> list[dict[str, str]]:
-        name = {"tag": "text", "text": f"{bullet}{_inert(line.name)} "}
+        name = {"tag": "text", "text": f"{bullet}{inert(line.name)} "}
         return [name, {"tag": "a", "text": line.detail, "href": line.url}]
 
     content = [paragraph(message.title), *(paragraph(line, "• ") for line in message.lines)]
+    content += [[{"tag": "text", "text": inert(line)}] for line in message.quoted]
+    content += [[{"tag": "a", "text": button.label, "href": button.url}] for button in message.buttons]
     content.append([{"tag": "text", "text": message.footer}])
     # Of `zh_cn` and `en_us` one is enough, and is then shown to every reader.
     post = {"zh_cn": {"title": f"[fcaudit] {message.title.detail}", "content": content}}
@@ -119,9 +149,11 @@ def _feishu(webhook: Webhook, message: ChatMessage) -> ChatRequest:
 
 
 def _dingtalk(webhook: Webhook, message: ChatMessage) -> ChatRequest:
-    """Plain text, as DingTalk documents no way to escape its Markdown. The one link is on a line of its own."""
-    lines = [f"[fcaudit] {_inert(message.title.name)}: {message.title.detail}"]
-    lines += [f"• {_inert(line.name)}: {line.detail}" for line in message.lines]
+    """Plain text, as DingTalk documents no way to escape its Markdown. Each link ends its line."""
+    lines = [f"[fcaudit] {inert(message.title.name)}: {message.title.detail}"]
+    lines += [f"• {inert(line.name)}: {line.detail}" for line in message.lines]
+    lines += [f"> {inert(line)}" for line in message.quoted]
+    lines += [f"{button.label}: {button.url}" for button in message.buttons]
     body = {"msgtype": "text", "text": {"content": "\n".join([*lines, message.footer, message.title.url])}}
     if not webhook.secret:
         return ChatRequest(webhook.url, body)

@@ -110,7 +110,8 @@ class WebhookUrl(forms.CharField):
                 ) from None
             if not hosts.is_allowed(url):
                 raise forms.ValidationError(
-                    gettext("Its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS, so nothing can be sent to it.")
+                    gettext("Its host is not in FCAUDIT_ALLOWED_TOOL_HOSTS, so nothing can be sent to it."),
+                    code="host_not_allowed",
                 )
         return url
 

@@ -58,6 +58,10 @@ class _NotDelivered(Exception):
     """Each argument is stored on a line of its own, so that a page can translate those that are our own words."""
 
 
+class Outdated(Exception):
+    """The message is no longer true, so it is not sent. The argument says why, for the admin to translate."""
+
+
 Wanted = Callable[[Delivery], Collection[Address]]
 Send = Callable[[Delivery], None]
 
@@ -126,6 +130,8 @@ def _attempt(delivery: Delivery, attempts: int, wanted: Wanted, send: Send) -> d
         return {"status": "kept", "error": _NO_MAIL_SERVER, "due_at": None, "attempts": delivery.attempts}
     try:
         send(delivery)
+    except Outdated as outdated:
+        return _STOPPED | {"error": str(outdated), "attempts": delivery.attempts}
     except Exception as error:
         lines = error.args if isinstance(error, _NotDelivered) else [f"{type(error).__name__}: {error}"]
         cause = "\n".join(printable(line, 300) for line in lines if line)
