@@ -1,6 +1,6 @@
 from django.urls import path
 
-from fcaudit.api import calls, monitoring, ownership, tools, turns
+from fcaudit.api import calls, held, monitoring, ownership, tools, turns
 
 urlpatterns = [
     path("turns", turns.TurnCreateView.as_view()),
@@ -10,6 +10,7 @@ urlpatterns = [
     path("calls/<str:id>/outcome", calls.CallOutcomeView.as_view()),
     path("calls/<str:id>/decision", calls.CallDecisionView.as_view()),
     path("calls/<str:id>/confirmation", calls.CallConfirmationView.as_view()),
+    path("held", held.HeldListView.as_view()),
     path("events", monitoring.EventListView.as_view()),
     path("metrics", monitoring.MetricsView.as_view()),
     path("tools", tools.ToolListView.as_view()),

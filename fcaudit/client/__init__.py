@@ -4,7 +4,7 @@ from fcaudit.client.functions import CallContext
 from fcaudit.client.gates import AsyncGate, Gate
 from fcaudit.client.loop import mend_history
 from fcaudit.client.signatures import BadSignature, verify_signature
-from fcaudit.client.values import Answer, Call, GateError, Policy, Question, Synced, Turn, TurnOptions, new_id
+from fcaudit.client.values import Answer, Call, GateError, HeldCall, Policy, Question, Synced, Turn, TurnOptions, new_id
 from fcaudit.handling import Refusal
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "CallContext",
     "Gate",
     "GateError",
+    "HeldCall",
     "Policy",
     "Question",
     "Refusal",

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 from fcaudit.client.connection import GateConnection, GaveUp
 from fcaudit.client.encoding import encode, unpacked
 from fcaudit.client.fail_open import DefinitionCache, UnansweredTurn, UncheckedTurns, schema_in
 from fcaudit.client.following import Follower
 from fcaudit.client.functions import HandOut, Prepare, prepare_untyped
-from fcaudit.client.values import GateError, Json, OnQuestion, Policy, Synced, Turn, new_id
+from fcaudit.client.values import GateError, HeldCall, Json, OnQuestion, Policy, Synced, Turn, new_id
 from fcaudit.client.waiting import Deadline
 from fcaudit.providers import dialects
 
@@ -142,6 +143,18 @@ class Core:
             return turn
         state = await self.connection.request("GET", f"turns/{turn.id}", deadline=follower.deadline)
         return await follower.follow(state)
+
+    async def held(self, actor: str, conversation: str | None) -> list[HeldCall]:
+        if actor is None:
+            raise TypeError("Held calls are listed for one actor, so `actor` cannot be None.")
+        deadline, calls = self.deadline(), list[HeldCall]()
+        query = urlencode({"actor": actor} | ({} if conversation is None else {"conversation": conversation}))
+        while query:
+            page = await self.connection.request("GET", f"held?{query}", deadline=deadline)
+            calls += [HeldCall.read(one, str(actor)) for one in page["results"]]
+            # Behind a load balancer, `next` may name a host that this client cannot reach.
+            query = urlsplit(page["next"] or "").query
+        return calls[::-1]
 
     async def finish(self) -> None:
         """Gives calls that outlived their turn a moment to end and be reported."""

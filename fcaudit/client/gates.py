@@ -10,7 +10,7 @@ from fcaudit.client.connection import GateConnection
 from fcaudit.client.core import Core, Functions
 from fcaudit.client.functions import TypedFunction
 from fcaudit.client.loop import Ask, Fallback
-from fcaudit.client.values import Answer, OnQuestion, Policy, Question, Synced, Turn, TurnOptions
+from fcaudit.client.values import Answer, HeldCall, OnQuestion, Policy, Question, Synced, Turn, TurnOptions
 from fcaudit.client.waiting import AsyncIo, BlockingIo, run_now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -111,6 +111,10 @@ class Gate(_Declaring):
         """Carry on with a turn whose `next` is `wait`."""
         return run_now(self.core.resume(turn, timeout, on_question=on_question))
 
+    def held(self, actor: str, *, conversation: str | None = None) -> list[HeldCall]:
+        """The actor's calls that wait for their own answer or for a reviewer, oldest first."""
+        return run_now(self.core.held(actor, conversation))
+
     def confirm(self, question: Question, yes: bool, *, note: str = "") -> bool:
         """Give the user's answer, then resume the turn. False if the question had been answered, or had expired."""
         return run_now(following.confirm(self.core.connection, question, yes, note, self.core.deadline()))
@@ -190,6 +194,9 @@ class AsyncGate(_Declaring):
 
     async def resume(self, turn: Turn, *, timeout: float | None = None, on_question: OnQuestion | None = None) -> Turn:
         return await self.core.resume(turn, timeout, on_question=on_question)
+
+    async def held(self, actor: str, *, conversation: str | None = None) -> list[HeldCall]:
+        return await self.core.held(actor, conversation)
 
     async def confirm(self, question: Question, yes: bool, *, note: str = "") -> bool:
         return await following.confirm(self.core.connection, question, yes, note, self.core.deadline())

@@ -75,6 +75,22 @@ class Question:
     actor: str | None
 
 
+@dataclass(frozen=True)
+class HeldCall:
+    """A call that waits for a person. It has a `question`, ready for `confirm`, while that person is the user."""
+
+    id: str
+    tool: str
+    awaits: Literal["user", "reviewer"]
+    question: Question | None
+
+    @classmethod
+    def read(cls, listed: Json, actor: str) -> Self:
+        asks = listed["awaits"] == "user"
+        question = Question(listed["id"], listed["tool"], listed["question"], actor) if asks else None
+        return cls(listed["id"], listed["tool"], listed["awaits"], question)
+
+
 # Sync or async. Only True is a yes. Text is a no, which the model reads.
 OnQuestion = Callable[[Question], Any]
 

@@ -5,6 +5,7 @@ import json
 import pytest
 from google.genai import types
 
+from fcaudit.api.lists import NewestFirstPagination
 from fcaudit.client import Gate, GateError
 from tests.support.api import verdicts
 from tests.support.models import ANSWER, said
@@ -72,6 +73,17 @@ def test_without_a_callback_the_turn_comes_back_with_its_questions(either_gate):
     assert [either_gate.confirm(question, yes) for yes in (True, False)] == [True, False]
     turn = either_gate.resume(turn)
     assert (turn.next, turn.questions, cancelled) == ("continue", [], ["A"])
+
+
+def test_held_calls_are_listed_page_by_page_and_can_be_confirmed(either_gate, monkeypatch):
+    monkeypatch.setattr(NewestFirstPagination, "get_page_size", lambda self, request: 1)
+    cancelled, actor = declare_orders(either_gate), "张 a&b"
+    first, second = (either_gate.execute(plain(cancels(one)), actor=actor, conversation=one, run=one) for one in "AB")
+    assert [one.question for one in either_gate.held(actor)] == first.questions + second.questions
+    [held] = either_gate.held(actor, conversation="B")
+    assert either_gate.confirm(held.question, True)
+    either_gate.resume(second)
+    assert (cancelled, len(either_gate.held(actor)), either_gate.held("u-8")) == (["B"], 1, [])
 
 
 def test_lookups_run_on_the_callers_thread_too(shop):

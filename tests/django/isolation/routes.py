@@ -17,6 +17,8 @@ class Route(NamedTuple):
     body: str | None = None
     # What a key gets that is bound to another actor of the same app, if it can have the route's scope.
     bound: int = 200
+    # It takes the actor in its query.
+    by_actor: bool = False
 
 
 class Page(NamedTuple):
@@ -46,6 +48,7 @@ ROUTES = [
     Route("GET", "api/v1/turns/<str:id>", "turns", "turn", bound=404),
     Route("GET", "api/v1/calls", "audit"),
     Route("GET", "api/v1/calls/<str:id>", "audit", "call", bound=404),
+    Route("GET", "api/v1/held", "turns", bound=403, by_actor=True),
     Route("GET", "api/v1/events", "audit"),
     Route("GET", "api/v1/unknown-names", "audit"),
     Route("GET", "api/v1/metrics", "audit", bound=403),

@@ -19,6 +19,7 @@ def victim(server, endpoint):
 
 def send(client, route, tenant, disguise=lambda value: value):
     path = address(route, route.of and disguise(getattr(tenant, route.of)))
+    path += f"?actor={tenant.actor}" if route.by_actor else ""
     headers = {"Fcaudit-Actor": tenant.actor}
     response = client.request(route.method, tenant.api.url + path, json=tenant.bodies[route.body], headers=headers)
     response.sent = f"{path} {response.request.content.decode()}"
