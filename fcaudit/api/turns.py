@@ -12,6 +12,7 @@ from fcaudit.api import refusals
 from fcaudit.api.base import ApiRequest, AsyncApiKeyView, as_uuid
 from fcaudit.api.formats import answer
 from fcaudit.api.serializers import TurnStateSerializer
+from fcaudit.audit.privacy import words
 from fcaudit.engine import turns
 from fcaudit.engine.answers import Progress
 from fcaudit.engine.database import threads
@@ -61,7 +62,10 @@ class TurnCreateView(BaseTurnView):
             document = await request.read_data()
             prepare = partial(turns.prepare, self.caller, document, self.idempotency_key, trace=request.trace_header())
             submission, wait_s = await (threads.run_if_it_blocks if request.has_small_body else threads.run)(prepare)
-            return await turns.submit(submission, wait_s, self.hung_up)
+            keep_words = None
+            if self.caller.app.keep_words:
+                keep_words = partial(words.keep, self.caller, submission, document["proposal"])
+            return await turns.submit(submission, wait_s, self.hung_up, keep_words)
         except RequestError as error:
             await threads.run(refusals.record, self.caller, error, request.raw_body, document)
             raise

@@ -111,6 +111,8 @@ class AppSetup:
     # How long a call that could start may stay unstarted.
     start_within_s: float
     signing_secrets: tuple[SigningSecret, ...]
+    # Whether it stores what the user and the agent write.
+    keep_words: bool = False
     digest: Digest
     # Both take the value, a purpose such as "call arguments", and the id of the row. A ciphertext that was copied to
     # another row or purpose does not decrypt, and raises Damaged.

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from fcaudit.core import end_states, mcp_replies, outcomes, unknown_writes
+from fcaudit.core import end_states, mcp_replies, outcomes, secrets_in_words, unknown_writes
 from fcaudit.core.apps import AppSetup
 from fcaudit.core.calls import WITH_RESULT, Call, Ended, Json
 from fcaudit.core.candidates import LONGEST_NAME, arguments_to_mask, masking
@@ -138,7 +138,7 @@ class Change:
         grants: list[Grant] = []
         if self.tool.grants and may_grant:
             grants, data["grants"] = yield from self.grants(outcome.result)
-        after = after or self.call
+        after = secrets_in_words.noted(self.snapshot.app, after or self.call, self.tool.redact, outcome.result)
         # A person who sees "accepted" at the bank may settle a refund that no read shows yet. So it stays in its queues
         # until its request closes.
         if not (kind == "settled" and after.in_line and after.attempts.has_open_request(self.now)):

@@ -74,6 +74,8 @@ class RuleResults:
     largest_result: int | None = None
     # For a call that ended as `unknown`: see `_keep_secret_digests` in changes.py.
     secret_digests: str | None = None
+    # If the app keeps words: see secrets_in_words.py.
+    result_digests: str | None = None
 
     @property
     def for_reviewer(self) -> tuple[str, ...]:

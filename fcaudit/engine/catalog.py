@@ -87,6 +87,7 @@ def _set_up(cache: _Cache, app: App) -> AppSetup:
         max_repairs=app.max_repairs,
         start_within_s=settings.FCAUDIT_START_WITHIN_S,
         signing_secrets=app.signing_secrets,
+        keep_words=app.keep_words,
         digest=app.digest,
         encrypt=_encrypt,
         decrypt=_decrypt,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -37,11 +38,21 @@ _COUNT_EVERY_S = 1
 _backlogs: dict[int, tuple[float, int]] = {}
 
 
-async def submit(submission: Submission, wait_s: float, hung_up: asyncio.Future[None] | None = None) -> Progress:
-    """Judge, record and run a turn that `prepare` has read. Raises RequestError to refuse it."""
+async def submit(
+    submission: Submission,
+    wait_s: float,
+    hung_up: asyncio.Future[None] | None = None,
+    once_recorded: Callable[[], None] | None = None,
+) -> Progress:
+    """Judge, record and run a turn that `prepare` has read. Raises RequestError to refuse it.
+
+    `once_recorded` is run in a thread, before the wait for the calls.
+    """
     with spans.turn(submission) as submission, Waiter(submission.turn.id, submission.turn.by, hung_up) as waiter:
         admitted = await engine.current().submit(submission)
         await waiter.follow(admitted.turn, admitted.calls)
+        if once_recorded:
+            await threads.run(once_recorded)
         return await waiter.wait(wait_s)
 
 

@@ -4,20 +4,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('fcaudit', '0027_progress_reports'),
+        ("fcaudit", "0027_progress_reports"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='apikey',
-            name='expires_at',
+            model_name="apikey",
+            name="expires_at",
             field=models.DateTimeField(editable=False, null=True),
         ),
         migrations.AddField(
-            model_name='app',
-            name='encrypted_old_secrets',
+            model_name="app",
+            name="encrypted_old_secrets",
             field=models.TextField(editable=False, null=True),
         ),
     ]

@@ -1,6 +1,6 @@
 """The tables, a file for each group."""
 
-from fcaudit.models.calls import UNENDED, Call, OpenMcpCall, Status, Turn, WaitingRequest
+from fcaudit.models.calls import UNENDED, Call, OpenMcpCall, Status, Turn, TurnWords, WaitingRequest
 from fcaudit.models.claims import Claim, PlaceInLine, RunMark, Spend, TrueResult
 from fcaudit.models.counts import CallCount, DurationCount, ProblemCount, RollupCursor, SearchCursor, SearchEntry
 from fcaudit.models.notifications import Alert, Delivery, Report, ReportSchedule, Subscription, Watch
@@ -86,6 +86,7 @@ __all__ = [
     "ToolVersion",
     "TrueResult",
     "Turn",
+    "TurnWords",
     "UnknownName",
     "Upstream",
     "WaitingRequest",

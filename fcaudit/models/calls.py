@@ -249,6 +249,23 @@ class Turn(models.Model):
         return str(self.id)
 
 
+class TurnWords(models.Model):
+    """What the user and the agent wrote in one turn, if its app keeps that. It is not audited."""
+
+    # That of its turn, with which it is erased.
+    id = models.UUIDField(primary_key=True)
+    # A digest of the app and the conversation.
+    thread = models.CharField(max_length=40)
+    # `audit/privacy/words.py` has the form.
+    encrypted = models.TextField()
+
+    class Meta:
+        indexes = [models.Index(fields=["thread", "id"], name="words_by_thread")]
+
+    def __str__(self) -> str:
+        return f"words of turn {self.id}"
+
+
 class WaitingRequest(models.Model):
     """A request that waits for a turn with calls for the app to run. The one with the highest id is handed them."""
 

@@ -47,6 +47,8 @@ class App(models.Model):
     retention_days = models.PositiveIntegerField(
         null=True, blank=True, help_text="Days after which the data in calls and turns is erased. Empty: never."
     )
+    # Whether the user's messages and the agent's answers are stored, for the conversation's page.
+    keep_words = models.BooleanField(default=False, db_default=False)
     # Whose access tokens `/mcp/{app}` takes, which claim lists a user's roles, and each user's rate limit.
     oauth_issuer = models.CharField(max_length=500, null=True, blank=True)
     oauth_roles_claim = models.CharField(max_length=200, null=True, blank=True)

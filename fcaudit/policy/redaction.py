@@ -119,9 +119,9 @@ def could_be_masked_from(shown: Any, true: Any) -> bool:
 
 
 # Shorter text turns up everywhere by chance.
-_SHORTEST = 3
+SHORTEST = 3
 # Text shorter than this is an echo only where it stands as a word of its own.
-_SHORTEST_INSIDE_WORDS = 6
+SHORTEST_INSIDE_WORDS = 6
 # The number of spellings times the length of the text to search. Past this, the whole value is masked instead.
 _MOST_WORK = 50_000_000
 
@@ -146,7 +146,7 @@ def _spellings(text: str) -> set[str]:
 
 
 def could_hold_a_secret(value: Any) -> bool:
-    return isinstance(value, dict) or any(len(text) >= _SHORTEST for text in _leaves(value))
+    return isinstance(value, dict) or any(len(text) >= SHORTEST for text in _leaves(value))
 
 
 def can_all_be_found(secrets: list[Any]) -> bool:
@@ -156,7 +156,7 @@ def can_all_be_found(secrets: list[Any]) -> bool:
         value = unseen.pop()
         if isinstance(value, dict | list):
             unseen += (child for _, child in members(value))
-        elif isinstance(value, bool) or any(0 < len(text) < _SHORTEST for text in _leaves(value)):
+        elif isinstance(value, bool) or any(0 < len(text) < SHORTEST for text in _leaves(value)):
             return False
     return True
 
@@ -165,7 +165,7 @@ class Echoes:
     """Masks copies of these secrets wherever they occur, also when they are escaped, URL-encoded or in another case."""
 
     def __init__(self, secrets: list[Any]) -> None:
-        texts = {text for text in _leaves(secrets) if len(text) >= _SHORTEST and text != MASK}
+        texts = {text for text in _leaves(secrets) if len(text) >= SHORTEST and text != MASK}
         self.forms = sorted({form for text in texts for form in _spellings(text)}, key=len, reverse=True)
 
     def scrub(self, value: Any) -> Any:
@@ -200,7 +200,7 @@ def _scrub_text(text: str, forms: list[str]) -> str:
 
 
 def _replace(text: str, form: str) -> str:
-    if len(form) >= _SHORTEST_INSIDE_WORDS:
+    if len(form) >= SHORTEST_INSIDE_WORDS:
         return text.replace(form, MASK)
     return re.sub(rf"(?<![0-9A-Za-z]){re.escape(form)}(?![0-9A-Za-z])", MASK, text)
 

@@ -142,7 +142,7 @@ def _check(settings: Mapping[str, int | str | None]) -> None:
         raise RequestError(_("The roles claim is up to %(most)d printable characters.") % {"most": _LONGEST_CLAIM})
     for name, value in settings.items():
         least = 0 if name == "max_repairs" else 1
-        if isinstance(value, int) and not least <= value <= _LARGEST_SETTING:
+        if type(value) is int and not least <= value <= _LARGEST_SETTING:
             raise RequestError(
                 _("%(name)s must be from %(least)d to %(most)s.")
                 % {"name": name, "least": least, "most": f"{_LARGEST_SETTING:,}"}

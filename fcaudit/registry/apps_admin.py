@@ -50,6 +50,7 @@ class SettingsForm(TableForm):
             "max_rounds",
             "max_repairs",
             "retention_days",
+            "keep_words",
             "oauth_issuer",
             "oauth_roles_claim",
             "oauth_rate_per_minute",
@@ -57,6 +58,7 @@ class SettingsForm(TableForm):
         labels = {
             "max_rounds": _("Max rounds"),
             "max_repairs": _("Max repairs"),
+            "keep_words": _("Keep the words"),
             "oauth_issuer": _("OAuth issuer"),
             "oauth_roles_claim": _("Roles claim"),
             "oauth_rate_per_minute": _("Requests a minute for each user"),
@@ -64,6 +66,7 @@ class SettingsForm(TableForm):
         help_texts = {
             "max_rounds": _("Turns with tool calls allowed in one run."),
             "max_repairs": _("Further tries at a tool after an invalid call."),
+            "keep_words": _("Store the user's messages and the agent's answers, and show them in each conversation."),
             "oauth_issuer": _("MCP clients may call this app's tools with its access tokens. Empty: API keys only."),
             "oauth_roles_claim": _("The claim of an access token that lists the user's roles. Empty: no roles."),
             "oauth_rate_per_minute": format_lazy(_("With access tokens. Empty: {rate}."), rate=apps.DEFAULT_OAUTH_RATE),

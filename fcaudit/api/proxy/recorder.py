@@ -16,11 +16,13 @@ from fcaudit.api.proxy.provider import BadGateway
 from fcaudit.api.proxy.replies import HandedOut, ReplyMarks
 from fcaudit.api.proxy.runs import ProxyCaller
 from fcaudit.api.proxy.verdicts import Verdicts
+from fcaudit.audit.privacy import words
 from fcaudit.core import candidates
 from fcaudit.core.admission import Submission
 from fcaudit.core.apps import RegisteredTool
 from fcaudit.core.candidates import Proxied
 from fcaudit.engine import turns
+from fcaudit.engine.database import threads
 from fcaudit.engine.request import MOST_CALLS, MOST_NAMES
 from fcaudit.errors import RequestError, Unavailable
 from fcaudit.models import Reply
@@ -53,7 +55,9 @@ class Recorder:
         protocol: Protocol,
         asked: ModelRequest,
         taken: ReadHistory,
+        written: words.History | None,
     ) -> None:
+        self._written = written
         self._speaker, self._upstream, self._protocol, self._asked = speaker, upstream, protocol, asked
         self._where, self._marks = taken.position, taken.marks
         self._said = [plain(text) for text in taken.position.said[-_MOST_SAID:]]
@@ -116,6 +120,10 @@ class Recorder:
         self._has_claims = True
         self._writes += writes
         replies.keep(self._reply(submission.turn.id))
+
+    async def keep_words(self, submission: Submission, response: Json) -> None:
+        if self._written:
+            await threads.run(words.keep, self._speaker.caller, submission, response, self._written)
 
     def note(self, verdicts: Verdicts) -> None:
         self._has_claims |= verdicts.has_claims

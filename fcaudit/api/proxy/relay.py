@@ -199,6 +199,7 @@ class Relay:
                 turn = RoundTurn(submission, self._outbox.hung_up)
                 try:
                     verdicts = await turn.judge(self._wait_s)
+                    await self._recorder.keep_words(submission, response)
                     self._note(response, verdicts)
                     if verdicts.started or not verdicts.answers or not self._protocol.may_retry(response):
                         return await self._finish(submission.turn.id, verdicts)
@@ -206,6 +207,7 @@ class Relay:
                         return await self._finish(submission.turn.id, verdicts, self._fallback)
                 except Exception:
                     await turn.withdraw()
+                    await self._recorder.keep_words(submission, response)
                     raise
             body = self._protocol.next_request(body, self._rounds[-1])
             if not _has_a_call_left(submission, verdicts):

@@ -18,6 +18,7 @@ from fcaudit.api.proxy.provider import Provider
 from fcaudit.api.proxy.recorder import Recorder
 from fcaudit.api.proxy.relay import AppDisconnected, Outbox, ResponseHead
 from fcaudit.api.proxy.runs import ProxyCaller
+from fcaudit.audit.privacy import words
 from fcaudit.engine import loop
 from fcaudit.engine.database import threads
 from fcaudit.engine.request import TurnSerializer
@@ -66,9 +67,10 @@ class ProxyView(AsyncApiKeyView):
             if self.asked.in_array:
                 self.provider = Provider(self.upstream, request.method, path, sse.asked_for(query), request.headers)
             speaker = self._speaker(self.asked)
+            written = words.of_history(self.caller.app, self.asked.history)
             taken = history.take_in(speaker, self.protocol, self.asked, self.body)
             self.sent = relay.encoded(self.body) if taken.is_changed else self.sent
-            self.recorder = Recorder(speaker, self.upstream, self.protocol, self.asked, taken)
+            self.recorder = Recorder(speaker, self.upstream, self.protocol, self.asked, taken, written)
 
     async def post(self, request: ApiRequest, name: str, rest: str) -> HttpResponseBase:
         await threads.run(self._read_request, request, name)

@@ -13,7 +13,7 @@ from fcaudit.audit import signing, tombstones
 from fcaudit.audit.change import Change, commit
 from fcaudit.audit.verification import is_data_intact
 from fcaudit.engine.database import sql
-from fcaudit.models import Call, Event, Reply, TrueResult, Turn
+from fcaudit.models import Call, Event, Reply, TrueResult, Turn, TurnWords
 from fcaudit.models.fields import to_json
 from fcaudit.review.queues import awaiting
 from fcaudit.review.search import index
@@ -74,6 +74,7 @@ def _erase_batch(turn_ids: list[UUID | str], spare: Collection[str], why: dict[s
             change.update_call(call, "erased", why, **tombstones.of_call(call))
             tally.add(Tally(calls=1, unknown=int(call.pk in to_settle)))
     Reply.objects.filter(pk__in=erased).delete()
+    TurnWords.objects.filter(pk__in=erased).delete()
     call_ids = [call.pk for turn_id in erased for call in calls[turn_id]]
     TrueResult.objects.filter(pk__in=call_ids).delete()
     index.forget(call_ids)

@@ -38,7 +38,7 @@ class Command(base.AppFileCommand):
         found = App.objects.filter(name=app).first() if adopt else apps.find(app)
         with closing(Spool(timezone.now())) as spool:
             try:
-                self._read(LogFile(file, encoding), spool)
+                self._read(LogFile(file, encoding), spool, keeps_words=bool(found and found.keep_words))
                 found = found or apps.create(app, by=self.by)
                 replay = Replay(found, self.by, spool, adopts=adopt, warn=self.warn, skip=self.skips.add)
                 for done in replay.run():
@@ -59,7 +59,7 @@ class Command(base.AppFileCommand):
         if not (spool.count or self.without_calls):
             raise CommandError(f"{file} holds no turns.")
 
-    def _read(self, log: LogFile, spool: Spool) -> None:
+    def _read(self, log: LogFile, spool: Spool, *, keeps_words: bool) -> None:
         for number, record in enumerate(langsmith.joined(log), 1):
             where = PlaceInLog(record.line, record.item)
             for found in [Skipped(record.error)] if record.error else turns.read(record.value):
@@ -68,8 +68,10 @@ class Command(base.AppFileCommand):
                         spool.add(found, where)
                     case turns.FoundResult():
                         spool.add_result(found)
-                    case turns.NoCall(tools):
+                    case turns.NoCall(tools, answer):
                         spool.add_tools(tools)
+                        if answer and keeps_words:
+                            spool.add(answer, where)
                         self.without_calls += 1
                     case Skipped(cause):
                         self.skips.add(where, cause)

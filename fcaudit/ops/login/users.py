@@ -137,9 +137,7 @@ class UserForm(TableForm):
         label=_("Email address"),
         required=False,
         max_length=254,
-        help_text=_(
-            "An email about a held call that goes here has links with which this user can decide it."
-        ),
+        help_text=_("An email about a held call that goes here has links with which this user can decide it."),
     )
     role = forms.ChoiceField(
         label=_("Role"),

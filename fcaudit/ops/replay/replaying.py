@@ -11,7 +11,7 @@ from uuid import UUID, uuid4
 
 from fcaudit import engine, models
 from fcaudit.api.proxy import history
-from fcaudit.audit.privacy import retention
+from fcaudit.audit.privacy import retention, words
 from fcaudit.core import changes
 from fcaudit.core.admission import Submission
 from fcaudit.core.calls import Json
@@ -27,6 +27,7 @@ from fcaudit.ops.replay.logs.spool import Spool, SpooledTurn
 from fcaudit.policy.definition import ADOPT
 from fcaudit.policy.jsontext import printable
 from fcaudit.providers import dialects
+from fcaudit.providers.messages import HistoryCall
 from fcaudit.registry.keys import Caller
 from fcaudit.registry.tools import registration, syncing
 
@@ -110,7 +111,7 @@ class Replay:
         for key, position, call_id in allowed.values_list("turn__idempotency_key", "position", "id"):
             allowed_before.setdefault(key, {})[position] = call_id
 
-        prepared = []
+        prepared, new = [], []
         for key, turn in keyed.items():
             try:
                 submission = self._prepare(turn, key, is_new=key not in loaded_before)
@@ -120,7 +121,11 @@ class Replay:
             if turn.at is None and any(map(log_claims.needs_a_time, submission.candidates.values())):
                 self._warn_once(_NO_TIME)
             prepared.append(_Prepared(submission, turn.at.timestamp() if turn.at else None, allowed_before.get(key)))
+            if app.keep_words and key not in loaded_before:
+                new.append((submission, turn))
         engine.current().run(self._record_all(prepared))
+        for submission, turn in new:
+            self._keep_words(submission, turn)
 
         actors = list(of_page.values_list("actor", flat=True))
         self.summary.turns += len(actors)
@@ -130,6 +135,13 @@ class Replay:
             self.summary.verdicts[("would_block", observed) if observed else (status, reason or "")] += 1
             if "policy_mismatch" in (reason, observed):
                 self.summary.mismatched.add(tool)
+
+    def _keep_words(self, submission: Submission, turn: SpooledTurn) -> None:
+        """The log's model read the results unmasked, and may quote them in its answers."""
+        answered = zip(submission.candidates.values(), turn.results, strict=False)
+        calls = [HistoryCall("", one.name, logged.as_result()) for one, logged in answered if logged]
+        secrets = words.secrets_of(submission.turn_context.app.catalog, calls)
+        words.keep(self._caller, submission, turn.body["proposal"], words.History(secrets=secrets))
 
     async def _record_all(self, prepared: list[_Prepared]) -> None:
         """Turns are recorded concurrently, but in order where they share a conversation, a business key or a cap."""

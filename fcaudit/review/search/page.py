@@ -11,8 +11,8 @@ from fcaudit.admin.filters import trimmed
 from fcaudit.admin.site import link, site
 from fcaudit.models import App, Call, Ownership, Status, Tool, Turn
 from fcaudit.review.calls import selection
+from fcaudit.review.calls.refused_turns import of_actors
 from fcaudit.review.calls.selection import CallSelection
-from fcaudit.review.calls.turns import of_actors
 from fcaudit.review.queues import claims
 from fcaudit.review.search import terms
 

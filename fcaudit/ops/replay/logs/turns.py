@@ -49,6 +49,8 @@ class NoCall:
     """A response that leaves nothing to check."""
 
     tools: list[Any]
+    # The response as a turn, for an app that keeps words. None if its conversation cannot be told.
+    turn: LoggedTurn | None = None
 
 
 Found = LoggedTurn | FoundResult | NoCall | Skipped
@@ -94,7 +96,8 @@ def _of_transcript(transcript: Transcript) -> Iterator[Found]:
             keys, told = _result_keys(transcript.actor, conversation, reply), reply.said_before
             yield LoggedTurn(body=body, at=at, tools=transcript.tools, result_keys=keys)
         else:
-            yield NoCall(transcript.tools)
+            body = _body(transcript, history, reply, conversation, history.said[told : reply.said_before])
+            yield NoCall(transcript.tools, LoggedTurn(body=body, at=at))
     yield from _results(transcript.actor, conversation, history)
 
 
@@ -129,6 +132,10 @@ def _of_exchange(exchange: LoggedResponse) -> Iterator[Found]:
             is_unnamed=exchange.conversation is None,
             identity=exchange.identity,
         )
+    elif exchange.conversation or first.calls:
+        body = _body(exchange, history, reply, conversation, history.said)
+        at = exchange.at or shapes.time_of(response)
+        yield NoCall(tools, LoggedTurn(body=body, at=at, identity=exchange.identity))
     else:
         yield NoCall(tools)
     yield from _results(exchange.actor, conversation, history)
