@@ -26,7 +26,8 @@ _METHODS = ["GET", "HEAD", "POST"]
 @site.page("decide/<str:call_id>/", "shared_link", role=Role.REVIEWER)
 @require_http_methods(_METHODS)
 def shared(request: HttpRequest, call_id: str) -> HttpResponse:
-    call = access.find(request, Call.objects.all(), call_id)
+    # A repeat takes no decision of its own.
+    call = access.find(request, Call.objects.filter(duplicate_of=None), call_id)
     decider = Decider(request.user.get_username(), access.by(request) + vocabulary.BY_SHARED_LINK)
     return _respond(request, call, decider, is_logged_in=True)
 
@@ -46,9 +47,6 @@ def emailed(request: HttpRequest) -> HttpResponse:
         # That page asks for a login, and the token stays out of the address that the login comes back to.
         return redirect(link("shared_link", call.pk, choice=_choice(request)))
     decider = Decider(reviewer.username, f"user {reviewer.username}{vocabulary.BY_EMAILED_LINK}")
-    if _awaits_a_reviewer(call) and links.approvals_of(call) != token.approvals:
-        ended = _("This link has ended. The call was approved, and is held again because something changed.")
-        return _page(request, call, notice=deciding.Notice(ended, messages.WARNING))
     return _respond(request, call, decider, is_logged_in=False)
 
 

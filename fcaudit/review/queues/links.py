@@ -1,7 +1,7 @@
 """The Approve and Deny links of a message about a held call. `link_page.py` has the page that they lead to.
 
 A shared link holds only the call's id, and asks for a login. An emailed link holds a signed token that stands in for
-one reviewer's login, for one hold of one call. Nothing is stored for it: the audit trail shows whether it has ended.
+one reviewer's login, for one call. Nothing is stored for it: the call and the audit trail show whether it has ended.
 """
 
 from datetime import timedelta
@@ -27,8 +27,6 @@ _SALT = "fcaudit.emailed_link"
 
 class Token(NamedTuple):
     call_id: str
-    # How often the call had been approved. If it is held again after an approval, that hold gets links of its own.
-    approvals: int
     user_id: int
     address_digest: str
     # The id of the latest event that had changed the user, or 0.
@@ -52,7 +50,7 @@ def shared_link(call: Call, choice: Choice) -> str:
 
 def emailed_link(call: Call, reviewer: User, choice: Choice) -> str:
     last_change = _changes_to(reviewer).values_list("pk", flat=True).first() or 0
-    token = Token(str(call.pk), approvals_of(call), reviewer.pk, _address_digest(reviewer), last_change)
+    token = Token(str(call.pk), reviewer.pk, _address_digest(reviewer), last_change)
     # The token goes in the query, because Django logs the path of a request that fails.
     return link("emailed_link", choice=choice, token=_signer().sign_object(token))
 
@@ -68,7 +66,7 @@ def read_token(text: str) -> Token | None:
 def reviewer_of(token: Token, app: App) -> User | None:
     """The token's reviewer, if they have kept their address and their right to decide ever since it was made."""
     user = User.objects.filter(pk=token.user_id).first()
-    if user is None or _address_digest(user) != token.address_digest or reviewer_for(user.email, app) != user:
+    if user is None or _address_digest(user) != token.address_digest or not _may_decide(user, app):
         return None
     # Undo the later changes one by one. A role that was taken away on Monday and given back on Tuesday shows here.
     rights = users.rights_of(user)
@@ -88,10 +86,6 @@ def must_log_in_again(user: User) -> bool:
         return False
     lasts = timedelta(minutes=settings.FCAUDIT_OIDC.login_minutes)
     return user.last_login is None or user.last_login + lasts <= timezone.now()
-
-
-def approvals_of(call: Call) -> int:
-    return Event.objects.filter(call=call, kind="approved").count()
 
 
 def _may_decide(user: User, app: App) -> bool:

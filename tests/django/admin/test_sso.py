@@ -16,8 +16,9 @@ from django.test import Client
 from django.utils import timezone
 from joserfc import jwt
 
-from fcaudit.models import App, Event, Identity
+from fcaudit.models import App, Call, Event, Identity
 from fcaudit.ops.login import users
+from fcaudit.review.queues import links
 from tests.settings import load
 from tests.support.admin import form_fields, text_of
 from tests.support.issuer import Issuer, new_key
@@ -114,6 +115,32 @@ def test_a_login_from_before_the_upgrade_is_asked_to_sign_in_again(issuer):
     assert browser.get("/admin/login/").status_code == 200
     browser.get(way_back(browser, issuer))
     assert is_in(browser)
+
+
+def test_only_a_verified_address_is_taken_from_the_provider(issuer):
+    for claims, address in [
+        ({"email": "boss@example.com"}, ""),
+        ({"email": "kim@example.com", "email_verified": True}, "kim@example.com"),
+        ({"email": "boss@example.com", "email_verified": "false"}, "kim@example.com"),
+        ({"email": "no address", "email_verified": True}, "kim@example.com"),
+    ]:
+        log_in(issuer, **claims)
+        assert user_of(issuer).email == address
+
+
+def test_an_emailed_link_lasts_no_longer_than_a_login_would(issuer, app, payments, settings):
+    configure(settings, issuer, FCAUDIT_OIDC_GROUPS=f"finance=reviewer:{app.name}", FCAUDIT_OIDC_LOGIN_MINUTES="10")
+    log_in(issuer, groups=["finance"], email="kim@example.com", email_verified=True)
+    call = Call.objects.get(pk=app.call("pay", {"invoice": "A", "amount": 100}, wait_s=0)["id"])
+    link, browser = links.emailed_link(call, links.reviewer_for("kim@example.com", call.app), "deny"), Client()
+    assert "Nothing is decided" in said(browser.get(link))
+    with time_machine.travel(timezone.now() + timedelta(minutes=11)):
+        page = browser.post(link, {"decision": "deny"}).url
+        assert (page, browser.get(page).url.startswith("/admin/login/")) == (links.shared_link(call, "deny"), True)
+        assert "Nothing is decided" in said(browser.get(way_back(browser, issuer, next=page), follow=True))
+    log_in(issuer, groups=["other"])
+    log_in(issuer, groups=["finance"])
+    assert Client().get(link).status_code == 403
 
 
 def test_a_user_is_told_of_a_group_that_had_no_effect(issuer):
