@@ -96,8 +96,6 @@ class Site(admin.AdminSite):
             def guarded(request: HttpRequest) -> HttpResponse:
                 response = self._with_error_pages(request, partial(view, request))
                 response["Content-Security-Policy"] = _POLICY
-                # Its address may hold a secret, such as an emailed link's token or a login's code.
-                response["Referrer-Policy"] = "no-referrer"
                 return response
 
             self._pages.append(path(route, never_cache(guarded), name=name))

@@ -3,8 +3,7 @@
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -18,7 +17,7 @@ from fcaudit.engine.store import columns, second_runs
 from fcaudit.errors import RequestError
 from fcaudit.models import Call, Status
 from fcaudit.review.queues import deciding, links
-from fcaudit.review.queues.deciding import Decider
+from fcaudit.review.queues.deciding import Decider, Notice
 
 _METHODS = ["GET", "HEAD", "POST"]
 
@@ -35,14 +34,23 @@ def shared(request: HttpRequest, call_id: str) -> HttpResponse:
 # No cookie counts here, so another site has nothing to forge a request with. A mail app's browser may also keep none.
 @site.open_page("decide/", "emailed_link")
 @csrf_exempt
-@require_http_methods(_METHODS)
 def emailed(request: HttpRequest) -> HttpResponse:
+    response = _respond_to_token(request)
+    # The page's address holds the token.
+    response["Referrer-Policy"] = "no-referrer"
+    return response
+
+
+@require_http_methods(_METHODS)
+def _respond_to_token(request: HttpRequest) -> HttpResponse:
     token = links.read_token(request.GET.get("token", ""))
     call = Call.objects.filter(pk=token.call_id).first() if token else None
     if token is None or call is None:
-        raise Http404(_("This link is incomplete, or its call is gone. Open it from the message again, or log in."))
+        why = _("This link is incomplete, or its call is gone. Open it from the message again, or log in.")
+        return _page(request, None, http_status=404, notice=Notice(why, messages.ERROR))
     if (reviewer := links.reviewer_of(token, call.app)) is None:
-        raise PermissionDenied(_("This link has ended, because its reviewer's rights or address changed."))
+        why = _("This link has ended, because its reviewer's rights or address changed.")
+        return _page(request, None, http_status=403, notice=Notice(why, messages.ERROR))
     if links.must_log_in_again(reviewer):
         # That page asks for a login, and the token stays out of the address that the login comes back to.
         return redirect(link("shared_link", call.pk, choice=_choice(request)))
@@ -59,10 +67,10 @@ def _respond(request: HttpRequest, call: Call, decider: Decider, *, is_logged_in
             notice = deciding.approve_or_deny(call, decider, request.POST.get("decision"), note, saw)
             return _page(request, call, notice=notice, is_logged_in=is_logged_in)
         except RequestError as error:
-            notice = deciding.Notice(error.message, messages.ERROR)
+            notice = Notice(error.message, messages.ERROR)
             call.refresh_from_db()
     if not _awaits_a_reviewer(call):
-        notice = deciding.Notice(deciding.why_no_approval(call), messages.INFO)
+        notice = Notice(deciding.why_no_approval(call), messages.INFO)
         return _page(request, call, notice=notice, is_logged_in=is_logged_in)
     return _page(
         request,
@@ -89,6 +97,6 @@ def _choice(request: HttpRequest) -> str:
     return choice if (choice := request.GET.get("choice", "")) in ("approve", "deny") else ""
 
 
-def _page(request: HttpRequest, call: Call, **context: Any) -> HttpResponse:
+def _page(request: HttpRequest, call: Call | None, **context: Any) -> HttpResponse:
     """Without a `decider` it has no buttons, and none of the call's details."""
     return site.render(request, "fcaudit/queues/link_page.html", _("Approve or deny"), call=call, **context)

@@ -8,10 +8,11 @@ from django.contrib.auth.models import User
 from django.test import Client
 
 from fcaudit.models import Call
+from fcaudit.ops.logs import JsonFormatter
 from fcaudit.review.queues import deciding, links
 from tests.support.admin import Visitor, form_fields, text_of, visitor
 from tests.support.api import ok
-from tests.support.shop import rule
+from tests.support.shop import Shop, refund, rule
 
 ADDRESS = "kim@example.com"
 
@@ -38,10 +39,15 @@ def kim(server, app, edit):
 
 
 @pytest.fixture
+def shop(app, endpoint):
+    return Shop(app, endpoint)
+
+
+@pytest.fixture
 def held(app, shop):
     large = rule("large", "args.amount < 5", "Refund {args.amount}?\n<b>That is a lot.</b>", otherwise="review")
     shop.refunder(large, redact=["$.arguments.card"])
-    return Call.objects.get(pk=app.wait_until(shop.refund(5, card="4111-1111", wait_s=0), "held")["id"])
+    return Call.objects.get(pk=app.call(*refund(5, card="4111-1111"), wait_s=0)["id"])
 
 
 @pytest.fixture
@@ -81,6 +87,21 @@ def test_the_token_stays_in_the_address_and_opens_nothing_else(held, kim, phone)
         assert link[-30:-1] not in response.text + response.url.path
     assert "sessionid" not in phone.cookies
     assert phone.get(f"fcaudit/call/{held.pk}/change/").url.path == "/admin/login/"
+
+
+def test_the_token_is_not_logged_when_the_page_breaks(held, kim, phone, monkeypatch, caplog):
+    link = links.emailed_link(held, kim, "approve")
+    monkeypatch.setattr(links, "reviewer_of", lambda token, app: 1 / 0)
+    assert phone.get(link).status_code == 500
+    logged = "".join(map(JsonFormatter().format, (one for one in caplog.records if one.name.startswith("django"))))
+    assert ("/admin/decide/" in logged, link[-30:] in logged) == (True, False)
+
+
+def test_an_emailed_link_works_behind_a_proxy_and_with_no_cookie(app, held, kim, settings):
+    settings.SECURE_PROXY_SSL_HEADER, settings.SECURE_SSL_REDIRECT = ("HTTP_X_FORWARDED_PROTO", "https"), True
+    # A browser sends this Origin from a page that sends no Referer.
+    browser = Client(enforce_csrf_checks=True, headers={"X-Forwarded-Proto": "https", "Origin": "null"})
+    assert "Denied" in browser.post(links.emailed_link(held, kim, "deny"), {"decision": "deny"}).text
 
 
 def test_a_double_tap_approves_once_under_the_reviewers_name(server, app, shop, held, kim):

@@ -134,3 +134,21 @@ def test_an_operator_sends_a_report_to_feishu_and_reads_why_it_was_refused(app, 
     me.use(me.link("Rejected calls"))
     me.confirm(me.button("Delete"))
     me.sees("The schedule is deleted. Its reports are kept.")
+
+
+def test_a_reviewer_approves_from_an_email_with_no_login(server, app, payments, person):
+    held = app.call("pay", {"invoice": "A", "amount": 100}, wait_s=0)
+    name, me = visitor(server, "reviewer", app).name, person("viewer")
+    code = (
+        "from django.contrib.auth.models import User; from fcaudit.models import Call;"
+        "from fcaudit.review.queues.links import emailed_link;"
+        f"print(emailed_link(Call.objects.get(pk={held['id']!r}), User.objects.get(username={name!r}), 'approve'))"
+    )
+    me.page.context.clear_cookies(name="sessionid")
+    me.page.goto(server.quickly("shell", "-v0", "-c", code).strip())
+    me.field("Note").fill("Invoice seen")
+    me.field("Note").press("Enter")
+    assert app.audit(held)["status"] == "held"
+    me.use(me.button("Approve"))
+    expect(me.main.get_by_role("status")).to_contain_text("pay")
+    assert app.wait_until(held, "succeeded")["decided_by"] == name
