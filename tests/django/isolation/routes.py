@@ -144,7 +144,7 @@ PAGES = [
     *_model("fcaudit/call", "call"),
     Page("admin/fcaudit/call/<str:call_id>/record.json", "call"),
     Page("admin/fcaudit/call/<str:call_id>/decide/", "held", changes=True),
-    Page("admin/decide/<str:call_id>/", "held", changes=True),
+    Page("admin/decide/<str:call_id>/", "held_for_link", changes=True),
     Page("admin/fcaudit/call/<str:call_id>/settle/", "unknown", changes=True),
     *_model("fcaudit/claim", "claim"),
     Page("admin/fcaudit/call/<str:call_id>/release/", "call", changes=True),

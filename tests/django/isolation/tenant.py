@@ -43,6 +43,7 @@ class Tenant:
         assert verdicts(turn) == ["succeeded", "tool_error", "unknown_tool", "missing_field"]
         self.turn, self.call, self.unknown = turn["id"], turn["calls"][0]["id"], turn["calls"][1]["id"]
         self.held = self.api.call("import", noted, wait_s=0, **who)["id"]
+        self.held_for_link = self.api.call("import", {"note": f"{self.note} again"}, wait_s=0, **who)["id"]
         self.asking = self.api.call("asks", noted, said=self.note, context=noted, **who)["id"]
         assert self.api.post("turns", json={"actor": self.actor, "proposal": self.note}).status_code == 400
 
@@ -79,7 +80,7 @@ class Tenant:
     def private(self):
         """What only the actor may see."""
         marks = [self.actor, self.ticket, self.conversation, self.typo, self.note, self.result]
-        return [*marks, self.turn, self.call, self.unknown, self.held]
+        return [*marks, self.turn, self.call, self.unknown, self.held, self.held_for_link]
 
     @property
     def secrets(self):
