@@ -1,6 +1,9 @@
+from typing import Any
+
 from django.apps import AppConfig
 from django.conf import settings
 from django.contrib.admin import apps as admin
+from django.db.models.signals import pre_delete
 
 
 class FcauditConfig(AppConfig):
@@ -14,8 +17,15 @@ class FcauditConfig(AppConfig):
         from fcaudit.engine.tracing import spans
 
         sql.close_at_exit()
+        pre_delete.connect(_before_deleting_a_user, sender="auth.User")
         if settings.FCAUDIT_TRACING:
             spans.start()
+
+
+def _before_deleting_a_user(instance: Any, **signal: Any) -> None:
+    from fcaudit.ops.login import users
+
+    users.before_deleting(instance)
 
 
 class AdminConfig(admin.AdminConfig):

@@ -49,6 +49,13 @@ def granted_role(user: Any) -> Role:
     return max((GROUPS.get(group.name, Role.NONE) for group in user.groups.all()), default=Role.NONE)
 
 
+def role_in(app_name: str, rights: dict[str, Any]) -> Role:
+    """The role that these rights give in one app. They have the form in which the audit trail records them."""
+    role = Role[rights["role"].upper()]
+    app_is_open = role == Role.SUPERUSER or rights["every_app"] or app_name in rights["apps"]
+    return role if rights["active"] and app_is_open else Role.NONE
+
+
 def is_managed(user: Any) -> bool:
     """Whether the provider of single sign-on decides this user's role and apps."""
     return hasattr(user, "identity")

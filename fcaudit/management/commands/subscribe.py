@@ -44,7 +44,7 @@ class Command(base.AppCommand):
         same = [one for one in earlier if set(one.recipients) == set(recipients) and one.webhooks == webhooks]
         subscription = same[0] if same else Subscription(app=found, name=_NAME, recipients=recipients)
         subscription.kinds, subscription.details, subscription.language = kinds, details, language
-        subscription.enabled = True
+        subscription.enabled, subscription.lost_addresses = True, None
         subscriptions.save(subscription, webhooks, by=self.by)
 
         if recipients and not settings.FCAUDIT_EMAIL_URL:

@@ -35,6 +35,7 @@ from fcaudit.audit.change import Change, commit
 from fcaudit.errors import Conflict
 from fcaudit.models import App, Membership
 from fcaudit.ops.login import throttle
+from fcaudit.review.delivery import lost_roles
 from fcaudit.templatetags.audit import ago
 
 _ROLES = {
@@ -80,6 +81,18 @@ def record_rights(change: Change, user: User, before: dict[str, Any] | None, **c
         change.record(None, "user_created", subject, after | cause)
     elif changed := {name: [before[name], new] for name, new in after.items() if before[name] != new}:
         change.record(None, "user_changed", subject, changed | cause)
+        lost_roles.remove_addresses(change, user, before, after)
+
+
+def before_deleting(user: User) -> None:
+    """The admin only deactivates users. One who is deleted from Django's shell loses their alerts too."""
+
+    def work(change: Change) -> None:
+        change.lock("users")
+        before = details_of(user)
+        lost_roles.remove_addresses(change, user, before, before | {"active": False})
+
+    commit("command line", work)
 
 
 class LengthValidator(MinimumLengthValidator):

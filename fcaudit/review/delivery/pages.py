@@ -15,7 +15,7 @@ from django.core.validators import validate_email
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.functional import Promise
-from django.utils.html import format_html_join
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 
@@ -28,7 +28,7 @@ from fcaudit.audit.change import Change, commit
 from fcaudit.engine.handlers import hosts
 from fcaudit.models import Delivery
 from fcaudit.models.fields import ID_LENGTH
-from fcaudit.models.notifications import Webhook
+from fcaudit.models.notifications import Webhook, WithWebhooks
 from fcaudit.policy.definition import DefinitionError, parse_handler
 from fcaudit.policy.jsontext import printable
 from fcaudit.review.delivery.sending import Address, host_in
@@ -240,7 +240,8 @@ class DestinationAdmin(TableAdmin):
     @admin.display(description=_("To"))
     def destinations(self, row: Any) -> str:
         lines = format_html_join("", "<div>{}</div>", ([address_text(one)] for one in self.addresses(row)))
-        return lines or gettext("only kept here")
+        notes = format_html_join("", '<div class="note warn">{}</div>', ([note] for note in _why_removed(row)))
+        return format_html("{}{}", lines or gettext("only kept here"), notes)
 
     def save_model(self, request: HttpRequest, obj: Any, form: DestinationForm, change: bool) -> None:
         def work(audited: Change) -> None:
@@ -252,6 +253,7 @@ class DestinationAdmin(TableAdmin):
                 # If this transaction is being retried, the rolled-back insert has left an id on the object.
                 obj.pk, obj.app = None, form.cleaned_data["app"]
             self.store(obj, form.webhooks, audited.by)
+            self.model.objects.filter(pk=obj.pk).update(lost_addresses=None)
 
         commit(access.by(request), work)
 
@@ -284,6 +286,14 @@ def address_text(address: Address) -> str:
     if address.channel == "email":
         return address.target
     return _WEBHOOKS[address.channel] % {"host": host_in(address.target)}
+
+
+def _why_removed(row: WithWebhooks) -> list[str]:
+    note = gettext("Removed, because %(user)s lost their role: %(address)s")
+    return [
+        note % {"user": one["user"], "address": address_text(Address(one["channel"], one["target"]))}
+        for one in row.lost_addresses or ()
+    ]
 
 
 def delivery_context(one: Delivery) -> dict[str, Any]:

@@ -94,9 +94,7 @@ def _may_decide(user: User, app: App) -> bool:
 
 
 def _allow_deciding(rights: dict[str, Any], app: App) -> bool:
-    role = Role[rights["role"].upper()]
-    app_is_open = role == Role.SUPERUSER or rights["every_app"] or app.name in rights["apps"]
-    return rights["active"] and role >= Role.REVIEWER and app_is_open
+    return access.role_in(app.name, rights) >= Role.REVIEWER
 
 
 def _changes_to(user: User) -> QuerySet[Event]:

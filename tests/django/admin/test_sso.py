@@ -16,7 +16,7 @@ from django.test import Client
 from django.utils import timezone
 from joserfc import jwt
 
-from fcaudit.models import App, Call, Event, Identity
+from fcaudit.models import App, Call, Event, Identity, Subscription
 from fcaudit.ops.login import users
 from fcaudit.review.queues import links
 from tests.settings import load
@@ -163,6 +163,15 @@ def test_groups_are_applied_at_each_login_and_audited_when_they_change(server, i
     ]
     boss, _ = log_in(issuer, groups=[ADMINS])
     assert f"user {user.username}" in said(boss.get("/admin/changes/"))
+
+
+def test_leaving_the_group_ends_the_alerts_to_ones_address(issuer):
+    app = App.objects.first()
+    call_command("subscribe", app=app.name, kinds="held_call", email=["kim@example.com"])
+    log_in(issuer, groups=[ADMINS], email="kim@example.com", email_verified=True)
+    assert Subscription.objects.get(app=app).recipients == ["kim@example.com"]
+    log_in(issuer, groups=["other"])
+    assert Subscription.objects.get(app=app).recipients == []
 
 
 @pytest.mark.parametrize("groups", [[], ["Support"], "support,finance", {"support": False}, None])

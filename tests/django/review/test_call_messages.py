@@ -175,8 +175,13 @@ def test_the_app_is_told_once_of_each_decision(app, endpoint, smtp):
     assert (len(hook.received), smtp.handler.messages) == (3, [])
     assert (told["approved"]["id"], told["denied"]["id"]) == (approved["id"], denied["id"])
     assert told["expired"] == {
-        **{"id": expired["id"], "tool": "brief", "actor": "u-7", "conversation": "c-1"},
-        **{"decision": "expired", "status": "blocked", "reason": "approval_expired"},
+        "id": expired["id"],
+        "tool": "brief",
+        "actor": "u-7",
+        "conversation": "c-1",
+        "decision": "expired",
+        "status": "blocked",
+        "reason": "approval_expired",
     }
 
 
