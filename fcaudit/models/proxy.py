@@ -48,6 +48,8 @@ class Reply(models.Model):
     handed_out = JsonText(null=True)
     # The ids of the writes that the app got, that the gate was to run, or that were left waiting for a person.
     writes = JsonText(null=True)
+    # The calls that were held for a person, and whose end the model has yet to hear of. See api/proxy/held.py.
+    held = JsonText(null=True)
     # Its rounds, if the app did not see all of them.
     encrypted_rounds = models.TextField(null=True)
 

@@ -27,6 +27,8 @@ _TEXT_TYPES = (None, "text", "input_text", "output_text")
 _SHORTEST_SIGNATURE = 16
 # Google documents these for a call that its model did not write.
 _DUMMY_SIGNATURES = (b"skip_thought_signature_validator", b"context_engineering_is_the_way_to_go")
+# The proxy ends a reply with this where nothing else would tell it from another user's.
+_REFERENCE = re.compile(r"\(ref\. ([0-9a-f]{16})\)")
 T = TypeVar("T")
 
 
@@ -240,13 +242,15 @@ class _Reply:
 
     def frozen(self) -> Replied:
         handles = (one.handle for one in self.messages if one.handle and not self.calls)
+        whole_text = "".join(words for one in self.messages for words in one.texts)
+        signed = [value for one in self.messages for value in one.signatures]
         return Replied(
-            text="".join(words for one in self.messages for words in one.texts),
+            text=whole_text,
             calls=tuple(self.calls),
             start=self.start,
             end=self.end,
             handle=self.handle or next(handles, None),
-            signatures=_signatures(value for one in self.messages for value in one.signatures),
+            signatures=_signatures([*signed, *references_in(whole_text)]),
         )
 
 
@@ -336,6 +340,19 @@ def users_words(history: Iterable[UserMessage | Replied]) -> list[str]:
     return [
         entry.text for entry in history if isinstance(entry, UserMessage) and entry.text and not entry.follows_result
     ]
+
+
+def reference(digest: str) -> str:
+    """A last line for a reply's text, by which it can be recognised like one that has a signature."""
+    return f"\n\n(ref. {digest[:16]})"
+
+
+def references_in(words: str) -> list[str]:
+    return _REFERENCE.findall(words)
+
+
+def without_references(words: str) -> str:
+    return _REFERENCE.sub("", words).strip()
 
 
 def _signatures(values: Iterable[Any]) -> tuple[str, ...]:

@@ -11,17 +11,22 @@ so that a repeated key in a call's arguments reaches the checks, and must be wri
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any, Literal
 
 from fcaudit.policy.jsontext import JsonError, dumps, loads
 from fcaudit.providers import dialects, mending
 from fcaudit.providers.envelope import is_final, items, text, without_spaces
-from fcaudit.providers.messages import Replied, UserMessage, of_response
+from fcaudit.providers.messages import Replied, UserMessage, of_response, without_references
 from fcaudit.providers.stray_calls import stray_call
 from fcaudit.providers.values import Json
 
 # Starts an id that the gate gave to a call.
 OWN_CALL = "fcaudit_"
+
+
+def own_call_id() -> str:
+    return OWN_CALL + token_hex(12)
 
 
 class Unreadable(Exception):
@@ -93,6 +98,10 @@ class Round:
     passed: Mapping[int, Json] = field(default_factory=dict)
     # What the model is told of each other call: `{"error": …}` or `{"output": …}`.
     answers: Mapping[int, Json] = field(default_factory=dict)
+    # The gate wrote this response in the model's place, to bring back calls that waited for a person.
+    is_own: bool = False
+    # For such a round, if it ends the request: see `Protocol.unsent`.
+    unsent: Json | None = None
 
 
 class Stream(ABC):
@@ -122,6 +131,10 @@ class Stream(ABC):
 
         Raises Unreadable if the stream lacks its proper end.
         """
+
+    def begin_own(self, response: Json) -> list[StreamEvent]:
+        """Open the stream with a response from `Protocol.own_response`. The provider is not asked: `finish` follows."""
+        return []
 
     @abstractmethod
     def finish(self, rounds: Sequence[Round], fallback: str | None = None) -> list[StreamEvent]:
@@ -175,6 +188,18 @@ class Protocol(ABC):
         A call keeps its id if the provider would not take another back, so read the ids from the response afterwards.
         """
 
+    @abstractmethod
+    def own_response(self, body: Json, calls: Sequence[tuple[Json, int]]) -> Json:
+        """A response to `body` that makes earlier calls again, under new ids, and has used no tokens.
+
+        Each is given as the model's response that had it, and its position there. No provider takes a second result
+        for a call that was answered "pending", so the real result needs a call of its own.
+        """
+
+    def unsent(self, body: Json) -> Json | None:
+        """What `restore` will need of a request that the gate answers alone, if the app may not send it again."""
+        return None
+
     def handles(self, body: Json, rounds: Sequence[Round]) -> list[str]:
         """The ids by which a later request may refer to this reply, as in `previous_response_id`."""
         return []
@@ -194,7 +219,7 @@ class Protocol(ABC):
         if last.passed or not last.answers:
             return rounds, ""
         texts = [of_response(self.dialect_name, one.response).text for one in rounds]
-        seen, said = replied.text.strip(), "".join(texts).strip()
+        seen, said = without_references(replied.text), "".join(texts).strip()
         if not self.may_retry(last.response) and without_spaces(said).endswith(without_spaces(seen)):
             # It was cut. The model is to go on from what the app got, which is the last round without its calls.
             return [*rounds[:-1], Round(self.reply([last]))], ""

@@ -9,7 +9,8 @@ from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from fcaudit import engine, models
-from fcaudit.api.proxy import replies, runs
+from fcaudit.api.proxy import held, replies, runs
+from fcaudit.api.proxy.held import HeldCall
 from fcaudit.api.proxy.replies import HandedOut, Marks
 from fcaudit.api.proxy.runs import ProxyCaller, RunPosition
 from fcaudit.core import outcomes, settling
@@ -43,6 +44,10 @@ class ReadHistory:
     marks: Marks
     # The body is no longer as the app sent it.
     is_changed: bool
+    # The calls that were held for a person, and whose end the model has yet to hear of.
+    held: list[HeldCall]
+    # The model's latest reply in the history is not recognised, as when an app keeps only the last few messages.
+    has_lost_track: bool
 
 
 def take_in(speaker: ProxyCaller, protocol: Protocol, asked: ModelRequest, body: Json) -> ReadHistory:
@@ -52,6 +57,8 @@ def take_in(speaker: ProxyCaller, protocol: Protocol, asked: ModelRequest, body:
     ours = replies.replies_in(speaker, history, marks)
     position = runs.position(speaker, history, ours)
     replied = {place: entry for place, entry in enumerate(history) if isinstance(entry, Replied)}
+    has_lost_track = bool(replied) and max(replied) not in ours
+    still_held = held.take_over(speaker, protocol.dialect_name, history, ours, marks.of_request)
     _join_parts(replied, ours)
     pairs = {place: list(paired(replied[place].calls, replies.handed_out(ours[place]))) for place in ours}
 
@@ -68,7 +75,7 @@ def take_in(speaker: ProxyCaller, protocol: Protocol, asked: ModelRequest, body:
     masked = mask_all(caller.app, named, earlier | latest)
     restored = _restore(protocol, body, replied, ours)
     mended = protocol.mend_history(body)
-    return ReadHistory(position, marks, asked.is_changed or restored or mended or masked)
+    return ReadHistory(position, marks, asked.is_changed or restored or mended or masked, still_held, has_lost_track)
 
 
 def _join_parts(replied: dict[int, Replied], ours: dict[int, Reply]) -> None:
@@ -100,8 +107,8 @@ def _is_as_sent(protocol: Protocol, entry: Replied, rounds: Sequence[Round]) -> 
     if last.passed or last.answers:
         return True
     # In a stream, the app also got the text of the earlier rounds.
-    words = messages.of_response(protocol.dialect_name, last.response).text
-    return without_spaces(entry.text).endswith(without_spaces(words))
+    words = messages.without_references(messages.of_response(protocol.dialect_name, last.response).text)
+    return without_spaces(messages.without_references(entry.text)).endswith(without_spaces(words))
 
 
 def paired(calls: Sequence[HistoryCall], handed: Sequence[HandedOut]) -> Iterator[tuple[HandedOut, Result]]:

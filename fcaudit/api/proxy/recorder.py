@@ -1,6 +1,7 @@
 """What one proxied request records: a turn for each round, the reply, and any tools that it adopts."""
 
 import logging
+import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,8 @@ from uuid import UUID
 from django.utils import timezone
 
 from fcaudit.api import refusals
-from fcaudit.api.proxy import replies, runs
+from fcaudit.api.proxy import held, replies, runs
+from fcaudit.api.proxy.held import HeldCall, Stage
 from fcaudit.api.proxy.history import ReadHistory
 from fcaudit.api.proxy.provider import BadGateway
 from fcaudit.api.proxy.replies import HandedOut, ReplyMarks
@@ -20,10 +22,12 @@ from fcaudit.audit.privacy import words
 from fcaudit.core import candidates
 from fcaudit.core.admission import Submission
 from fcaudit.core.apps import RegisteredTool
+from fcaudit.core.calls import Call
 from fcaudit.core.candidates import Proxied
 from fcaudit.engine import turns
 from fcaudit.engine.database import threads
 from fcaudit.engine.request import MOST_CALLS, MOST_NAMES
+from fcaudit.engine.store import following
 from fcaudit.errors import RequestError, Unavailable
 from fcaudit.models import Reply
 from fcaudit.models.fields import ID_LENGTH
@@ -68,6 +72,29 @@ class Recorder:
         self._writes: list[UUID] = []
         # Read when the model first proposes a write for the gate to run.
         self._earlier_tries: list[UUID] | None = None
+        self._held = {one.id: one for one in taken.held}
+        self._has_lost_track = taken.has_lost_track
+
+    @property
+    def has_held_calls(self) -> bool:
+        return bool(self._held)
+
+    def calls_to_resume(self) -> tuple[list[Call], dict[UUID, Stage | None], dict[UUID, tuple[Json, int]]]:
+        """The held calls that this request can take up, what the model last heard of each, and how it proposed them."""
+        last = self._asked.history[-1] if self._asked.history else None
+        if last is None or (isinstance(last, Replied) and not (last.calls or last.handle)):
+            # The app has begun the model's reply for it, and no call can follow that.
+            return [], {}, {}
+        if not (self._where.parent_id or self._declared):
+            # This is a request on the side, as for the conversation's title.
+            return [], {}, {}
+        proposed = held.as_proposed(list(self._held.values()))
+        calls = [
+            call
+            for call in following.by_id(list(proposed))
+            if call.ended or not call.run_by_app or call.proposed.tool in self._offered
+        ]
+        return calls, {one.id: one.stage for one in self._held.values()}, proposed
 
     def prepare(self, response: Json) -> Submission:
         """Raises Unreadable for a response that cannot be a turn."""
@@ -101,7 +128,6 @@ class Recorder:
             raise
         except (DialectError, RequestError) as error:
             raise Unreadable(str(error)) from None
-        self._said = []
         self._note_writes_for_the_gate(submission)
         return runs.with_repeats(submission, where, self._earlier_tries or [])
 
@@ -125,7 +151,22 @@ class Recorder:
         if self._written:
             await threads.run(words.keep, self._speaker.caller, submission, response, self._written)
 
-    def note(self, verdicts: Verdicts) -> None:
+    def note(self, verdicts: Verdicts, round_number: int) -> None:
+        """The round's turn has been recorded."""
+        self._said = []
+        for position, call in verdicts.calls.items():
+            if stage := held.stage_of(call):
+                is_asked = call.id in verdicts.questions
+                self._held[call.id] = HeldCall(
+                    id=call.id,
+                    stage=stage if is_asked or stage != "user" else None,
+                    reply_id=None,
+                    round=round_number,
+                    position=position,
+                    is_asked=is_asked,
+                )
+            else:
+                self._held.pop(call.id, None)
         self._has_claims |= verdicts.has_claims
         self._writes += verdicts.writes
 
@@ -134,9 +175,13 @@ class Recorder:
 
     def keep_reply(
         self, turn_id: UUID, body: Json, rounds: Sequence[Round], last: Verdicts, fallback: str | None
-    ) -> None:
-        """Store the reply. This may give the last round's calls new ids, so write the app's response afterwards."""
-        hidden = rounds if any(one.answers for one in rounds) else ()
+    ) -> str | None:
+        """Store the reply, and give the text that the gate ends it with, if any.
+
+        This may give the last round's calls new ids, so write the app's response afterwards.
+        """
+        fallback = self._own_text(rounds, last, fallback)
+        hidden = rounds if any(one.answers or one.is_own for one in rounds) else ()
         handles = self._protocol.handles(body, rounds)
         seen = self._as_the_app_sees(rounds, fallback)
         its_marks = self._marks.to_keep(seen, handles, self._speaker.actor)
@@ -151,7 +196,42 @@ class Recorder:
             HandedOut(started.call.id, call.id, call.name)
             for started, call in zip(last.started.values(), seen.calls, strict=True)
         ]
-        replies.keep(self._reply(turn_id), its_marks.all, handed, hidden)
+        reply = self._reply(turn_id)
+        reply.held = held.as_stored(list(self._held.values()), turn_id, self._speaker, self._protocol.dialect_name)
+        replies.keep(reply, its_marks.all, handed, hidden)
+        return fallback
+
+    def _own_text(self, rounds: Sequence[Round], last: Verdicts, fallback: str | None) -> str | None:
+        """The user's questions or the fallback, and a reference if the next request could not find this reply.
+
+        Without finding it, the gate could not take the user's yes, nor hand out a call that has been approved since.
+        """
+        if last.questions:
+            follows_text = self._asked.streamed and self._as_the_app_sees(rounds, None).text
+            fallback = ("\n\n" if follows_text else "") + "\n".join(last.questions.values())
+        has_new_holds = any(one.reply_id is None for one in self._held.values())
+        if last.started or not has_new_holds:
+            return fallback
+        written = messages.of_response(self._protocol.dialect_name, rounds[-1].response)
+        if fallback is None and (last.answers or written.signatures or self._speaker.conversation):
+            return None
+        is_named = self._speaker.actor or self._speaker.conversation
+        is_placed = is_named or (self._where.parent_id and not last.questions)
+        if is_placed and not self._has_lost_track and self._stands_out(self._as_the_app_sees(rounds, fallback)):
+            return fallback
+        if fallback is None:
+            fallback = "" if self._asked.streamed else written.text
+        return fallback + messages.reference(secrets.token_hex(8))
+
+    def _stands_out(self, seen: Replied) -> bool:
+        """Whether no other reply has this text at this place. One that this is a retry of gives way."""
+        marks = self._marks.to_keep(seen, [], self._speaker.actor)
+        for other in replies.look_alikes(replace(marks, unique=[])).defer("encrypted_rounds")[:2]:
+            went_on = Reply.objects.filter(app=other.app_id, conversation=other.conversation, parent_id=other.id)
+            if {one.id for one in held.listed_in(other)} != self._held.keys() or went_on.exists():
+                return False
+            replies.forget_marks(other.id)
+        return True
 
     def _as_the_app_sees(self, rounds: Sequence[Round], fallback: str | None) -> Replied:
         """The reply, as it will be in the app's history."""
@@ -162,6 +242,7 @@ class Recorder:
             for position, arguments in last.passed.items()
         )
         signatures = tuple(signature for one in read for signature in one.signatures)
+        signatures += tuple(messages.references_in(fallback or ""))
         texts = [one.text for one in read] + ([] if fallback is None else [fallback])
         # A stream brings the app the text of every round.
         return Replied(text="".join(texts) if self._asked.streamed else texts[-1], calls=calls, signatures=signatures)

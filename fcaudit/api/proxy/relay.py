@@ -13,7 +13,7 @@ from django.db import Error
 from fcaudit.api.proxy import replies, sse
 from fcaudit.api.proxy.provider import BadGateway, Provider, Response, limit_values
 from fcaudit.api.proxy.recorder import Recorder
-from fcaudit.api.proxy.verdicts import RoundTurn, Verdicts
+from fcaudit.api.proxy.verdicts import ResumedCalls, RoundTurn, Verdicts
 from fcaudit.core.admission import Submission
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine.database import threads
@@ -24,11 +24,11 @@ from fcaudit.providers.protocol import Protocol, Round, StreamEvent, StreamFaile
 from fcaudit.providers.values import Json
 
 log = logging.getLogger(__name__)
-# How long a request waits for people's decisions, over all its rounds.
-HOLD_S = 30.0
+# How long a request waits for the facts that rules need, over all its rounds.
+FACTS_WAIT_S = 30.0
 # Each round is billed. After this many in which nothing ran, the app gets the upstream's fallback text.
 MOST_FRUITLESS_ROUNDS = 4
-# A stream is never silent for longer, even while a call is held or run. An app's read timeout may be 5 s.
+# A stream is never silent for longer, even while a call is being run. An app's read timeout may be 5 s.
 KEEP_ALIVE_S = 4.0
 # While the pieces of a call are held back, the app gets a keep-alive this often in their place.
 _WHILE_HOLDING_BACK_S = 0.25
@@ -139,7 +139,7 @@ class Relay:
         self._rounds: list[Round] = []
         # The provider's latest response.
         self._head = ResponseHead(200, {})
-        self._wait_s = HOLD_S
+        self._wait_s = FACTS_WAIT_S
         self._fruitless_rounds = 0
         self._last_sent = time.monotonic()
 
@@ -189,8 +189,8 @@ class Relay:
             self._refuse(Unavailable(f"{cause}, so no call was handed out. Try again."))
 
     async def _answer(self, trace: TraceContext | None) -> None:
-        body = self._body
-        while True:
+        body = await self._resume_held_calls(trace) if self._recorder.has_held_calls else self._body
+        while body is not None:
             async with self._outbox.while_connected():
                 with spans.opened(spans.of_model(trace, self._protocol.dialect.name, self._model)) as asking:
                     response = self._protocol.mend(await self._ask(asking))
@@ -200,8 +200,9 @@ class Relay:
                 try:
                     verdicts = await turn.judge(self._wait_s)
                     await self._recorder.keep_words(submission, response)
-                    self._note(response, verdicts)
-                    if verdicts.started or not verdicts.answers or not self._protocol.may_retry(response):
+                    self._note(Round(response), verdicts)
+                    is_for_the_app = verdicts.started or verdicts.questions or not verdicts.answers
+                    if is_for_the_app or not self._protocol.may_retry(response):
                         return await self._finish(submission.turn.id, verdicts)
                     if verdicts.stops or self._fruitless_rounds == MOST_FRUITLESS_ROUNDS:
                         return await self._finish(submission.turn.id, verdicts, self._fallback)
@@ -209,18 +210,53 @@ class Relay:
                     await turn.withdraw()
                     await self._recorder.keep_words(submission, response)
                     raise
-            body = self._protocol.next_request(body, self._rounds[-1])
-            if not _has_a_call_left(submission, verdicts):
-                body = self._protocol.unforced(body)
-            await threads.run(self._protocol.mend_history, body)
-            self._sent = await threads.run(encoded, body)
+            body = await self._next_request(body, submission, verdicts)
+        return None
 
-    def _note(self, response: Json, verdicts: Verdicts) -> None:
+    async def _resume_held_calls(self, trace: TraceContext | None) -> Json | None:
+        """If a held call has moved on, the gate takes the first round, and makes that call in the model's place.
+
+        Gives the body to send to the provider, or None if the app has been answered.
+        """
+        calls, told, proposed = await threads.run(self._recorder.calls_to_resume)
+        if not calls:
+            return self._body
+        no_calls = self._protocol.own_response(self._body, [])
+        submission = await threads.run(self._recorder.prepare, no_calls)
+        turn = ResumedCalls(replace(submission, trace=trace), self._outbox.hung_up, calls, told)
+        try:
+            verdicts = await turn.judge(self._wait_s)
+            if not verdicts.calls:
+                self._wait_s -= verdicts.waited_s
+                return self._body
+            await self._recorder.keep_words(submission, no_calls)
+            response = self._protocol.own_response(self._body, [proposed[call.id] for call in verdicts.calls.values()])
+            is_last = bool(verdicts.started or verdicts.questions)
+            unsent = self._protocol.unsent(self._body) if is_last else None
+            self._note(Round(response, is_own=True, unsent=unsent), verdicts)
+            if is_last:
+                self._head = ResponseHead(200, {"content-type": "application/json"})
+                await self._finish(submission.turn.id, verdicts)
+                return None
+        except Exception:
+            await turn.withdraw()
+            raise
+        return await self._next_request(self._body, submission, verdicts)
+
+    async def _next_request(self, body: Json, submission: Submission, verdicts: Verdicts) -> Json:
+        body = self._protocol.next_request(body, self._rounds[-1])
+        if not _has_a_call_left(submission, verdicts):
+            body = self._protocol.unforced(body)
+        await threads.run(self._protocol.mend_history, body)
+        self._sent = await threads.run(encoded, body)
+        return body
+
+    def _note(self, round_: Round, verdicts: Verdicts) -> None:
         self._wait_s -= verdicts.waited_s
-        self._fruitless_rounds += not verdicts.gate_ran
-        self._recorder.note(verdicts)
+        self._fruitless_rounds += not (verdicts.gate_ran or round_.is_own)
+        self._recorder.note(verdicts, len(self._rounds))
         passed = {position: started.arguments for position, started in verdicts.started.items()}
-        self._rounds.append(Round(response, passed, verdicts.answers))
+        self._rounds.append(replace(round_, passed=passed, answers=verdicts.answers))
 
     async def _ask(self, trace: TraceContext | None) -> Json:
         """The provider's whole response. Of a stream, the app gets meanwhile whatever is not a call."""
@@ -252,14 +288,15 @@ class Relay:
     async def _finish(self, turn_id: UUID, last: Verdicts, fallback: str | None = None) -> None:
         """Sending comes last, with nothing awaited after it: until then the calls can be withdrawn."""
         rounds = self._rounds
-        await threads.run(self._recorder.keep_reply, turn_id, self._body, rounds, last, fallback)
+        own_text = await threads.run(self._recorder.keep_reply, turn_id, self._body, rounds, last, fallback)
         try:
             if self._stream:
-                self._send(self._stream.finish(rounds, fallback))
-            elif len(rounds) == 1 and not (last.started or last.answers):
+                opening = self._stream.begin_own(rounds[-1].response) if rounds[-1].is_own else []
+                self._send(opening + self._stream.finish(rounds, own_text))
+            elif len(rounds) == 1 and not (last.started or last.answers or own_text):
                 self._outbox.begin(self._head)
             else:
-                reply = jsontext.dumps(self._protocol.reply(rounds, fallback))
+                reply = jsontext.dumps(self._protocol.reply(rounds, own_text))
                 self._outbox.begin(replace(self._head, body=reply.encode()))
         except Exception:
             with suppress(Error):
@@ -294,9 +331,10 @@ def _has_a_call_left(submission: Submission, verdicts: Verdicts) -> bool:
 
     One that is forced to call `refund`, and is told that this was done already, could only refund something else.
     """
-    names = [candidate.name for candidate in submission.candidates.values()]
     final = {
-        names[position] for position, told in verdicts.answers.items() if not told.get("error", {}).get("retryable")
+        verdicts.calls[position].proposed.tool
+        for position, told in verdicts.answers.items()
+        if not told.get("error", {}).get("retryable")
     }
     tools, allowed = submission.turn_context.app.catalog.tools, submission.turn_context.allowed_tools or ()
     return not final or any(name in tools and tools[name].run_by_app for name in allowed if name not in final)

@@ -29,9 +29,9 @@ from fcaudit.policy import jsontext
 from fcaudit.policy.jsontext import JsonError, canonical, loads
 from fcaudit.providers.envelope import without_spaces
 from fcaudit.providers.messages import HistoryCall, Replied, UserMessage
-from fcaudit.providers.protocol import OWN_CALL, Round
+from fcaudit.providers.protocol import Round, own_call_id
 
-_SET_AT_THE_END = ["claims", "writes", "handed_out", "encrypted_rounds"]
+_SET_AT_THE_END = ["claims", "writes", "handed_out", "held", "encrypted_rounds"]
 # Eight or more letters and digits, which are not one lower-case word.
 _RANDOM_PART = re.compile(r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{8,}|^[a-z]{9}$")
 _FEWEST_DISTINCT_CHARACTERS = 5
@@ -60,7 +60,7 @@ def has_unique_mark(replied: Replied) -> bool:
 def new_call_id(old: str) -> str:
     if numbered := _NUMBERED_ID.fullmatch(old):
         return numbered[1] + "".join(secrets.SystemRandom().sample("0123456789" * 2, 20)).lstrip("0")
-    return OWN_CALL + secrets.token_hex(12)
+    return own_call_id()
 
 
 @dataclass(frozen=True)
@@ -220,12 +220,22 @@ def keep(
 ) -> None:
     reply.handed_out = [[one.call_id.hex, one.provider_id, one.name] for one in handed] or None
     if hidden:
-        rounds = [[one.response, list(one.passed.items()), list(one.answers.items())] for one in hidden]
-        reply.encrypted_rounds = vault.encrypt(jsontext.dumps(rounds), "reply rounds", reply.pk)
+        reply.encrypted_rounds = _encrypted(hidden, reply.pk)
     with sql.atomic():
         # The row is there already if it was stored before the gate ran a write of this turn.
         Reply.objects.bulk_create([reply], update_conflicts=True, unique_fields=["id"], update_fields=_SET_AT_THE_END)
         ReplyMark.objects.bulk_create(ReplyMark(reply=reply, mark=mark) for mark in dict.fromkeys(marks))
+
+
+def rewrite_rounds(reply: Reply, rounds: Sequence[Round]) -> None:
+    reply.encrypted_rounds = _encrypted(rounds, reply.pk)
+    with sql.atomic():
+        Reply.objects.filter(pk=reply.pk).update(encrypted_rounds=reply.encrypted_rounds)
+
+
+def _encrypted(rounds: Sequence[Round], reply_id: UUID) -> str:
+    rows = [[one.response, [*one.passed.items()], [*one.answers.items()], one.is_own, one.unsent] for one in rounds]
+    return vault.encrypt(jsontext.dumps(rows), "reply rounds", reply_id)
 
 
 def forget_marks(reply_id: UUID) -> None:
@@ -242,4 +252,4 @@ def hidden_rounds(reply: Reply) -> list[Round]:
     if not reply.encrypted_rounds:
         return []
     stored = jsontext.loads(vault.decrypt(reply.encrypted_rounds, "reply rounds", reply.pk))
-    return [Round(response, dict(passed), dict(answers)) for response, passed, answers in stored]
+    return [Round(response, dict(passed), dict(answers), *rest) for response, passed, answers, *rest in stored]

@@ -1,22 +1,24 @@
 """Records one round's turn, and decides for each call whether the app gets it or the gate answers it.
 
 The gate answers a call that is blocked, one that still waits, and one whose tool has a handler, which a worker runs
-meanwhile. The app gets its calls all at once, so none of them can wait for another's result.
+meanwhile. The app gets its calls all at once, so none of them can wait for another's result. No request waits
+for a person: `ResumedCalls` takes a held call up again in a later one.
 """
 
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from uuid import UUID
 
 from django.db import Error
 
 from fcaudit import engine
+from fcaudit.api.proxy.held import Stage, stage_of
 from fcaudit.core import end_states, proxy_order, recheck
 from fcaudit.core.admission import Submission
-from fcaudit.core.calls import Call, Ended, Held, Json, Ready, Waiting
+from fcaudit.core.calls import Call, Ended, Json, Ready, Waiting
 from fcaudit.core.lifecycle import Started
 from fcaudit.engine.database import threads
 from fcaudit.engine.store import following
@@ -25,11 +27,7 @@ from fcaudit.errors import Unavailable
 
 # A repeat waits for a call of an earlier turn, whose changes do not wake this request. So it polls.
 _LOOK_AGAIN_S = 0.5
-_WAITS_FOR = {
-    "user": "is waiting for the user's confirmation",
-    "reviewer": "is waiting for a person's approval",
-    None: "has not finished yet",
-}
+_LEAVE_IT = "Do not make it again, or try it another way. You will be told when it has been carried out or has ended."
 
 
 @dataclass
@@ -37,17 +35,25 @@ class Verdicts:
     # By position: the calls that the app gets, and what the model is told of the others.
     started: dict[int, Started] = field(default_factory=dict)
     answers: dict[int, Json] = field(default_factory=dict)
+    # By position: the call itself, or the earlier one that it repeats.
+    calls: dict[int, Call] = field(default_factory=dict)
     # The run has reached a limit.
     stops: bool = False
     # A worker ran one of the calls.
     gate_ran: bool = False
     # A key, a cap or a rule may depend on the results of the calls that the app gets.
     results_matter: bool = False
-    # How long the turn waited for people and for facts.
+    # How long the turn waited for facts.
     waited_s: float = 0
     # The writes that the app gets or that still wait, and whether any call took a claim or met one.
     writes: list[UUID] = field(default_factory=list)
     has_claims: bool = False
+
+    @property
+    def questions(self) -> dict[UUID, str]:
+        """What the user is asked now, by call. If the app has calls to run, that waits for its next request."""
+        asking = () if self.started else (call for call in self.calls.values() if call.awaits == "user")
+        return {call.id: call.rulings.question or "" for call in asking}
 
 
 class RoundTurn:
@@ -70,7 +76,7 @@ class RoundTurn:
         return self._waiter.calls
 
     async def judge(self, wait_s: float) -> Verdicts:
-        """`wait_s` limits the wait for people and for facts. A call that a worker runs has its own timeout."""
+        """`wait_s` limits the wait for facts. A call that a worker runs has its own timeout."""
         with self._waiter as waiter:
             admitted = await engine.current().submit(self._submission)
             await waiter.follow(admitted.turn, admitted.calls)
@@ -78,7 +84,7 @@ class RoundTurn:
             if waiter.lacks_related_calls:
                 await waiter.refresh()
             waited_s = await self._wait(wait_s)
-        await waiter.hand_out([call for call in self._wanted() if isinstance(call.state, Ready) and call.run_by_app])
+        await self._hand_out()
         await self._leave_out_the_rest()
         stopped_by_rules = any(self._calls[one].rulings.stops_run for one in self._own)
         return self._verdicts(Verdicts(stops=admitted.turn.conclusion == "stop" or stopped_by_rules, waited_s=waited_s))
@@ -88,6 +94,10 @@ class RoundTurn:
         with suppress(Error, Unavailable):
             await self._waiter.take_back()
             await self._leave_out_the_rest()
+
+    async def _hand_out(self) -> None:
+        ready = [call for call in self._wanted() if isinstance(call.state, Ready) and call.run_by_app]
+        await self._waiter.hand_out(ready)
 
     def _stands_for(self, call_id: UUID) -> Call:
         """The earlier call that this one repeats and waits for, or else the call itself."""
@@ -101,7 +111,7 @@ class RoundTurn:
         )
 
     async def _wait(self, most_s: float) -> float:
-        """Wait until no call can move without the app. Returns the seconds spent on people and on facts."""
+        """Wait until no call can move without the app. Returns the seconds spent on facts."""
         waited_s = 0.0
         await self._resume([call for call in self._wanted() if recheck.waits_to_be_collected(call)])
         while not self._hung_up.done():
@@ -126,6 +136,7 @@ class RoundTurn:
         """The calls that wait in a line for one that the app has yet to get, as when two refunds read one balance."""
         in_line = [call for call in self._wanted() if call.in_line]
         ahead = {call.id for call in in_line if call.run_by_app and isinstance(call.state, Ready)}
+        ahead |= self._waiter.handed_out.keys()
         stuck: set[UUID] = set()
         for call in in_line if ahead else ():
             if call.id not in ahead and (ahead | stuck) & set(await threads.run(following.fronts_of_lines, [call])):
@@ -133,13 +144,12 @@ class RoundTurn:
         return stuck
 
     def _may_move(self, call: Call) -> bool:
-        """Whether it can come to be ready without a result from the app."""
-        if call.turn_id == self._turn.id:
-            ahead = (self._calls[self._own[position]] for position in call.waits_for)
-            # A repeat of a call that a worker has run ends by itself, a moment after that call.
-            if not all(one.ended or self._stands_for(one.id).ended for one in ahead):
-                return False
-        return isinstance(call.state, Held | Waiting) and not call.rulings.wanted_read
+        """Whether it can come to be ready without a person, or a result from the app."""
+        ahead = (one for one in self._calls.values() if one.turn_id == call.turn_id and one.position in call.waits_for)
+        # A repeat of a call that a worker has run ends by itself, a moment after that call.
+        if not all(one.ended or self._stands_for(one.id).ended for one in ahead):
+            return False
+        return isinstance(call.state, Waiting) and not call.rulings.wanted_read
 
     async def _leave_out_the_rest(self) -> None:
         # Last first, or a call could move up when the one ahead of it ends.
@@ -150,6 +160,7 @@ class RoundTurn:
         started, resumed = dict(self._waiter.handed_out), set(self._resumed)
         for position, call_id in enumerate(self._own):
             call = self._stands_for(call_id)
+            verdicts.calls[position] = self._calls.get(call.duplicate_of, call) if call.duplicate_of else call
             if call.id in started:
                 verdicts.started[position] = started.pop(call.id)
             else:
@@ -169,6 +180,52 @@ class RoundTurn:
         return verdicts
 
 
+class ResumedCalls(RoundTurn):
+    """The calls that earlier requests left waiting for a person, taken up before the model is asked.
+
+    Nobody has proposed anything, so `submission` has no calls. It records what the user said, if there is news.
+    """
+
+    def __init__(
+        self,
+        submission: Submission,
+        hung_up: asyncio.Future[None],
+        calls: list[Call],
+        told: dict[UUID, Stage | None],
+    ) -> None:
+        """`told` has the stage at which the model last heard of each call."""
+        super().__init__(submission, hung_up)
+        self._waiter = Waiter(calls[0].turn_id, self._turn.by, hung_up)
+        self._own, self._first_seen, self._told = [call.id for call in calls], calls, told
+
+    async def judge(self, wait_s: float) -> Verdicts:
+        """The verdicts on those calls that have moved on. Often there are none."""
+        with self._waiter as waiter:
+            turn = await threads.run(following.turn, self._first_seen[0].turn_id)
+            assert turn
+            await waiter.follow(turn, self._first_seen)
+            await waiter.refresh()
+            waited_s = 0.0
+            while True:
+                waited_s += await self._wait(wait_s - waited_s)
+                await self._hand_out()
+                if not await self._free_those_behind():
+                    break
+        self._own = [one for one in self._own if (stage_of(self._calls[one]) or "over") != self._told[one]]
+        if self._own:
+            await engine.current().submit(self._submission)
+        # Their claims belong to the runs that proposed them.
+        return replace(self._verdicts(Verdicts(waited_s=waited_s)), writes=[], has_claims=False)
+
+    async def _free_those_behind(self) -> bool:
+        """Let calls that wait only for their turn follow those that are handed out. Returns whether any may."""
+        handed_out = list(self._waiter.handed_out)
+        behind = [call for call in self._wanted() if call.waits_for] if handed_out else []
+        by = self._turn.by
+        await self._waiter.perform(partial(proxy_order.go_along, one.id, by, handed_out=handed_out) for one in behind)
+        return any(self._calls[call.id].waits_for != call.waits_for for call in behind)
+
+
 def _is_on_a_worker(call: Call) -> bool:
     # Between two attempts it waits for its facts.
     return not (call.run_by_app or call.ended) and (isinstance(call.state, Ready) or call.attempts.count > 0)
@@ -186,18 +243,21 @@ def _told(call: Call, *, is_repeat: bool) -> Json:
         reply = (end_states.like(call.state.at, call.state) if is_repeat else call.state).model_reply
         assert reply is not None
         return reply
-    if call.rulings.wanted_read:
-        message = (
-            "This call was agreed to, but things may have changed meanwhile. "
-            f"{call.rulings.wanted_read}, and then make exactly this call again. Nobody will be asked again."
-        )
-    elif proxy_order.is_unstarted(call):
-        then = (
-            "To have it carried out once it may be, make exactly the same call in a later turn."
-            if call.run_by_app
-            else "It will be carried out once it may be. Do not make it again."
-        )
-        message = f"This call {_WAITS_FOR[call.awaits]}. Tell the user so, and do not try it another way. {then}"
-    else:
-        message = "This call was not run again: it was already made, and has no result yet. Do not repeat it."
+    match stage_of(call):
+        case "user":
+            message = (
+                f"This call has not run. It is waiting for the user to confirm: {call.rulings.question} "
+                f"That question is put to them for you, and only they can answer it. {_LEAVE_IT}"
+            )
+        case "reviewer":
+            message = f"This call has not run. It is waiting for a person's approval. Tell the user so. {_LEAVE_IT}"
+        case "read":
+            message = (
+                "This call was agreed to, but things may have changed meanwhile. "
+                f"{call.rulings.wanted_read}. This call will then go ahead by itself, and nobody will be asked again."
+            )
+        case "queue":
+            message = f"This call has not finished yet. {_LEAVE_IT}"
+        case None:
+            message = "This call was not run again: it was already made, and has no result yet. Do not repeat it."
     return {"error": {"code": "pending", "message": message, "problems": [], "retryable": False}}

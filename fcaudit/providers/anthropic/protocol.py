@@ -10,7 +10,7 @@ from fcaudit.providers.anthropic.reply import AnthropicStream, shown, stop_of
 from fcaudit.providers.declarations import open_schema
 from fcaudit.providers.envelope import field, give_distinct_ids, items, text
 from fcaudit.providers.messages import Replied, read
-from fcaudit.providers.protocol import ModelRequest, Protocol, Round, Stream, Unreadable, summed
+from fcaudit.providers.protocol import OWN_CALL, ModelRequest, Protocol, Round, Stream, Unreadable, own_call_id, summed
 from fcaudit.providers.values import Json
 
 _MODELS = re.compile(r"(/v1)?/models(/[^/]+)?")
@@ -73,11 +73,38 @@ class AnthropicProtocol(Protocol):
         return body | {"tool_choice": {key: value for key, value in choice.items() if key != "name"} | {"type": "auto"}}
 
     def set_call_ids(self, response: Json, ids: Mapping[int, str]) -> None:
+        calls = self._calls(response)
+        for position, call_id in ids.items():
+            calls[position]["id"] = call_id
+
+    def _calls(self, response: Json) -> list[Json]:
         # The dialect skips the calls of a model that another took over from. They come first.
         calls = list(filter(is_call, blocks_of(response)))
-        skipped = len(calls) - len(self.dialect.read(response).calls)
-        for position, call_id in ids.items():
-            calls[skipped + position]["id"] = call_id
+        return calls[len(calls) - len(self.dialect.read(response).calls) :]
+
+    def own_response(self, body: Json, calls: Sequence[tuple[Json, int]]) -> Json:
+        content = [self._calls(response)[position] | {"id": own_call_id()} for response, position in calls]
+        return {
+            "id": f"msg_{own_call_id()}",
+            "type": "message",
+            "role": "assistant",
+            "model": text(body, "model") or "",
+            # The provider's code that made a call has had its "pending", and waits no longer.
+            "content": [call | {"caller": {"type": "direct"}} if "caller" in call else call for call in content],
+            "stop_reason": "tool_use" if calls else "end_turn",
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+
+    def mend_history(self, body: Json) -> bool:
+        """With a budget for thinking, the model's turn must open with signed thinking, which the gate cannot write.
+
+        So a turn that the gate opened with a call goes on without thinking.
+        """
+        lacks_thinking = text(body.get("thinking"), "type") == "enabled" and _gate_opened_the_turn(body)
+        if lacks_thinking:
+            del body["thinking"]
+        return super().mend_history(body) or lacks_thinking
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         reply, *following = body["messages"][replied.start : replied.end]
@@ -131,6 +158,17 @@ class AnthropicProtocol(Protocol):
                 sent.remove(result)
                 results.append(result)
         return [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+
+
+def _gate_opened_the_turn(body: Json) -> bool:
+    opening: list[Json] = []
+    for message in reversed(items(body.get("messages"))):
+        blocks = blocks_of(message)
+        if field(message, "role") == "assistant":
+            opening = blocks
+        elif not any(block.get("type") == "tool_result" for block in blocks):
+            break
+    return bool(opening) and (text(opening[0], "id") or "").startswith(OWN_CALL)
 
 
 def _paused_part(blocks: list[Json], rounds: Sequence[Round]) -> list[Json]:

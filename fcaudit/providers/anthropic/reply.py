@@ -144,6 +144,12 @@ class AnthropicStream(Stream):
         self._ended = message
         return message.fields | {"content": [block.whole() for block in message.blocks]}
 
+    def begin_own(self, response: Json) -> list[StreamEvent]:
+        events = self._start({"type": "message_start", "message": response | {"stop_reason": None}})
+        self.take(_event({"type": "message_stop"}))
+        self.end_round()
+        return events
+
     def finish(self, rounds: Sequence[Round], fallback: str | None = None) -> list[StreamEvent]:
         ended, last = self._ended, rounds[-1]
         if fallback is None:

@@ -1,5 +1,6 @@
 """A proxied request to Gemini generateContent: the tools that it offers, and how its history is rewritten."""
 
+import base64
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 from fcaudit.errors import RequestError
 from fcaudit.providers.declarations import open_schema
 from fcaudit.providers.envelope import as_text, field, items, text
-from fcaudit.providers.gemini.dialect import CALL, FORMAT, RESULT, parts_of
+from fcaudit.providers.gemini.dialect import CALL, FORMAT, RESULT, is_call, parts_of
 from fcaudit.providers.gemini.reply import GeminiStream, candidate_of, closing, response_parts, with_parts
 from fcaudit.providers.messages import Replied, read
-from fcaudit.providers.protocol import OWN_CALL, ModelRequest, Protocol, Round, Stream, Unreadable
+from fcaudit.providers.protocol import OWN_CALL, ModelRequest, Protocol, Round, Stream, Unreadable, own_call_id
 from fcaudit.providers.values import Json, ProposedCall
 
 _STREAMED = ":streamGenerateContent"
@@ -20,6 +21,8 @@ _CONTINUATION = ("continuationToken", "continuation_token")
 _MALFORMED = "MALFORMED_FUNCTION_CALL"
 # As in "Malformed function call: print(default_api.refund(ticket_id=".
 _MALFORMED_CALL = re.compile(r"Malformed function call: *(?:print\(|call:)?(?:default_api[.:])?([\w.-]{1,128})(?=[({])")
+# Google documents this for a call that its model did not sign.
+_DUMMY_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _STATUSES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -102,6 +105,19 @@ class GeminiProtocol(Protocol):
         for position, call_id in ids.items():
             # A model that gave an id expects it back.
             calls[position]["id"] = calls[position].get("id") or call_id
+
+    def own_response(self, body: Json, calls: Sequence[tuple[Json, int]]) -> Json:
+        parts: list[Json] = []
+        for response, position in calls:
+            proposed = list(filter(is_call, response_parts(response)))
+            part = {"functionCall": field(proposed[position], *CALL) | {"id": own_call_id()}}
+            # A model that signs its calls signs the first of each reply, and requires that.
+            if not parts and "thoughtSignature" in proposed[0]:
+                part["thoughtSignature"] = proposed[position].get("thoughtSignature", _DUMMY_SIGNATURE)
+            parts.append(part)
+        usage = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0}
+        response = {"responseId": own_call_id(), "usageMetadata": usage}
+        return with_parts(response, parts or [{"text": ""}], finishReason="STOP", index=0)
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         span = body["contents"][replied.start : replied.end]

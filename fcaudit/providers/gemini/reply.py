@@ -143,6 +143,11 @@ class GeminiStream(Stream):
             return with_parts(ended.last_chunk(), _joined(ended.sent), finishReason="FINISH_REASON_UNSPECIFIED")
         raise Unreadable("Its stream ended without a finish reason.")
 
+    def begin_own(self, response: Json) -> list[StreamEvent]:
+        events = self.take(StreamEvent.of(response))
+        self.end_round()
+        return events
+
     def finish(self, rounds: Sequence[Round], fallback: str | None = None) -> list[StreamEvent]:
         if fallback is None and self._ended.sent and not self._ended.candidate.get("finishReason"):
             return []

@@ -1,6 +1,7 @@
 """A proxied request to OpenAI Chat Completions: the tools that it offers, and how its history is rewritten."""
 
 import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,13 +13,14 @@ from fcaudit.providers.openai_chat.dialect import FORMAT, with_halves_joined
 from fcaudit.providers.openai_chat.reply import (
     ChatStream,
     as_history,
+    calls_in,
     finish_of,
     message_of,
     passed_calls,
     usage_of,
     without_calls,
 )
-from fcaudit.providers.protocol import ModelRequest, Protocol, Round, Stream, Unreadable
+from fcaudit.providers.protocol import ModelRequest, Protocol, Round, Stream, Unreadable, own_call_id
 from fcaudit.providers.values import Json
 
 # A model's name may have a slash in it. What lies below a model, such as Gemini's operations, may hold calls.
@@ -81,6 +83,28 @@ class OpenAIChatProtocol(Protocol):
         for position, call in enumerate(items(message.get("tool_calls"))):
             if position in ids and call["id"] not in signed:
                 call["id"] = ids[position]
+
+    def own_response(self, body: Json, calls: Sequence[tuple[Json, int]]) -> Json:
+        message: Json = {"role": "assistant", "content": None}
+        for response, position in calls:
+            first = message_of(response)
+            call = calls_in(first)[position]
+            if first.get("tool_calls"):
+                message.setdefault("tool_calls", []).append(call | {"id": own_call_id()})
+            else:
+                message["function_call"] = call["function"]
+            # DeepSeek and Kimi refuse a call that comes back without reasoning.
+            if "reasoning_content" in first:
+                message.setdefault("reasoning_content", first["reasoning_content"])
+        reason = next((key for key in ("tool_calls", "function_call") if key in message), "stop")
+        return {
+            "id": f"chatcmpl-{own_call_id()}",
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": text(body, "model") or "",
+            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         rounds, own_text = self.ending(replied, rounds)

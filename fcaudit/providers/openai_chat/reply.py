@@ -35,7 +35,7 @@ def message_of(response: Json) -> Json:
     return message if isinstance(message, dict) else {}
 
 
-def _calls(message: Json) -> list[Any]:
+def calls_in(message: Json) -> list[Any]:
     """In the dialect's order. The deprecated single call is given the shape of the others."""
     legacy = legacy_call(message)
     return items(message.get("tool_calls")) or ([{"function": legacy}] if legacy else [])
@@ -55,7 +55,7 @@ def _as_fields(message: Json, calls: list[Json]) -> Json:
 
 def passed_calls(last: Round) -> Json:
     message = message_of(last.response)
-    calls = _calls(message)
+    calls = calls_in(message)
     return _as_fields(message, [_with_arguments(calls[at], last.passed[at]) for at in sorted(last.passed)])
 
 
@@ -85,7 +85,7 @@ def as_history(one: Round, ids_of_passed: Sequence[str] = ()) -> Json:
     message, ids = message_of(one.response), dict(zip(sorted(one.passed), ids_of_passed, strict=False))
     calls = [
         _with_arguments(call, one.passed[at]) | ({"id": ids[at]} if ids.get(at) else {}) if at in one.passed else call
-        for at, call in enumerate(_calls(message))
+        for at, call in enumerate(calls_in(message))
     ]
     kept = {key: value for key, value in message.items() if value not in (None, []) and key not in CALL_FIELDS}
     return plain({"role": "assistant", "content": None if calls else ""} | kept | _as_fields(message, calls))

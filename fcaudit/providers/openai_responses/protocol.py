@@ -3,8 +3,10 @@
 The history is in the request, or is stored at the provider under the id of a response or a conversation.
 """
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from uuid import uuid4
 
 from fcaudit.errors import RequestError
 from fcaudit.providers.declarations import open_schema
@@ -23,6 +25,7 @@ from fcaudit.providers.openai_responses.dialect import (
     tool_name,
 )
 from fcaudit.providers.openai_responses.reply import (
+    OWN_ITEM,
     ResponsesStream,
     as_input,
     for_app,
@@ -34,7 +37,7 @@ from fcaudit.providers.openai_responses.reply import (
     whole,
     with_distinct_ids,
 )
-from fcaudit.providers.protocol import ModelRequest, Protocol, Round, Stream
+from fcaudit.providers.protocol import ModelRequest, Protocol, Round, Stream, own_call_id
 from fcaudit.providers.values import Json
 
 # The tools that the provider defines and the app runs: by type, the names that their calls are judged under.
@@ -97,6 +100,35 @@ class OpenAIResponsesProtocol(Protocol):
             if position is not None and position in ids and "call_id" in item:
                 item["call_id"] = ids[position]
 
+    def own_response(self, body: Json, calls: Sequence[tuple[Json, int]]) -> Json:
+        items_ = (dict(numbered(output_of(response)))[position] for response, position in calls)
+        output = [
+            item | {"id": OWN_ITEM + uuid4().hex} | ({"call_id": own_call_id()} if "call_id" in item else {})
+            for item in items_
+        ]
+        usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+        details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+        return {
+            "id": f"resp_{own_call_id()}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": text(body, "model") or "",
+            "status": "completed",
+            "error": None,
+            "incomplete_details": None,
+            "output": output,
+            "parallel_tool_calls": body.get("parallel_tool_calls", True),
+            "tool_choice": body.get("tool_choice", "auto"),
+            "tools": items(body.get("tools")),
+            "usage": usage | details,
+        }
+
+    def unsent(self, body: Json) -> Json | None:
+        """The app may go on from the gate's response by its id, which the provider has never heard of."""
+        if body.get("store") is False and not continues(body):
+            return None
+        return {"previous_response_id": body.get("previous_response_id"), "input": input_of(body)}
+
     def handles(self, body: Json, rounds: Sequence[Round]) -> list[str]:
         if body.get("conversation"):
             names = [continues(body)]
@@ -108,7 +140,14 @@ class OpenAIResponsesProtocol(Protocol):
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         given = body["input"] = input_of(body)
         seen = given[replied.start : replied.end]
-        if replied.start == 0 and replied.handle is not None and replied.handle == continues(body):
+        is_continued = replied.start == 0 and replied.handle is not None and replied.handle == continues(body)
+        if is_continued and (unsent := rounds[-1].unsent):
+            body.pop("previous_response_id", None)
+            if unsent["previous_response_id"]:
+                body["previous_response_id"] = unsent["previous_response_id"]
+            own_calls = [item for _, item in as_input(rounds[-1].response, body)]
+            given[: replied.end] = [*unsent["input"], *own_calls, *self._results(rounds[-1], seen)]
+        elif is_continued:
             # The provider has every round, but a stream went by the id of the first.
             if body.get("previous_response_id"):
                 body["previous_response_id"] = rounds[-1].response.get("id")
@@ -145,7 +184,7 @@ class OpenAIResponsesProtocol(Protocol):
         return [item for _, item in as_input(answered.response, body)] + self._results(answered, [])
 
     def next_request(self, body: Json, last: Round) -> Json:
-        if body.get("conversation"):
+        if body.get("conversation") and not last.is_own:
             # The provider has added the input and the output to it.
             return body | {"input": self._results(last, [])}
         # Not by `previous_response_id`, since the provider may store nothing.

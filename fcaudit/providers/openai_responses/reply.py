@@ -18,9 +18,20 @@ from fcaudit.providers.openai_responses.dialect import (
     is_x_search,
     with_arguments,
 )
-from fcaudit.providers.protocol import Round, Stream, StreamEvent, StreamFailed, Unreadable, refuse_stray_calls, summed
+from fcaudit.providers.protocol import (
+    OWN_CALL,
+    Round,
+    Stream,
+    StreamEvent,
+    StreamFailed,
+    Unreadable,
+    refuse_stray_calls,
+    summed,
+)
 from fcaudit.providers.values import Json
 
+# Starts the item id of a call that the gate wrote.
+OWN_ITEM = f"fc_{OWN_CALL}"
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 _ENDS = ("response.completed", "response.incomplete")
 _ITEM_PLACES = {f"item.type={kind}" for kind in REPLIES}
@@ -83,7 +94,10 @@ def text_of(item: Json) -> str:
 
 def as_input(response: Json, body: Json) -> list[tuple[int | None, Json]]:
     """Like `numbered`, but as the provider takes the items back in this request."""
-    output = numbered(output_of(response))
+    output = [
+        (position, _without_id(item) if (text(item, "id") or "").startswith(OWN_ITEM) else item)
+        for position, item in numbered(output_of(response))
+    ]
     # Reasoning is refused unless what it led to follows it.
     while output and text(output[-1][1], "type") == "reasoning":
         output.pop()
@@ -218,6 +232,14 @@ class ResponsesStream(Stream):
                 self._outputs.remove(output)
                 return output
         return _Output(item)
+
+    def begin_own(self, response: Json) -> list[StreamEvent]:
+        begun = {"response": response | {"status": "in_progress", "usage": None}}
+        kinds = ("response.created", "response.in_progress")
+        events = [self._lifecycle({"type": kind} | begun, kind) for kind in kinds]
+        self._response = response
+        self.end_round()
+        return events
 
     def finish(self, rounds: Sequence[Round], fallback: str | None = None) -> list[StreamEvent]:
         if fallback is not None:

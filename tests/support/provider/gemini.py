@@ -69,7 +69,8 @@ def read(request, memory):
 def _check_signature(part, call, memory, is_first):
     if signature := _field(part, "thoughtSignature", "thought_signature"):
         standard = base64.b64encode(base64.urlsafe_b64decode(signature)).decode()
-        require(memory.get(standard) == call["name"], "Corrupted thought signature.")
+        is_dummy = base64.b64decode(standard) == b"skip_thought_signature_validator"
+        require(is_dummy or memory.get(standard) == call["name"], "Corrupted thought signature.")
     else:
         require(not is_first or memory.get("unsigned"), f"Function call {call['name']} is missing a thought_signature.")
 

@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 
 from fcaudit.api.proxy import relay
-from fcaudit.api.proxy.verdicts import RoundTurn
 from fcaudit.core import recheck
 from fcaudit.engine.worker import worker
 from tests.django.proxy.scenarios.sdks import told
@@ -29,13 +28,6 @@ def guard(shop):
 
     register()
     return register
-
-
-@pytest.fixture
-def no_wait_for_people(monkeypatch):
-    """A request still waits for facts, however slow the machine."""
-    may_move = RoundTurn._may_move
-    monkeypatch.setattr(RoundTurn, "_may_move", lambda self, call: call.status != "held" and may_move(self, call))
 
 
 def test_a_write_in_another_conversation_outdates_the_read(talk_to, guard):
@@ -67,7 +59,7 @@ def test_so_is_an_old_one(talk_to, guard, monkeypatch):
 
 
 def test_of_two_writes_that_read_one_fact_the_second_is_left_out_at_once(talk_to, guard, shop, monkeypatch):
-    monkeypatch.setattr(relay, "HOLD_S", 600)
+    monkeypatch.setattr(relay, "FACTS_WAIT_S", 600)
     shop.own("u-7", "seat", "1", "2")
     facts = {"order": {"tool": "get_order", "arguments": {"order_id": "'A'"}}}
     schema, seat = parameters(order_id="string", amount="integer"), [{"path": "$.order_id", "type": "seat"}]
@@ -82,29 +74,16 @@ def test_of_two_writes_that_read_one_fact_the_second_is_left_out_at_once(talk_to
 @pytest.mark.parametrize("meanwhile", [FULL, EMPTY], ids=["unchanged", "spent"])
 @pytest.mark.usefixtures("socket_server")
 def test_after_a_hold_the_read_is_made_again_and_nobody_is_asked_twice(
-    shop, talk_to, guard, endpoint, no_wait_for_people, run_by, meanwhile
+    shop, talk_to, guard, endpoint, run_by, meanwhile
 ):
     bank = endpoint()
     guard(confirm="Refund {args.amount}?", handler=bank.handler if run_by == "gate" else None)
-    script = (
-        Reply(LOOK),
-        Reply(PAY),
-        Reply("Please confirm."),
-        Reply(PAY),
-        Reply(LOOK),
-        Reply(PAY),
-        Reply("That is it."),
-    )
-    talk = talk_to(*script)
+    talk = talk_to(Reply(LOOK), Reply(PAY), Reply(LOOK), Reply("That is it."), trust_user_messages=True)
     talk.say("Refund it.")
-    talk.report(FULL)
-    shop.wait_until(talk.rows()[1], "held")
-    [held] = ok(shop.get("calls?actor=u-7&status=held"))["results"]
-    assert (held["awaits"], held["question"]) == ("user", "Refund 100?")
-    ok(shop.post(f"calls/{held['id']}/confirmation", json={"actor": "u-7", "confirm": True}))
-    until(lambda: shop.audit(held)["events"][-1]["kind"] == "read_wanted")
+    assert talk.report(FULL).text == "Refund 100?"
+    held = talk.rows()[1]
 
-    assert talk.say("I have.").names == ["get_order"]
+    assert talk.say("Yes.").names == ["get_order"]
     assert 'Call get_order with {\\"order_id' in talk.model.received[-1].answers[-1].text
     paid = len(talk.report(meanwhile).calls) + len(bank.received)
     assert (paid, shop.audit(held)["reason"]) == ((1, None) if meanwhile == FULL else (0, "rule_failed"))
@@ -112,7 +91,7 @@ def test_after_a_hold_the_read_is_made_again_and_nobody_is_asked_twice(
 
 
 @pytest.mark.usefixtures("socket_server")
-def test_an_agreed_call_whose_read_is_never_made_ends(shop, talk_to, guard, no_wait_for_people, monkeypatch):
+def test_an_agreed_call_whose_read_is_never_made_ends(shop, talk_to, guard, monkeypatch):
     guard(approval={"when": {}})
     talk = talk_to(Reply(LOOK), Reply(PAY), Reply("It waits."))
     talk.say("Refund it.")
@@ -124,23 +103,14 @@ def test_an_agreed_call_whose_read_is_never_made_ends(shop, talk_to, guard, no_w
 
 
 @pytest.mark.usefixtures("socket_server")
-def test_an_approved_call_has_the_gates_facts_read_again_when_it_is_handed_out(
-    shop, talk_to, guard, endpoint, no_wait_for_people
-):
+def test_an_approved_call_has_the_gates_facts_read_again_when_it_is_handed_out(shop, talk_to, guard, endpoint):
     order = endpoint(lambda _: FULL)
     shop.tool("get_order", effect="read", parameters=parameters(order_id="string"), handler=order.handler)
     guard(approval={"when": {}})
-    talk = talk_to(Reply(PAY), Reply("It waits."), Reply(PAY), Reply("Too late."))
+    talk = talk_to(Reply(PAY), Reply("It waits."), Reply("Too late."))
     talk.say("Refund it.")
     held = shop.wait_until(talk.rows()[0], "held")
     ok(shop.decide(held, True))
     until(lambda: shop.audit(held)["events"][-1]["kind"] == "ready")
     order.reply = lambda _: EMPTY
     assert (talk.say("And now?").text, shop.audit(held)["reason"]) == ("Too late.", "rule_failed")
-
-
-def test_the_app_finds_the_question_by_its_conversation(shop, talk_to, no_wait_for_people):
-    shop.tool("pay", parameters=parameters(order_id="string", amount="integer"), confirm="Refund {args.amount}?")
-    talk_to(Reply(PAY), Reply("Please confirm.")).beside(conversation="c-1").say("Refund it.")
-    [held] = ok(shop.get("calls?conversation=c-1&actor=u-7&status=held"))["results"]
-    assert (held["awaits"], held["question"]) == ("user", "Refund 100?")

@@ -2,9 +2,7 @@
 
 import pytest
 
-from fcaudit.api.proxy import relay
 from tests.django.proxy.scenarios.sdks import PROVIDER_ERRORS, told
-from tests.support.api import ok
 from tests.support.provider import Call, Failure, Reply
 from tests.support.tools import parameters
 
@@ -106,13 +104,3 @@ def test_a_write_whose_retry_could_not_be_told_does_not_run(shop, talk_to, pay):
     [row] = talk.rows()
     assert row["reason"] == "tool_not_allowed"
     assert "Fcaudit-Conversation" in row["problems"][0]["expected"]
-
-
-def test_a_held_call_runs_when_it_is_approved(shop, talk_to, pay, monkeypatch):
-    monkeypatch.setattr(relay, "HOLD_S", 0.02)
-    paid = pay(approval={"when": {}})
-    talk = talk_to(*[Reply(PAY), Reply("It waits.")] * 2)
-    assert talk.say("Pay it.").text == talk.say("And now?").text == "It waits."
-    ok(shop.decide(talk.rows()[0], True))
-    shop.wait_until(talk.rows()[1], "duplicate")
-    assert len(paid) == 1
