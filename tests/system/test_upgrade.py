@@ -97,12 +97,18 @@ class Evidence:
         server.quickly("backup", self.backup)
 
     def assert_it_verifies(self, server):
-        new_export = server.directory / "new.jsonl"
+        new_export, of_actor = server.directory / "new.jsonl", server.directory / "actor.jsonl"
+        [(app, actor)] = server.sql(
+            "SELECT name, actor FROM fcaudit_call JOIN fcaudit_app app ON app.id = app_id WHERE actor IS NOT NULL"
+            " GROUP BY name, actor ORDER BY count(*) DESC LIMIT 1"
+        )
         for command in [
             ("verifyaudit", "--checkpoint", self.checkpoint),
             ("verifyexport", self.export, "--public-key", self.public_key),
             ("exportaudit", new_export),
             ("verifyexport", new_export, "--public-key", self.public_key, "--checkpoint", self.checkpoint),
+            ("exportaudit", of_actor, "--app", app, "--actor", actor),
+            ("verifyexport", of_actor, "--public-key", self.public_key, "--checkpoint", self.checkpoint),
         ]:
             succeeded, said = attempt(server, *command)
             assert succeeded, (command, said)
