@@ -60,7 +60,9 @@ def test_keys_are_searched_and_filtered(app, operator):
     assert list(filters_shown(found)) == ["State: in force", "Search: kiosk"]
     assert ["Kiosk" in found, "Till" in found] == [True, False]
     assert "Kiosk" not in operator.page("fcaudit/apikey/", state="revoked")
-    assert "state: 'lost' is not one of in_force, expired, revoked." in text_of(operator.get("fcaudit/apikey/?state=lost").text)
+    assert "state: 'lost' is not one of in_force, expired, revoked." in text_of(
+        operator.get("fcaudit/apikey/?state=lost").text
+    )
 
 
 def test_users_are_filtered_by_role_and_app(server, app, operator):
