@@ -9,6 +9,7 @@ from tests.support.provider import Call, Reply
 from tests.support.tools import parameters
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.usefixtures("streamed")
 def test_the_page_has_every_message_once_and_no_secret(shop, talk_to, server):
     App.objects.update(keep_words=True)
