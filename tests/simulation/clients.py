@@ -14,9 +14,9 @@ _LOOKS = 16
 _MARGIN_S = 2
 
 
-def client(world):
+def client(world, stories):
     while world.has_faults:
-        story = world.pick(STORIES_WITH_RULES if world.has_rules else STORIES)
+        story = world.pick(stories)
         story(world, Body(actor=world.random.choice(tools.ACTORS), calls=[], run=f"run {world.new_id().int}"))
 
 
@@ -101,20 +101,38 @@ STORIES_WITH_RULES = {shop: 8, improvise: 2, insist: 1, call_over_mcp: 1}
 def send(world, body, waits=True):
     """Post a turn until it is acknowledged, and follow it. Gives its calls if they all end in time."""
     if not body.over_mcp:
-        body = replace(body, idempotency_key=f"key {world.new_id().int}")
-        if world.fault("request doubled"):
-            world.spawn(world.outside, web.request, world, web.post_turn, body)
+        body = with_new_key(world, body)
+    turn = post(world, body)
+    return follow(world, turn) if turn and waits else None
+
+
+def with_new_key(world, body):
+    return replace(body, idempotency_key=f"key {world.new_id().int}")
+
+
+def post(world, body):
+    """Gives the turn, if it is ever acknowledged."""
+    if body.idempotency_key and world.fault("request doubled"):
+        world.spawn(world.outside, web.request, world, web.post_turn, body)
     turn = _insist(world, web.post_turn, body)
-    if turn is None:
-        return None
-    require(turn.id in world.database.turns, "An acknowledged turn is recorded")
+    require(turn is None or turn.id in world.database.turns, "An acknowledged turn is recorded")
+    return turn
+
+
+def look(world, turn):
+    """Ask for the turn once, and run what is handed out. Gives its calls, or none if no answer comes."""
+    calls, handed_out = web.request(world, web.get_turn, turn) or ([], [])
+    for started in handed_out:
+        request = handlers.Request(started.call, started.arguments, started.state.until.timestamp() - _MARGIN_S)
+        world.spawn(world.outside, handlers.handle, world, request, partial(_report, world, started.call.id))
+    return calls
+
+
+def follow(world, turn):
     asked = set()
-    for _ in range(_LOOKS if waits else 0):
+    for _ in range(_LOOKS):
         world.pause(0.5)
-        calls, handed_out = web.request(world, web.get_turn, turn) or ([], [])
-        for started in handed_out:
-            request = handlers.Request(started.call, started.arguments, started.state.until.timestamp() - _MARGIN_S)
-            world.spawn(world.outside, handlers.handle, world, request, partial(_report, world, started.call.id))
+        calls = look(world, turn)
         for call in calls:
             if call.awaits == "user" and call.id not in asked:
                 asked.add(call.id)

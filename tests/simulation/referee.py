@@ -10,6 +10,7 @@ from functools import partial
 from fcaudit.core.calls import Ready, Running, Waiting
 from tests.simulation import tools
 from tests.simulation.allowances import NO_EFFECT, Caps, Keys, Write
+from tests.simulation.consent import Consent
 
 # The one person who settles calls without looking. Nobody else's word excuses anything.
 GUESSER = "guesser"
@@ -29,6 +30,7 @@ class Referee:
     def __init__(self, world):
         self._world, self._calls, self._ledger = world, world.database.calls, world.ledger
         self.keys, self.caps = Keys(world.note), Caps()
+        self.consent = Consent(world, require)
         self._proposed, self._writes = {}, {}
         self._starts, self._requests = Counter(), Counter()
         self._guessed, self._idempotency_keys = set(), set()
@@ -75,6 +77,7 @@ class Referee:
             if call.fact_for:
                 self._proposed[call.id] = call.proposed.tool, call.proposed.arguments
             self._describe(transition)
+            self.consent.follow(transition, snapshot.now)
             if isinstance(call.state, Running) and transition.before.state != call.state:
                 self._starts[call.id] += 1
                 self._check_ownership(call, began)

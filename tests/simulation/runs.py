@@ -31,6 +31,11 @@ SITUATIONS = (
     *(f"answer refused: {one}" for one in ("wrong_actor", "not_held")),
     *("event rechecking", "went to the back", "fact held up by an unknown write", "second gift refused"),
     *("ran after a yes", "ran once approved: withdraw", "revoked after its question", "run stopped by a rule"),
+    *(f"yes lost a race to {one}" for one in ("the expiry", "its retry", "a changed fact")),
+    *(f"yes won a race with {one}" for one in ("the expiry", "a change")),
+    *("answer came before the sweeper, but too late", "turn retried during its yes", "call repeated during its yes"),
+    *("collected late: pay_out", "collected late, and stopped by new facts"),
+    "approval lapsed uncollected",
 )
 
 

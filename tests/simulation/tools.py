@@ -13,6 +13,8 @@ VALUES |= dict.fromkeys(("wallet", "partner"), ("W1", "W2"))
 RECORDED_TYPES = ("ticket", "door", "wallet")
 # A rule sends a withdrawal of more than this to a reviewer, and has the user confirm a gift of more.
 LARGE = 10
+# Longer than a call has to start, and than a fact stays fresh.
+KEEPS_S = 40
 _TYPES = {"partner": "wallet"}
 # Nothing is ever sent there.
 _HANDLER = {"type": "http", "url": "https://tools.invalid/"}
@@ -124,7 +126,39 @@ WITH_RULES = {
     ),
     "charge": _tool("wallet", "amount"),
 }
-TOOLS = WITHOUT_RULES | READS_FOR_FACTS | WITH_RULES
+# Only the stories of awkward_moments.py call these.
+WITH_PEOPLE = {
+    "tip": _tool("ticket", "door", "amount", confirm="Tip {args.amount}?", approval=_SHORT_HOLDS | {"expires_s": 1.5}),
+    "remit": _tool(
+        "wallet",
+        "amount",
+        facts=_BALANCE,
+        rules=[_ENOUGH],
+        confirm="Take {args.amount} of {facts.balance.left}?",
+        approval=_SHORT_HOLDS,
+    ),
+    "pay_out": _tool(
+        "wallet",
+        "amount",
+        facts=_BALANCE,
+        rules=[_ENOUGH],
+        approval={"when": {}, "expires_s": KEEPS_S},
+        handler={"type": "app"},
+        timeout_s=4,
+    ),
+    # It needs the user's yes, and then a rule sends it to a reviewer. The app fetches its fact too.
+    "hand_over": _tool(
+        "wallet",
+        "amount",
+        facts={"balance": _fact("balance_in_app", wallet="args.wallet")},
+        rules=[_ENOUGH, _rule("free", "args.amount == 0", "review")],
+        confirm="Hand over {args.amount}?",
+        approval=_SHORT_HOLDS | {"expires_s": KEEPS_S},
+        handler={"type": "app"},
+        timeout_s=4,
+    ),
+}
+TOOLS = WITHOUT_RULES | READS_FOR_FACTS | WITH_RULES | WITH_PEOPLE
 DEFINITIONS = {name: parse_definition(name, document) for name, document in TOOLS.items()}
 VERSIONS = {
     version_id: RegisteredTool(name, version_id, definition.document)
@@ -157,13 +191,15 @@ def setup(disabled=None):
 
 def question(name, arguments, balance):
     """What the actor must have said yes to, if anything. `balance` is called for what the gate last read."""
-    if name == "withdraw":
+    if name in ("tip", "hand_over"):
+        return TOOLS[name]["confirm"].replace("{args.amount}", str(arguments["amount"]))
+    if name in ("withdraw", "remit"):
         return f"Take {arguments['amount']} of {balance()}?"
     return f"Give {arguments['amount']}?" if name == "give" and arguments["amount"] > LARGE else None
 
 
 def needs_review(name, arguments):
-    return name == "close" or (name in ("withdraw", "cash") and arguments["amount"] > LARGE)
+    return name in ("close", "pay_out", "hand_over") or (name in ("withdraw", "cash") and arguments["amount"] > LARGE)
 
 
 def any_call(random, name):

@@ -52,6 +52,7 @@ def post_turn(world, body):
         return admitted
     if admitted.calls is None:
         world.note("turn joined", admitted.turn.id.int)
+        world.referee.consent.saw_turn_retried(admitted.turn)
     return admitted.turn
 
 

@@ -22,12 +22,20 @@ def patrol(world):
         moment = Snapshot(world.database.setup, world.now())
         for call in unended + settled_but_in_line(world.database):
             if lifecycle.is_overdue(call, moment):
-                server.start(partial(engine.perform, app_id, partial(lifecycle.expire, call.id, "sweeper")))
+                server.start(partial(engine.perform, app_id, partial(_expire, world, call)))
             if _is_left_ready(call, moment.now):
                 engine.take_jobs([Job.of(call)])
         if round_number % 4 == 0:
             for call_id in _left_waiting(world.database, unended):
                 engine.advance_soon(app_id, call_id)
+
+
+def _expire(world, found, snapshot):
+    """It notes when a yes was committed after the sweeper had found the hold overdue."""
+    call = yield from lifecycle.expire(found.id, "sweeper", snapshot)
+    if found.awaits == "user" and call.rulings.confirmation and call.rulings.confirmation.confirm:
+        world.note("yes won a race with the expiry", call.id.int)
+    return call
 
 
 def settled_but_in_line(database):

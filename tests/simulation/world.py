@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from tests.simulation import clients, people, tools, workers
+from tests.simulation import awkward_moments, clients, people, tools, workers
 from tests.simulation.database import Database
 from tests.simulation.referee import Referee
 from tests.simulation.scheduler import Process, Scheduler
@@ -35,7 +35,10 @@ class World(Scheduler):
         super().__init__(seed, trace)
         self.has_faults = True
         # Worlds differ in kind, as a mix of everything would rarely press hard on any one thing.
-        self.has_rules = seed % 2 == 0
+        is_about_people = seed % 5 == 0
+        self.has_rules = seed % 2 == 0 or is_about_people
+        usual_stories = clients.STORIES_WITH_RULES if self.has_rules else clients.STORIES
+        self._stories = awkward_moments.STORIES if is_about_people else usual_stories
         on_offer = [*tools.WITH_RULES, "balance"] if self.has_rules else list(tools.WITHOUT_RULES)
         self.popular_tools = self.random.sample(on_offer, self.random.randint(2 if self.has_rules else 1, 6))
         # In short lines, a call can get through two holds with its question unchanged.
@@ -58,8 +61,9 @@ class World(Scheduler):
 
     def live(self):
         with closing(self), failing_on_logged_bugs(self):
-            for actor in (*[clients.client] * self._clients, people.staff):
-                self.spawn(self.outside, actor, self)
+            for _ in range(self._clients):
+                self.spawn(self.outside, clients.client, self, self._stories)
+            self.spawn(self.outside, people.staff, self)
             while self.time < _TRAFFIC_S:
                 self._disturb(self.step())
             self.has_faults = False

@@ -7,6 +7,7 @@ from fcaudit.core import (
     changes,
     end_states,
     lifecycle,
+    recheck,
     resource_queues,
     settling,
     snapshot,
@@ -24,9 +25,9 @@ STEPS = 150_000
 RARE = {
     "batch split",
     "client hung up",
-    "ended blocked: facts_changed",
     "ended blocked: resolver_unavailable",
     "event taken_back",
+    "race on claim digest",
     "race on count of doubts",
     "race on grant once",
     "ran once approved: withdraw",
@@ -132,6 +133,53 @@ def take_a_yes_from_anyone(monkeypatch):
     monkeypatch.setattr(settling, "confirm", confirm)
 
 
+def take_a_yes_after_the_deadline(monkeypatch):
+    real = rules.hold_s
+    monkeypatch.setattr(rules, "hold_s", lambda tool: real(tool) + 0.3)
+
+
+def take_the_retry_of_a_yes_too(monkeypatch):
+    real = settling.confirm
+
+    def confirm(call_id, by, snapshot, **answer):
+        change = yield from changes.Change.of(snapshot, call_id, by)
+        if change.call.rulings.confirmation and not change.call.ended:
+            return change.to(change.call, "confirmed")
+        return (yield from real(call_id, by, snapshot, **answer))
+
+    monkeypatch.setattr(settling, "confirm", confirm)
+
+
+def free_the_key_at_a_yes(monkeypatch):
+    """The model's repeat then becomes a call of its own."""
+    real = changes.Change.to
+
+    def to(self, after, kind, data=None, *effects):
+        return real(self, after, kind, data, *effects, *([FreeKey()] if kind == "confirmed" else []))
+
+    monkeypatch.setattr(changes.Change, "to", to)
+
+
+def keep_an_approval_only_briefly(monkeypatch):
+    monkeypatch.setattr(settling, "hold_s", lambda tool: 10)
+
+
+def keep_an_approval_too_long(monkeypatch):
+    monkeypatch.setattr(settling, "hold_s", lambda tool: 100)
+
+
+def hand_out_with_the_facts_of_the_approval(monkeypatch):
+    monkeypatch.setattr(recheck, "is_outdated", lambda call, snapshot: False)
+
+
+def wait_for_the_app_at_the_front_of_the_line(monkeypatch):
+    monkeypatch.setattr(recheck, "_is_worth_rechecking", lambda call, snapshot: False)
+
+
+def ask_an_absent_app_for_a_fact(monkeypatch):
+    monkeypatch.setattr(recheck, "_needs_the_app", lambda gathered: False)
+
+
 @pytest.mark.parametrize(
     ("plant", "promise", "first_seed"),
     [
@@ -139,16 +187,24 @@ def take_a_yes_from_anyone(monkeypatch):
         (free_the_claim_on_unknown, "3. A key admits one write", 37),
         (keep_a_doubt_within_its_run, "An unknown write is not made again", 1),
         (start_whatever_became_unknown_meanwhile, "An unknown write is not made again", 81),
-        (free_a_key_whose_request_is_open, "A key is kept while its request is open", 3),
-        (call_a_lost_write_failed, "4. A status is true", 3),
-        (never_give_up_a_running_call, "5. Every call ends", 3),
+        (free_a_key_whose_request_is_open, "A key is kept while its request is open", 43),
+        (call_a_lost_write_failed, "4. A status is true", 11),
+        (never_give_up_a_running_call, "5. Every call ends", 4),
         (count_no_spend_of_the_same_batch, "A cap holds", 42),
-        (stand_in_no_line, "A guarded balance is not overdrawn", 88),
+        (stand_in_no_line, "A guarded balance is not overdrawn", 106),
         (stand_in_no_line_for_what_a_fact_reads, "A guarded balance is not overdrawn", 72),
         (let_an_unknown_write_leave_its_lines, "A guarded balance is not overdrawn", 32),
         (judge_calls_while_an_earlier_one_runs, "sees every earlier call", 52),
-        (take_a_yes_for_any_question, "only after its actor's yes", 2),
-        (take_a_yes_from_anyone, "only after its actor's yes", 14),
+        (take_a_yes_for_any_question, "only after its actor's yes", 15),
+        (take_a_yes_from_anyone, "only after its actor's yes", 44),
+        (take_a_yes_after_the_deadline, "A yes counts only while the call is held", 15),
+        (take_the_retry_of_a_yes_too, "A yes is recorded once", 15),
+        (free_the_key_at_a_yes, "3. A key admits one write", 25),
+        (keep_an_approval_only_briefly, "An approval keeps", 15),
+        (keep_an_approval_too_long, "A lapsed approval is not collected", 25),
+        (hand_out_with_the_facts_of_the_approval, "facts are read again when it is collected", 15),
+        (wait_for_the_app_at_the_front_of_the_line, "An uncollected call holds up no other", 15),
+        (ask_an_absent_app_for_a_fact, "An uncollected call holds up no other", 25),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise, first_seed):
