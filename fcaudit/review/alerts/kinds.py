@@ -286,6 +286,6 @@ KINDS = {
 
 # Every kind that a subscription can choose.
 LABELS = {name: kind.label for name, kind in KINDS.items()} | {
-    HELD_CALL: gettext_lazy("A call awaits approval: a message for each, with Approve and Deny"),
+    HELD_CALL: gettext_lazy("A call is held for a reviewer: a message for each, with Approve and Deny"),
     CALL_DECIDED: gettext_lazy("A call is approved, is denied or expires: tell the app, by the signed webhook"),
 }

@@ -52,7 +52,7 @@ class SubscriptionForm(DestinationForm):
         choices=[(1, _("a minute")), (5, _("in 5 minutes")), (15, _("in 15 minutes")), (60, _("an hour"))],
         coerce=int,
         initial=5,
-        help_text=_("What happens in between is counted in the next message."),
+        help_text=_("What happens in between is counted in the next message. Messages about single calls do not wait."),
     )
 
     class Meta:

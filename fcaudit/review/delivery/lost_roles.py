@@ -51,7 +51,7 @@ def remove_addresses(change: Change, user: User, before: Details, after: Details
 
 def _authors_of_webhooks(app_id: int, subject: str) -> dict[str, str]:
     """By channel, who gave its present address, as the audit trail names them."""
-    authors = {}
+    authors: dict[str, str] = {}
     for event in Event.objects.filter(app=app_id, subject=subject).order_by("pk"):
         # Release 0.2 did not record who changed a schedule's webhook, so it counts as its creator's.
         unrecorded = ["webhook"] if event.kind == "schedule_created" else []

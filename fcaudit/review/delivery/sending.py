@@ -189,15 +189,18 @@ def post(delivery: Delivery, app: App, url: str, body: dict[str, Any]) -> None:
         timeout_s=_WEBHOOK_TIMEOUT_S,
         not_after=time.time() + _WEBHOOK_TIMEOUT_S,
     )
+    # A receiver's error often quotes what it was sent. Stored, that would be a copy of a call that erasure misses.
+    may_quote = delivery.alert is None or delivery.alert.event_id is None
     sql.release()
     outcome = engine.current().run(engine.current().handlers.run(parse_handler({"type": "http", "url": url}), attempt))
     if outcome.status == "refused":
-        raise _NotDelivered(f"The receiver refused it, with 400, 404 or 422. {without_secret(outcome.message, url)}")
+        quoted = without_secret(outcome.message, url) if may_quote else ""
+        raise _NotDelivered(f"The receiver refused it, with 400, 404 or 422. {quoted}".strip())
     if outcome.status != "succeeded":
         raise _NotDelivered(without_secret(outcome.message, url).replace("handler", "receiver"))
     if error := chats.error_in(delivery.channel, outcome.result):
         explanation, quoted = error
-        raise _NotDelivered(explanation, without_secret(quoted, url))
+        raise _NotDelivered(explanation, without_secret(quoted, url) if may_quote else "")
 
 
 def without_secret(message: str, url: str) -> str:

@@ -140,6 +140,14 @@ def test_nothing_is_sent_for_a_call_that_no_reviewer_can_decide(app, operator, e
     assert [one["call"]["id"] for one in posted(app, hook)] == [asked["id"], other["id"]]
 
 
+def test_a_receiver_that_quotes_the_message_in_its_error_leaves_no_copy(app, endpoint):
+    hook = endpoint(lambda received: (422, {"message": "Unknown actor u-7"}))
+    subscribe(app, "held_call", "--webhook", hook.url, "--details")
+    hold(app)
+    run()
+    assert Delivery.objects.get(alert__app__name=app.name).error == "The receiver refused it, with 400, 404 or 422."
+
+
 def test_the_calls_of_a_flood_that_get_no_message_are_counted(app, endpoint, monkeypatch):
     hook, now = endpoint(), timezone.now()
     monkeypatch.setattr(subscriptions, "timezone", SimpleNamespace(now=lambda: now))
