@@ -32,7 +32,8 @@ _CHINESE_YES = {"是", "是的", "好", "好的", "对", "可以", "确认", "�
 # No question mark: "yes?" and "ok?" agree to nothing.
 _CLOSING_PUNCTUATION = ".!,;~。、 "
 # What a call waits for: the user's yes, an approval, a read that the model must make, or another call.
-Stage = Literal["user", "reviewer", "read", "queue"]
+# One that is `over` has started or ended. It stays listed until the run ends, so that it is not made twice in it.
+Stage = Literal["user", "reviewer", "read", "queue", "over"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +49,9 @@ class HeldCall:
     is_asked: bool = False
 
 
-def stage_of(call: Call) -> Stage | None:
-    """None once the call has started or ended."""
+def stage_of(call: Call) -> Stage:
     if not proxy_order.is_unstarted(call):
-        return None
+        return "over"
     return "read" if call.rulings.wanted_read else call.awaits or "queue"
 
 
@@ -84,6 +84,7 @@ def take_over(
     history: Sequence[UserMessage | Replied],
     ours: Mapping[int, Reply],
     request: str,
+    run: str,
 ) -> list[HeldCall]:
     """The calls that this request follows. If it answers a question, that answer is recorded first.
 
@@ -93,7 +94,7 @@ def take_over(
     reply = _latest_of_conversation(speaker, request) if place is None else ours[place]
     if not (reply and reply.held and reply.held["dialect"] == dialect_name):
         return []
-    listed = listed_in(reply)
+    listed = [one for one in listed_in(reply) if one.stage != "over" or reply.run == run]
     # A chat may begin before its user logs in, and that user takes over nothing from before.
     own = StoredCall.objects.filter(id__in=[one.id for one in listed], actor=speaker.actor).values_list("id", flat=True)
     calls = {call.id: call for call in following.by_id(list(own)) if not call.is_erased}

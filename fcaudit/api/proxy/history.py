@@ -58,7 +58,7 @@ def take_in(speaker: ProxyCaller, protocol: Protocol, asked: ModelRequest, body:
     position = runs.position(speaker, history, ours)
     replied = {place: entry for place, entry in enumerate(history) if isinstance(entry, Replied)}
     has_lost_track = bool(replied) and max(replied) not in ours
-    still_held = held.take_over(speaker, protocol.dialect_name, history, ours, marks.of_request)
+    still_held = held.take_over(speaker, protocol.dialect_name, history, ours, marks.of_request, position.run)
     _join_parts(replied, ours)
     pairs = {place: list(paired(replied[place].calls, replies.handed_out(ours[place]))) for place in ours}
 

@@ -77,7 +77,7 @@ class Recorder:
 
     @property
     def has_held_calls(self) -> bool:
-        return bool(self._held)
+        return any(one.stage != "over" for one in self._held.values())
 
     def calls_to_resume(self) -> tuple[list[Call], dict[UUID, Stage | None], dict[UUID, tuple[Json, int]]]:
         """The held calls that this request can take up, what the model last heard of each, and how it proposed them."""
@@ -88,7 +88,7 @@ class Recorder:
         if not (self._where.parent_id or self._declared):
             # This is a request on the side, as for the conversation's title.
             return [], {}, {}
-        proposed = held.as_proposed(list(self._held.values()))
+        proposed = held.as_proposed([one for one in self._held.values() if one.stage != "over"])
         calls = [
             call
             for call in following.by_id(list(proposed))
@@ -129,7 +129,8 @@ class Recorder:
         except (DialectError, RequestError) as error:
             raise Unreadable(str(error)) from None
         self._note_writes_for_the_gate(submission)
-        return runs.with_repeats(submission, where, self._earlier_tries or [])
+        resumed = [one.id for one in self._held.values() if one.stage == "over"]
+        return runs.with_repeats(submission, where, self._earlier_tries or [], resumed)
 
     def _note_writes_for_the_gate(self, submission: Submission) -> None:
         """A worker starts these writes as soon as they are recorded. Store their ids first, for a retry to find."""
@@ -155,7 +156,7 @@ class Recorder:
         """The round's turn has been recorded."""
         self._said = []
         for position, call in verdicts.calls.items():
-            if stage := held.stage_of(call):
+            if (stage := held.stage_of(call)) != "over":
                 is_asked = call.id in verdicts.questions
                 self._held[call.id] = HeldCall(
                     id=call.id,
@@ -165,8 +166,8 @@ class Recorder:
                     position=position,
                     is_asked=is_asked,
                 )
-            else:
-                self._held.pop(call.id, None)
+            elif call.id in self._held:
+                self._held[call.id] = replace(self._held[call.id], stage="over")
         self._has_claims |= verdicts.has_claims
         self._writes += verdicts.writes
 

@@ -156,18 +156,24 @@ def _name_of_unfinished(speaker: ProxyCaller, newest_first: list[Reply]) -> str 
     return latest.claims if for_the_gate and not later.exists() else None
 
 
-def with_repeats(submission: Submission, where: RunPosition, earlier_tries: list[UUID]) -> Submission:
+def with_repeats(
+    submission: Submission, where: RunPosition, earlier_tries: list[UUID], resumed: Sequence[UUID]
+) -> Submission:
     """Point each call at the earlier one that it proposes again, where no claim would show that.
 
     That is a call of this conversation that was held and has not started, or one of `earlier_tries`. Each of those
     is taken off the list when it is matched, so that a model which pressed "next page" twice may do so twice.
+
+    Or it is a write without a key that was `resumed` in this run. Its claim is in the run that proposed it.
     """
     held = [] if where.is_new or not submission.candidates else _held(submission, where)
-    if not (held or earlier_tries):
+    if not (held or earlier_tries or resumed):
         return submission
     app = submission.turn_context.app
     alike: dict[tuple[str, str], list[UUID]] = defaultdict(list)
-    for call in following.by_id([*held, *earlier_tries]):
+    made = [call for call in following.by_id(resumed) if call.claim_run and not call.had_no_effect]
+    writes = [call for call in made if call.proposed.effect == "write"]
+    for call in [*following.by_id([*held, *earlier_tries]), *writes]:
         if call.rulings.bound_key == submission.turn_context.bound_key:
             alike[call.proposed.tool, canonical(candidates.true_arguments(app, call))].append(call.id)
 

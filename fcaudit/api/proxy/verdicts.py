@@ -211,7 +211,7 @@ class ResumedCalls(RoundTurn):
                 await self._hand_out()
                 if not await self._free_those_behind():
                     break
-        self._own = [one for one in self._own if (stage_of(self._calls[one]) or "over") != self._told[one]]
+        self._own = [one for one in self._own if stage_of(self._calls[one]) != self._told[one]]
         if self._own:
             await engine.current().submit(self._submission)
         # Their claims belong to the runs that proposed them.
@@ -258,6 +258,6 @@ def _told(call: Call, *, is_repeat: bool) -> Json:
             )
         case "queue":
             message = f"This call has not finished yet. {_LEAVE_IT}"
-        case None:
+        case "over":
             message = "This call was not run again: it was already made, and has no result yet. Do not repeat it."
     return {"error": {"code": "pending", "message": message, "problems": [], "retryable": False}}

@@ -274,7 +274,7 @@ class ResponsesFormat(Format):
             calls=[_call_part(message)] if kind in REPLIES else (),
             signatures=_signatures(message),
             # Reasoning that led to a blocked call is refused without it, so even a reply with no call must be found.
-            handle=reasoning_id([message]),
+            handle=reasoning_id([message]) or own_reference(message),
             is_reference=is_reference(message),
         )
 
@@ -344,6 +344,12 @@ def is_result(item: Any) -> bool:
 
 def is_reference(item: Any) -> bool:
     return (text(item, "type") or text(item, "role") or "item_reference") == "item_reference"
+
+
+def own_reference(item: Any) -> str | None:
+    """The id, if this refers to a message that the gate wrote. The Vercel AI SDK sends a reply's text back so."""
+    id_ = text(item, "id") or ""
+    return id_ if id_.startswith(OWN_MESSAGE) and is_reference(item) else None
 
 
 def reasoning_id(output: Sequence[Json]) -> str | None:

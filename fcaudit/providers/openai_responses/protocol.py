@@ -19,8 +19,8 @@ from fcaudit.providers.messages import (
 from fcaudit.providers.openai_responses.dialect import (
     FORMAT,
     OWN_MESSAGE,
-    is_reference,
     is_result,
+    own_reference,
     reasoning_id,
     tool_name,
 )
@@ -32,6 +32,7 @@ from fcaudit.providers.openai_responses.reply import (
     numbered,
     output_of,
     own_message,
+    own_message_id,
     run_by_provider,
     text_of,
     whole,
@@ -101,10 +102,10 @@ class OpenAIResponsesProtocol(Protocol):
                 item["call_id"] = ids[position]
 
     def own_response(self, body: Json, calls: Sequence[tuple[Json, int]]) -> Json:
-        items_ = (dict(numbered(output_of(response)))[position] for response, position in calls)
+        proposed = (dict(numbered(output_of(response)))[position] for response, position in calls)
         output = [
             item | {"id": OWN_ITEM + uuid4().hex} | ({"call_id": own_call_id()} if "call_id" in item else {})
-            for item in items_
+            for item in proposed
         ]
         usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
         details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
@@ -135,7 +136,16 @@ class OpenAIResponsesProtocol(Protocol):
         else:
             names = [text(one.response, "id") for one in rounds]
             names += [] if rounds[-1].passed else [reasoning_id(output_of(one.response)) for one in rounds]
+            names += [own_message_id(rounds[-1])] if rounds[-1].answers and not rounds[-1].passed else []
         return list(filter(None, names))
+
+    def mend_history(self, body: Json) -> bool:
+        """A reference to a message that the gate wrote has served to find its reply. The provider would refuse it."""
+        given = items(body.get("input"))
+        kept = [item for item in given if not own_reference(item)]
+        if len(kept) < len(given):
+            body["input"] = kept
+        return super().mend_history(body) or len(kept) < len(given)
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         given = body["input"] = input_of(body)
@@ -193,7 +203,7 @@ class OpenAIResponsesProtocol(Protocol):
     def reply(self, rounds: Sequence[Round], fallback: str | None = None) -> Json:
         *earlier, last = rounds
         output = [item for one in earlier for item in run_by_provider(one)]
-        output += for_app(last) if fallback is None else [*run_by_provider(last), own_message(fallback)]
+        output += for_app(last) if fallback is None else [*run_by_provider(last), own_message(fallback, last)]
         return whole(rounds, output, fell_back=fallback is not None)
 
     def stream(self, body: Json) -> Stream:
@@ -223,17 +233,11 @@ def continues(body: Json) -> str | None:
 
 
 def forget_own_ids(body: Json) -> bool:
-    """Remove the ids of messages that the gate wrote, and references to them, which the provider would refuse.
-
-    Returns whether there were any.
-    """
-    given = items(body.get("input"))
-    own = [index for index, item in enumerate(given) if (text(item, "id") or "").startswith(OWN_MESSAGE)]
-    for index in reversed(own):
-        if is_reference(given[index]):
-            del given[index]
-        else:
-            del given[index]["id"]
+    """Remove the ids of messages that the gate wrote, which the provider would refuse. True if there were any."""
+    given = (item for item in items(body.get("input")) if not own_reference(item))
+    own = [item for item in given if (text(item, "id") or "").startswith(OWN_MESSAGE)]
+    for item in own:
+        del item["id"]
     return bool(own)
 
 

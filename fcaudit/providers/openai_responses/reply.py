@@ -6,9 +6,10 @@ So a stream of several rounds keeps the first round's id, and its indexes and se
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from itertools import count
-from uuid import uuid4
 
+from fcaudit.policy.jsontext import dumps
 from fcaudit.providers.envelope import give_distinct_ids, items, objects, text
 from fcaudit.providers.openai_responses.dialect import (
     OWN_MESSAGE,
@@ -66,9 +67,14 @@ def run_by_provider(round_: Round) -> list[Json]:
     return output
 
 
-def own_message(words: str) -> Json:
+def own_message_id(last: Round) -> str:
+    """Of the gate's text after this round. An app may send only this id back, so the reply is stored under it."""
+    return OWN_MESSAGE + sha256(dumps(last.response).encode()).hexdigest()[:32]
+
+
+def own_message(words: str, last: Round) -> Json:
     content = [{"type": "output_text", "text": words, "annotations": [], "logprobs": []}]
-    head = {"type": "message", "id": OWN_MESSAGE + uuid4().hex, "role": "assistant", "status": "completed"}
+    head = {"type": "message", "id": own_message_id(last), "role": "assistant", "status": "completed"}
     return head | {"content": content}
 
 
@@ -243,7 +249,7 @@ class ResponsesStream(Stream):
 
     def finish(self, rounds: Sequence[Round], fallback: str | None = None) -> list[StreamEvent]:
         if fallback is not None:
-            self._withheld.append(_Output(own_message(fallback)))
+            self._withheld.append(_Output(own_message(fallback, rounds[-1])))
         events = self._release(rounds[-1].passed if fallback is None else {})
         response = whole(rounds, [output.item for output in self._shown], fell_back=fallback is not None)
         kind = "response.incomplete" if response.get("status") == "incomplete" else "response.completed"

@@ -38,7 +38,7 @@ def test_a_plain_yes():
     assert not any(map(is_plain_yes, ["", "no", "yes?", "yes, but make it 20", "yes\nno", "不是", "yesterday"]))
 
 
-@pytest.mark.parametrize("actor", ["u-7", None])
+@pytest.mark.parametrize(("actor", "streamed"), [("u-7", False), (None, True)])
 def test_a_yes_hands_the_call_out_without_the_model(chat_with, pay, streamed, actor):
     script = Reply(Reasoning("Hm."), PAY, PAY_MORE), Reply(Reasoning("So."), "Paid."), Reply("Bye.")
     talk = chat_with(*script).beside(actor)
@@ -61,7 +61,7 @@ def test_any_other_message_is_a_no_which_the_model_reads(chat_with, pay):
     assert told(talk.model.received[-1]) == talk.verdicts() == ["user_declined"]
 
 
-@pytest.mark.parametrize("actor", ["u-7", None])
+@pytest.mark.parametrize(("actor", "streamed"), [("u-7", True), (None, False)])
 def test_a_yes_and_an_approval_and_the_gate_pays_once(shop, chat_with, pay, endpoint, streamed, actor):
     bank = endpoint(lambda _: "paid")
     pay(approval={"when": {}}, handler=bank.handler, key=["$.amount"])
@@ -103,6 +103,14 @@ def test_retries_ask_for_one_call_and_hand_it_out_once(chat_with, pay):
     assert talk.beside().say("Pay it.").text == talk.say("Pay it.").text == QUESTION
     talk.history.append(talk.user("yes"))
     assert [talk.ask(talk.history).names for _ in range(2)] == [["pay"], []]
+
+
+def test_a_model_that_repeats_the_confirmed_call_does_not_have_the_user_asked_again(chat_with, pay):
+    talk = chat_with(Reply(PAY), Reply(PAY), Reply("Paid."), Reply(PAY))
+    talk.say("Pay it.")
+    talk.say("yes")
+    assert (talk.report("paid").text, talk.verdicts()) == ("Paid.", ["returned", "duplicate"])
+    assert talk.say("Once more.").text == QUESTION
 
 
 def test_a_yes_that_nobody_vouches_for_leaves_the_call_to_the_confirmation_route(shop, talk_to, pay):
@@ -167,6 +175,15 @@ def test_a_history_that_the_provider_keeps_loses_nothing(shop, provider, pay, st
     assert "Okay" in last_read(talk)
 
 
+def test_a_question_that_comes_back_as_a_reference_can_be_answered(shop, provider, pay, streamed):
+    talk = Responses(shop, provider.model(Reply(PAY), Reply("Paid.")), streamed, trust_user_messages=True)
+    with talk.client:
+        [question] = talk.say("Pay it.").items
+        talk.history[-1] = {"type": "item_reference", "id": question["id"]}
+        assert talk.say("yes").names == ["pay"]
+        assert talk.report("paid").text == "Paid."
+
+
 def test_a_turn_that_the_gate_opened_goes_on_without_a_thinking_budget(shop, provider, pay):
     model = provider.model(Reply(Reasoning("Hm."), PAY), Reply("Paid."), Reply("Bye."))
     talk, thinking = Anthropic(shop, model, False, trust_user_messages=True), {"type": "enabled", "budget_tokens": 50}
@@ -176,3 +193,18 @@ def test_a_turn_that_the_gate_opened_goes_on_without_a_thinking_budget(shop, pro
         talk.report("paid", thinking=thinking)
         talk.say("Thanks.", thinking=thinking)
     assert ["thinking" in received.body for received in model.received] == [True, False, True]
+
+
+def test_on_a_server_a_yes_does_not_cover_a_price_that_has_changed(desk, provider, endpoint):
+    price = endpoint(lambda _: {"amount": 30})
+    desk.tool("quote", effect="read", handler=price.handler)
+    desk.tool("lock", facts={"quote": {"tool": "quote"}}, confirm="Lock it for {facts.quote.amount}?")
+    model = provider.model(Reply(LOCK), Reply("It costs more now."), Reply(LOCK))
+    talk = Responses(desk, model, True, trust_user_messages=True)
+    with talk.client:
+        assert talk.say("Lock it.").text == "Lock it for 30?"
+        price.reply = lambda _: {"amount": 40}
+        assert talk.say("yes").text == "It costs more now."
+        assert told(model.received[-1]) == ["pending", "facts_changed"]
+        assert talk.say("Lock it anyway.").text == "Lock it for 40?"
+        assert talk.say("yes").names == ["lock"]
