@@ -81,7 +81,7 @@ def test_a_calls_page_shows_the_values_that_decided_it(app, shop, person):
     assert page_of(fact) in person.page(page_of(call))
     assert "This is a fact" in person.read(page_of(fact))
     assert page_of(call) in person.page("fcaudit/call/", tool="get_order")
-    assert "fact for a call" in person.read(f"conversation/{app.audit(call)['turn']}/")
+    assert "facts.order from get_order" in person.read(f"conversation/{app.audit(call)['turn']}/")
 
 
 def test_redacted_values_stay_masks_and_are_not_previewed(app, shop, person, preview):
