@@ -25,3 +25,16 @@ def test_the_page_has_every_message_once_and_no_secret(shop, talk_to, server):
         *("agent: Paying.", "agent: Paid with [redacted]."),
     ]
     assert viewer.read(f"conversation/{turn_id}/").count("not vouched for") == 2
+
+
+@pytest.mark.sqlite_only
+def test_a_question_in_the_chat_is_shown_as_the_gates(shop, talk_to, server):
+    App.objects.update(keep_words=True)
+    shop.tool("mail", confirm="Send the mail?")
+    talk = talk_to(Reply(Call("mail")), Reply("Sent."), trust_user_messages=True)
+    talk.say("Mail them.")
+    talk.say("Yes")
+    talk.report("Done.")
+    turn_id, viewer = Turn.objects.first().pk, visitor(server, "viewer", shop)
+    assert chat(viewer, turn_id) == ["user: Mail them.", "gate: Send the mail?", "user: Yes", "agent: Sent."]
+    assert "with no call" not in viewer.read(f"conversation/{turn_id}/")
