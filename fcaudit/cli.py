@@ -12,7 +12,7 @@ from fcaudit import __version__
 COMMANDS = {
     "Running": {
         "serve": "Run the web server, a worker and the scheduler",
-        "demo": "Serve two sample apps, with sample traffic",
+        "demo": "Serve sample apps, with sample traffic",
         "check": "With --deploy, report settings that are unsafe in production",
         "version": "Print fcaudit's version",
     },

@@ -3,9 +3,10 @@ import re
 import signal
 import subprocess
 
+import httpx
 import psutil
 
-from tests.support.admin import Visitor
+from tests.support.admin import Visitor, form_fields
 from tests.support.services import until
 
 
@@ -44,10 +45,19 @@ def use_what_was_printed(demo, printed):
         assert calls[1]["id"] in person.page("fcaudit/call/", reason="out_of_range")
 
 
+def approve_from_the_printed_email(demo):
+    link = until(lambda: re.search(r"^Approve: (\S+)\n", demo.log.read_text(), re.MULTILINE), 90, "the email")[1]
+    assert "Agent:     Shall I refund 80 euros" in demo.log.read_text()
+    assert "has been paid" not in demo.log.read_text()
+    httpx.post(link, data=form_fields(httpx.get(link).text) | {"decision": "approve"}).raise_for_status()
+    until(lambda: "Agent:     Your refund has been paid." in demo.log.read_text(), 60, "the agent's answer")
+
+
 def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode):
     deployment = deploy(mode)
     demo, printed = start(deployment)
     use_what_was_printed(demo, printed)
+    approve_from_the_printed_email(demo)
     outcomes = deployment.sql("SELECT status, reason, model FROM fcaudit_call")
     statuses, reasons, models = map(set, zip(*outcomes, strict=True))
     assert len(outcomes) > 300

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,13 +33,17 @@ def run_in_one_shell(script, directory):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("FCAUDIT_", "PYTHONPATH"))}
     env["FCAUDIT_DATA_DIR"] = str(directory / "data")
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "process_group": 0}
-    with subprocess.Popen(["bash", "-euo", "pipefail", "-c", script], cwd=directory, env=env, **options) as shell:
-        try:
-            output = shell.communicate(timeout=150)[0]
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
+    # Not a pipe, which a server in the background would keep open after the shell has failed.
+    with tempfile.TemporaryFile("a+") as printed:
+        options = {"stdout": printed, "stderr": subprocess.STDOUT, "process_group": 0}
+        with subprocess.Popen(["bash", "-euo", "pipefail", "-c", script], cwd=directory, env=env, **options) as shell:
+            try:
+                shell.wait(150)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(shell.pid, signal.SIGKILL)
+        printed.seek(0)
+        output = printed.read()
     assert shell.returncode == 0, output
     return output
 
@@ -69,6 +74,30 @@ def test_an_existing_api_is_guarded_in_under_ten_commands(tmp_path):
     assert_prints_what_it_says(page.replace(":9000", f":{free_port()}"), tmp_path)
     set_up = "".join(commands for commands, _ in examples(page.partition("## Try it")[0]))
     assert len(re.sub(r"<<'EOF'.*?^EOF", "", set_up, flags=re.DOTALL | re.MULTILINE).splitlines()) < 10
+
+
+TEN_MINUTES_LATER = f"""
+kill $GATE; wait $GATE; export CLOCK_SKEW_S=$((${{CLOCK_SKEW_S:-0}} + 600))
+PYTHONPATH={ROOT} python -m tests.support.skewed serve --bind 127.0.0.1:8000 >> serve.log 2>&1 & GATE=$!
+curl -sf --retry 60 --retry-delay 1 --retry-all-errors -o /dev/null http://127.0.0.1:8000/healthz
+"""
+PRESS_APPROVE = f"""
+PYTHONPATH={ROOT} python - "$(sed -n 's/^Approve: //p' inbox.txt)" <<'EOF'
+import httpx, sys
+from tests.support.admin import form_fields
+httpx.post(sys.argv[1], data=form_fields(httpx.get(sys.argv[1]).text) | dict(decision="approve")).raise_for_status()
+EOF
+"""
+
+
+def test_a_refund_is_confirmed_in_the_chat_and_approved_ten_minutes_later(tmp_path):
+    """As printed. The manager takes ten minutes, and so does the customer: the gate restarts with a later clock."""
+    before, heading, after = (ROOT / "docs/ask-a-person.md").read_text().partition("## The refund is paid once")
+    page = f"{before}```sh{TEN_MINUTES_LATER}{PRESS_APPROVE}{TEN_MINUTES_LATER}```\n{heading}{after}"
+    for port in ("9000", "8025"):
+        page = re.sub(rf"\b{port}\b", str(free_port()), page)
+    shutil.copytree(ROOT / "examples/refund_chat", tmp_path, dirs_exist_ok=True)
+    assert_prints_what_it_says(page, tmp_path)
 
 
 def test_the_readmes_first_example_hands_out_the_refund_once(tmp_path, provider):

@@ -9,11 +9,13 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
+import httpx2
 from django.conf import settings
 from django.core.management import CommandError
 
 from fcaudit.management import base
 from fcaudit.ops.demo import setup, traffic
+from fcaudit.ops.demo.live_refund import LiveRefund
 from fcaudit.ops.serving import processes, roles, web
 
 _fork = multiprocessing.get_context("fork")
@@ -21,7 +23,7 @@ _ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Command(base.Command):
-    help = "Serve two sample apps, after sending a fortnight of calls through the gate."
+    help = "Serve sample apps, after sending a fortnight of calls through the gate."
     upgrades_postgres = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -39,7 +41,8 @@ class Command(base.Command):
         # The server forks, so this process must have no threads: the worker gets a process of its own.
         sender = _fork.Process(target=_send_traffic, args=[os.getpid()])
         sender.start()
-        welcome = setup.welcome(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        welcome = setup.welcome(url)
         while sender.is_alive():
             if stopping.is_set():
                 sender.terminate()
@@ -48,9 +51,10 @@ class Command(base.Command):
             return
         if sender.exitcode:
             raise CommandError("The sample conversations could not be sent.")
+        refund = LiveRefund(url)
         processes.prepare_to_fork()
         processes.on_stop(sys.exit)
-        _fork.Process(target=_greet, args=[(host, port), welcome, os.getpid()], daemon=True).start()
+        _fork.Process(target=_greet, args=[(host, port), welcome, refund, os.getpid()], daemon=True).start()
         roles.serve(bind)
 
 
@@ -65,7 +69,7 @@ def _send_traffic(parent_pid: int) -> None:
     setup.add_reviewers_work()
 
 
-def _greet(address: tuple[str, int], welcome: str, parent_pid: int) -> None:
+def _greet(address: tuple[str, int], welcome: str, refund: LiveRefund, parent_pid: int) -> None:
     """Waits for the server, so that what is printed works at once."""
     processes.die_with_parent(parent_pid)
     while True:
@@ -73,3 +77,6 @@ def _greet(address: tuple[str, int], welcome: str, parent_pid: int) -> None:
             break
         time.sleep(0.01)
     print(welcome, flush=True)
+    # The demo may be stopped in the middle of the chat.
+    with suppress(httpx2.TransportError):
+        refund.play()

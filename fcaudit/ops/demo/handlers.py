@@ -65,6 +65,11 @@ def refund(call: CallInfo, /, ticket_id: str, amount: int, **_: Any) -> dict[str
     return {"refunded": amount, "currency": "EUR", "ticket_id": ticket_id}
 
 
+@fcaudit.handler("demo.refund_order")
+def refund_order(call: CallInfo, /, order_id: str, amount: int) -> dict[str, Any]:
+    return {"refunded": amount, "currency": "EUR", "order_id": order_id}
+
+
 @fcaudit.handler("demo.track_parcel")
 def track_parcel(call: CallInfo, /, ticket_id: str) -> dict[str, Any]:
     if ticket_id.endswith(CARRIER_DOWN):

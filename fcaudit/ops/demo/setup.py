@@ -10,19 +10,22 @@ from django.utils import timezone
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.engine.database import sql
-from fcaudit.models import SCOPES, App, Problem, ReportSchedule
+from fcaudit.models import SCOPES, App, Problem, ReportSchedule, Subscription
 from fcaudit.ops.demo import tools as definitions
 from fcaudit.ops.demo.handlers import LESSONS
-from fcaudit.ops.demo.tools import COURSES, SUPPORT
+from fcaudit.ops.demo.tools import CHAT, COURSES, SUPPORT
 from fcaudit.registry import apps, keys
 from fcaudit.registry.owners import records
 from fcaudit.registry.owners.records import OwnershipRecord
 from fcaudit.registry.tools import registration
+from fcaudit.review.alerts import subscriptions
+from fcaudit.review.alerts.kinds import HELD_CALL
 from fcaudit.review.counts import rollup
 from fcaudit.review.problems import triage
 from fcaudit.review.reports import schedules
 
 _BY = _USERNAME = "demo"
+_MANAGER = "demo@example.com"
 _RECORDS = {
     SUPPORT: [OwnershipRecord("ticket", "TKT-A", "u-7"), OwnershipRecord("ticket", "TKT-B", "u-8")],
     COURSES: [OwnershipRecord("lesson", code, "*") for code in LESSONS],
@@ -43,11 +46,16 @@ def create_apps() -> None:
         with sql.atomic():
             if App.objects.filter(name=name).exists():
                 continue
-            app = apps.create(name, by=_BY)
+            app = apps.create(name, by=_BY, keep_words=name == CHAT)
             if name == SUPPORT:
                 registration.put(app, "refund", definitions.FIRST_REFUND, by=_BY)
             registration.put_all(app, list(its_tools.items()), by=_BY)
-            records.add(app, _RECORDS[name], by=_BY)
+            records.add(app, _RECORDS.get(name, []), by=_BY)
+            if name == CHAT:
+                inbox = Subscription(
+                    app=app, name="The manager", kinds=[HELD_CALL], recipients=[_MANAGER], details=True
+                )
+                subscriptions.save(inbox, {}, by=_BY)
 
 
 def _new_password() -> str:
@@ -57,6 +65,7 @@ def _new_password() -> str:
         change.begin()
         user, created = User.objects.get_or_create(username=_USERNAME)
         user.is_active = user.is_staff = user.is_superuser = True
+        user.email = _MANAGER
         user.set_password(password)
         user.save()
         change.record(None, "user_created" if created else "password_set", f"user {_USERNAME}")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-SUPPORT, COURSES = "support-demo", "courses-demo"
+SUPPORT, COURSES, CHAT = "support-demo", "courses-demo", "chat-demo"
 
 _DAY = 86_400
 _TEXT = {"type": "string"}
@@ -113,5 +113,22 @@ TOOLS: dict[str, dict[str, dict[str, Any]]] = {
         ),
         "get_lesson": _tool("Read a lesson.", "get_lesson", {"lesson_code": _TEXT}, effect="read", **_LESSON),
         "enroll": _tool("Enroll the student in a lesson.", "acknowledge", {"lesson_code": _TEXT}, **_LESSON),
+    },
+    CHAT: {
+        "refund": _tool(
+            "Refund part of an order.",
+            "refund_order",
+            {"order_id": _TEXT, "amount": {"type": "integer", "minimum": 1}},
+            key=["$.order_id"],
+            confirm="Shall I refund {args.amount} euros for order {args.order_id}?",
+            rules=[
+                {
+                    "name": "small_refund",
+                    "require": "args.amount <= 50",
+                    "otherwise": "review",
+                    "message": "A refund of over 50 euros needs a manager.",
+                }
+            ],
+        ),
     },
 }
