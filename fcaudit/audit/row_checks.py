@@ -108,6 +108,7 @@ _APP_COLUMNS = (
     "oauth_issuer",
     "oauth_roles_claim",
     "oauth_rate_per_minute",
+    "keep_words",
 )
 
 
@@ -118,7 +119,7 @@ def app_faults() -> Iterator[Broken]:
         values = given if kind == "app_created" else {name: new for name, (_, new) in given.items()}
         recorded.setdefault(app_id, {}).update(values)
     for app in App.objects.all():
-        expected = recorded.pop(app.pk, {})
+        expected = {"keep_words": False} | recorded.pop(app.pk, {})
         if changed := [name for name in _APP_COLUMNS if getattr(app, name) != expected.get(name)]:
             yield Broken(None, f"App {app.name!a} is not as its events left it: {', '.join(changed)}.")
         try:

@@ -9,7 +9,6 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from fcaudit.audit import actor_export, offline, sealing, signing
-from fcaudit.audit.privacy import erasure
 from fcaudit.models import App, Call, Claim, Event, Turn
 from tests.support.admin import text_of, visitor
 from tests.support.tools import REFUND, refund
@@ -163,9 +162,7 @@ def test_damaged_records_are_not_signed_as_sound(server, shop, file, damage, fau
     assert complaint(file)
 
 
-def test_an_unknown_or_erased_actor_gets_an_answer_and_no_file(shop, file, monkeypatch):
-    # SQLite cannot rebuild its file inside the test's transaction.
-    monkeypatch.setattr(erasure, "_clean_file", lambda: True)
+def test_an_unknown_or_erased_actor_gets_an_answer_and_no_file(shop, file):
     shop.call(*refund("TKT-ANA"), actor=ANA)
     call_command("eraseactor", ANA, app=shop.name)
     with pytest.raises(CommandError, match="was erased"):

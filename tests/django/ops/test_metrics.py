@@ -68,10 +68,19 @@ def test_the_queue_ages_while_a_call_that_could_start_does_not(app):
     assert (held["fcaudit_unended_calls", "held"], held["fcaudit_queue_age_seconds",]) == (1, 0)
 
     ok(app.decide(call, True))
+    kept = scrape(app)
+    # An approved call may wait an hour for its app, which is no sign of a backlog.
+    assert (kept["fcaudit_unended_calls", "queued"], kept["fcaudit_queue_age_seconds",]) == (1, 0)
+    app.finish(call["turn"])
+
+    app.tool("first")
+    app.tool("second")
+    turn = app.turn(("first", {}), ("second", {}), sequential=True)
+    ok(app.settle(turn["calls"][0], "succeeded"))
     first, second = scrape(app), scrape(app)
     assert first["fcaudit_unended_calls", "queued"] == 1
     assert 0 < first["fcaudit_queue_age_seconds",] < second["fcaudit_queue_age_seconds",]
 
-    app.finish(call["turn"])
+    app.finish(turn["id"])
     running = scrape(app)
-    assert (running["fcaudit_unended_calls", "running"], running["fcaudit_queue_age_seconds",]) == (1, 0)
+    assert (running["fcaudit_unended_calls", "running"], running["fcaudit_queue_age_seconds",]) == (2, 0)
