@@ -68,7 +68,10 @@ class Catalog:
     def __post_init__(self) -> None:
         documents = [tool.document for tool in (*self.tools.values(), *self.retired)]
         self.has_rules = any(document.get("rules") for document in documents)
-        self.may_read_calls = any("calls" in repr(document.get(field)) for document in documents for field in _SOURCES)
+        sources = (repr(document.get(field)) for document in documents for field in _SOURCES)
+        self.may_read_calls = any("calls" in source or "returned_by" in source for source in sources)
+        # As in `ToolDefinition.can_rely_on`, `returned` is all that a tool with no `succeeded_when` can show.
+        self.trust_returned = {name for name, tool in self.tools.items() if tool.document.get("succeeded_when") is None}
         # Only these types need resource queues: those that a fact reads, and those that a write with facts names.
         with_facts = [document for document in documents if document.get("facts")]
         read = {fact["tool"] for document in with_facts for fact in document["facts"].values()}

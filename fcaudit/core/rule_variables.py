@@ -48,6 +48,7 @@ class RuleVariables:
             "context": turn.context or {},
             "said": self._history("said", self._said) if "said" in uses else [],
             "calls": self._history("calls", self._calls) if "calls" in uses else [],
+            "trust_returned": turn.app.catalog.trust_returned,
         }
 
     def _history(self, name: str, read: Callable[[], list[Any]]) -> list[Any]:

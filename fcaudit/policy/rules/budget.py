@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fcaudit.policy.rules.syntax import Constant, FunctionCall, Identifier, ListOrMap, Loop, Select, SyntaxNode
+from fcaudit.policy.rules.numbers import LONGEST_RANGE, MATH
+from fcaudit.policy.rules.syntax import Bind, Constant, FunctionCall, Identifier, ListOrMap, Loop, Select, SyntaxNode
 
 # The weight of any value, before its text or members.
 VALUE = 32
@@ -22,13 +23,19 @@ _MOST_WORK = 500_000_000
 _MOST_MEMORY = 64_000_000
 # Arithmetic and conversions of numbers are done in Python.
 _EXACT_WORK = 5000
-_EXACT = frozenset(["_+_", "_-_", "_*_", "_/_", "_%_", "-_", "double", "string"])
+_EXACT = frozenset(["_+_", "_-_", "_*_", "_/_", "_%_", "-_", "double", "string", "typed", "returned_by", *MATH])
+_EXACT_FOR_EACH_ITEM = frozenset(["sum", "math.@max", "math.@min"])
+# Finding the words in one byte of text, for `typed`.
+_WORD_WORK = 80
 # The longest text that `format` makes of one number.
 _FORMATTED = 1400
 _REPEAT = re.compile(r"\{(?:\d*,)?(\d{1,4}),?\}")
 _CONSTANT_TIME = frozenset(["_&&_", "_||_", "!_", "-_", "_-_", "_*_", "_/_", "_%_", "type"])
 _STOP_AT_THE_SHORTER = frozenset(["_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "startsWith", "endsWith"])
-_NO_LONGER = frozenset(["lowerAscii", "upperAscii", "trim", "substring", "reverse", "string", "bytes"])
+_NO_LONGER = frozenset(["lowerAscii", "upperAscii", "trim", "substring", "string", "bytes"])
+
+# An optional value has the size of what it holds.
+_RETURN_AN_OPERAND = frozenset(["dyn", "optional.of", "optional.ofNonZeroValue", "value", "or", "orValue"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +111,10 @@ class Cost:
     def __init__(self, tree: SyntaxNode, variables: Mapping[str, Size]) -> None:
         self._work = self._memory = 0
         self._variables = variables
+        self._calls_typed = False
         result = self._size(tree, variables, 1)
+        # The words of `said` are found once, however many values are looked for.
+        self._work += _WORD_WORK * variables["said"].weight if self._calls_typed else 0
         self._memory += result.weight
 
     @property
@@ -131,6 +141,13 @@ class Cost:
                 return _container(len(sizes), sum(size.weight for size in sizes), _either(*sizes))
             case Loop():
                 return self._loop(node, names, times)
+            case Bind(variable, value, result):
+                return self._size(result, {**names, variable: self._size(value, names, times)}, times)
+            case FunctionCall("lists.range", (Constant(int(length)),)):
+                return self._range(min(max(length, 0), LONGEST_RANGE), times)
+            case FunctionCall("lists.range", (length,)):
+                self._size(length, names, times)
+                return self._range(LONGEST_RANGE, times)
             case FunctionCall(function, operands):
                 sizes = [self._size(operand, names, times) for operand in operands]
                 return self._call(function, sizes, times) if sizes else _SCALAR
@@ -150,9 +167,19 @@ class Cost:
         filters = member is names[loop.variable]
         return _container(count, over.weight if filters else count * member.weight, member)
 
+    def _range(self, length: int, times: int) -> Size:
+        self._work += times * (_EXACT_WORK + length * VALUE)
+        self._memory += times * length * VALUE
+        return _container(length, length * VALUE, _SCALAR)
+
     def _call(self, function: str, operands: list[Size], times: int) -> Size:
-        if function in ("_?_:_", "dyn"):
+        if function == "_?_:_" or function in _RETURN_AN_OPERAND:
             return _either(*operands[-2:])
+        if function in ("first", "last"):
+            return operands[0].member(None)
+        if function == "typed":
+            self._calls_typed = True
+            self._work += times * (2 * self._variables["said"].weight + _WORD_WORK * operands[0].text)
         made = _made(function, operands)
         self._work += times * _EXACT_WORK if function in _EXACT else 0
         self._work += times * (_work(function, operands) + (made.weight if made else 0))
@@ -170,6 +197,13 @@ def _work(function: str, operands: list[Size]) -> int:
         return first.text
     if function == "@in":
         return first.text + min(last.weight, last.count * first.weight)
+    if function in _EXACT_FOR_EACH_ITEM:
+        return sum(operand.weight + (operand.count + 1) * _EXACT_WORK for operand in operands)
+    if function in ("sort", "@sortByAssociatedKeys"):
+        return (last.weight + last.count * _EXACT_WORK // 2) * (last.count.bit_length() + 1)
+    if function == "distinct":
+        # Each item is compared with every one before it.
+        return first.count * first.weight
     if function == "matches":
         if last.strings is None:
             return _MOST_WORK // 2 + 5000 * first.text
@@ -190,6 +224,11 @@ def _matching(pattern: str, length: int) -> int:
     return states * (5 * length + (800_000 if "\\p" in pattern.lower() else 1000))
 
 
+def _at_any_depth(items: Size) -> Size:
+    """Bounds on an item of a flattened list, which may have been an item, or an item of an item, and so on."""
+    return any_value(items.member(None).weight)
+
+
 def _made(function: str, operands: list[Size]) -> Size | None:
     """The size of the new text or list that a function returns, or None if it makes none."""
     first, last = operands[0], operands[-1]
@@ -197,6 +236,10 @@ def _made(function: str, operands: list[Size]) -> Size | None:
         case "_+_":
             weight, text, count = first.weight + last.weight, first.text + last.text, first.count + last.count
             return Size(weight, text, count, _either(first, last).member)
+        case "reverse" | "slice" | "distinct" | "sort" | "@sortByAssociatedKeys":
+            return Size(first.weight, first.text, first.count, first.member)
+        case "flatten":
+            return _container(first.weight // VALUE, first.weight, _at_any_depth(first))
         case "replace":
             return _text(first.text + (first.text + 1) * operands[2].text)
         case "split":

@@ -9,6 +9,8 @@ from fcaudit.policy.jsontext import printable
 
 OVER_BUDGET = "it could take more than its budget of time or memory on these values"
 
+STILL_OPTIONAL = "its value is optional; say what to use if it is absent, as in args.?tip.orValue(0)"
+
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _NO_OVERLOAD = re.compile(r"No matching overloads found : (.*)\((.*)\)|.*overload for '(.*)' applied to '(.*)'")
 _NO_KEY = re.compile(r"Key not found in map : (.*)")
@@ -47,6 +49,8 @@ def reworded(complaint: str) -> str:
     complaint = printable(_STATUS.sub("", complaint), 300)
     if "Iteration budget exceeded" in complaint:
         return "it went over its budget of 10,000 iterations"
+    if "Unimplemented type: 17" in complaint:
+        return STILL_OPTIONAL
     if found := _NO_KEY.fullmatch(complaint):
         return f"there is no field {found[1]}; test for one that may be absent with has()"
     if "SELECT to non-message type" in complaint:

@@ -10,9 +10,9 @@ from typing import Any
 from fcaudit.policy.jsontext import printable
 from fcaudit.policy.rules import numbers, runtime
 from fcaudit.policy.rules.budget import Cost, any_value, measured
-from fcaudit.policy.rules.errors import OVER_BUDGET, ExpressionError, SourceError, missing_field
+from fcaudit.policy.rules.errors import OVER_BUDGET, STILL_OPTIONAL, ExpressionError, SourceError, missing_field
 from fcaudit.policy.rules.reads import Reads
-from fcaudit.policy.rules.syntax import Constant, FunctionCall, ListOrMap, Loop, Select, SyntaxNode, read_tree
+from fcaudit.policy.rules.syntax import Bind, Constant, FunctionCall, ListOrMap, Loop, Select, SyntaxNode, read_tree
 from fcaudit.policy.rules.variables import Scope, Wanted
 
 _WEIGHTS = (0, *(2**power for power in range(7, 31)))
@@ -34,10 +34,11 @@ class Expression:
         self.reads = Reads(self._tree)
         self.uses = frozenset(str(read.steps[0]) for read in self.reads.all)
         self._wanted = {
-            name: Wanted(read for read in self.reads.all if read.steps[0] == name)
-            for name in sorted(self.uses - {"now"})
+            name: Wanted(read for read in self.reads.by_runtime if read.steps[0] == name)
+            for name in sorted({str(read.steps[0]) for read in self.reads.by_runtime} - {"now"})
         }
         self.may_be_boolean = checked.return_type().name() in ("BOOL", "DYN")
+        self._is_optional = checked.return_type().name().startswith("optional")
         self.facts = self._named_facts()
         # The plain selections, such as `facts.order.status`, in the order written. Each is an expression too.
         self.paths = tuple(dict.fromkeys(read.text for read in self.reads.all if read.text))
@@ -56,6 +57,8 @@ class Expression:
         It is reported when a tool is saved. It is not raised when compiling, because a tool that is already stored must
         still load.
         """
+        if self._is_optional:
+            return SourceError(f"{STILL_OPTIONAL}.", 0)
         return SourceError(_TOO_DEEP, 0) if self._program is None else next(_literal_faults(self._tree), None)
 
     def evaluate(self, scope: Scope) -> Any:
@@ -76,10 +79,10 @@ class Expression:
             sizes = {name: measured([one.value]) for name, one in variables.items()}
             if not Cost(self._tree, sizes).affordable:
                 raise ExpressionError(f"{OVER_BUDGET}.")
+        values = {name: one.value for name, one in variables.items()} | {"now": scope.now}
+        provenance = scope.provenance if self.reads.calls_typed or self.reads.calls_returned_by else None
         try:
-            return runtime.value_of(
-                self._program, {name: one.value for name, one in variables.items()} | {"now": scope.now}
-            )
+            return runtime.value_of(self._program, values, provenance)
         except ExpressionError as error:
             gaps = (
                 why for one in variables.values() for name, why in one.gaps.items() if missing_field(name) in str(error)
@@ -154,6 +157,9 @@ def _literal_faults(node: SyntaxNode | None) -> Iterator[SourceError]:
         case FunctionCall(function, operands):
             if trial := _TRIALS.get((function, len(operands))):
                 yield from _failures(operands[-1], *trial)
+            match function, operands:
+                case "lists.range", (Constant(int(length), offset),) if not 0 <= length <= numbers.LONGEST_RANGE:
+                    yield SourceError(f"lists.range takes a number from 0 to {numbers.LONGEST_RANGE:,}.", offset)
             parts: tuple[SyntaxNode | None, ...] = operands
         case ListOrMap(members):
             parts = members
@@ -161,6 +167,8 @@ def _literal_faults(node: SyntaxNode | None) -> Iterator[SourceError]:
             parts = (of, key)
         case Loop(_, over, test, yields):
             parts = (over, test, yields)
+        case Bind(_, value, result):
+            parts = (value, result)
         case _:
             parts = ()
     for part in parts:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from fcaudit.policy.jsontext import Location
 from fcaudit.policy.paths import Step
 from fcaudit.policy.rules.runtime import VARIABLES
-from fcaudit.policy.rules.syntax import Constant, FunctionCall, Identifier, ListOrMap, Loop, Select, SyntaxNode
+from fcaudit.policy.rules.syntax import Bind, Constant, FunctionCall, Identifier, ListOrMap, Loop, Select, SyntaxNode
 
 _BARE = re.compile(r"(?!(?:in|null|true|false)$)[A-Za-z_][A-Za-z0-9_]*")
 
@@ -34,6 +34,8 @@ class Read:
     tested: bool = False
     # How many lists `map` and `filter` have put around it.
     collected: int = 0
+    # It is reached through `.?`, after which a missing field is no error: `a.?b.c` tests for both b and c.
+    optional: bool = False
 
     def then(self, key: str | int | None, offset: int) -> "Read":
         if self.collected:
@@ -42,7 +44,8 @@ class Read:
         if self.text and key is not None:
             bare = isinstance(key, str) and _BARE.fullmatch(key)
             text = self.text + (f".{key}" if bare else f"[{json.dumps(key, ensure_ascii=False)}]")
-        return Read((*self.steps, key if isinstance(key, str) else None), (*self.offsets, offset), text)
+        step = key if isinstance(key, str) else None
+        return Read((*self.steps, step), (*self.offsets, offset), text, optional=self.optional)
 
     def touches(self, location: Location) -> bool:
         on_the_way = all(step in (None, other) for step, other in zip(self.steps, location, strict=False))
@@ -55,9 +58,14 @@ _Bound = dict[str, Read | None]
 class Reads:
     def __init__(self, tree: SyntaxNode) -> None:
         self.all: list[Read] = []
-        # The strings that the `tool` of a call is compared with.
+        # The strings that the `tool` of a call is compared with, or that `returned_by` is given.
         self.tool_names: list[tuple[str, int]] = []
+        self.calls_typed = self.calls_returned_by = False
         self._use(tree, {})
+        # `returned_by` looks at the results itself, so the runtime need not be given them.
+        self.by_runtime = tuple(self.all)
+        if self.calls_returned_by:
+            self.all.append(Read(("calls", None, "result"), (0, 0, 0), None))
 
     def _use(self, node: SyntaxNode, bound: _Bound) -> Read | None:
         return self._note(self._follow(node, bound), whole=True)
@@ -76,14 +84,41 @@ class Reads:
                     return bound[name]
                 name = name.removeprefix(".")
                 return Read((name,), (offset,), name) if name in VARIABLES else None
-            case Select(of, key, tested):
+            case Select(of, key, tested, optional):
                 outer = self._follow(of, bound)
                 self._use(key, bound)
                 written = (key.value, key.offset) if isinstance(key, Constant) else (None, 0)
                 read = outer.then(*written) if outer else None
-                if not tested:
-                    return read
-                self._note(read, whole=False, tested=True)
+                if read and optional:
+                    read = replace(read, optional=True)
+                if tested or (read and read.optional):
+                    self._note(read, whole=False, tested=True)
+                return None if tested else read
+            case Bind(variable, value, result):
+                read = self._follow(value, bound)
+                self._note(read and replace(read, text=None), whole=False)
+                return self._follow(result, {**bound, variable: read})
+            case FunctionCall("typed", (value,)):
+                self._use(value, bound)
+                self.calls_typed = True
+                self.all.append(Read(("said",), (0,), None))
+            case FunctionCall("returned_by", (value, tool)):
+                self._use(value, bound)
+                self._use(tool, bound)
+                self.calls_returned_by = True
+                self.tool_names += _strings((tool,))
+            case FunctionCall("value", (operand,)):
+                return self._follow(operand, bound)
+            case FunctionCall("hasValue", (operand,)):
+                self._note(self._follow(operand, bound), whole=False)
+            case FunctionCall("first" | "last", (operand,)):
+                items = self._note(self._follow(operand, bound), whole=False, counted=True)
+                return replace(items.then(None, 0), optional=True) if items else None
+            case FunctionCall("slice" | "@sortByAssociatedKeys", (operand, *others)):
+                items = self._note(self._follow(operand, bound), whole=False, counted=True)
+                for other in others:
+                    self._use(other, bound)
+                return replace(items, text=None) if items else None
             case Loop():
                 return self._follow_loop(node, bound)
             case FunctionCall("size", (operand,)):

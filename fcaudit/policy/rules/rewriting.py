@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 
 from fcaudit.policy.rules import numbers
-from fcaudit.policy.rules.syntax import Message, decode, encode, field, inner, text_in
+from fcaudit.policy.rules.syntax import BIND_MARK, Message, decode, encode, field, inner, text_in
 
 _CONSTANT, _NAME, _SELECT, _CALL, _LIST, _MAP, _LOOP = range(3, 10)
 # For each kind of node, the fields that hold other nodes.
@@ -19,7 +19,7 @@ _CHILDREN = {_SELECT: (1,), _CALL: (1, 3), _LIST: (1,), _LOOP: (2, 4, 5, 6, 7)}
 _NUMBER_TYPES = ("int", "double", "uint", "bytes")
 # The types of first operand for which our function is called. For any other, the runtime's own is right.
 _OURS_FOR = {"_+_": _NUMBER_TYPES, "_-_": _NUMBER_TYPES, "string": ("double", "bytes"), "int": ("bytes",)}
-_ALWAYS_OURS = ("_*_", "_/_", "_%_", "-_", "double")
+_ALWAYS_OURS = ("_*_", "_/_", "_%_", "-_", "double", "sum", *numbers.MATH)
 _COMPARISONS = ("_<_", "_<=_", "_>_", "_>=_")
 _DOUBLE_LITERAL = re.compile(r"[-\s]*(\d*\.?\d+(?:[eE][+-]?\d+)?)")
 
@@ -46,6 +46,8 @@ class _Rewriter:
             return self._double(body, sum(expr[2])) if body[5] else self._node(kind, expr[kind][0])
         for number in _CHILDREN.get(kind, ()):
             body[number] = [self.rewrite(child) for child in body[number]]
+        if kind == _LOOP and text_in(body, 1) == BIND_MARK:
+            return self._bind(text_in(body, 3), body[4][0], body[7][0])
         if kind == _MAP:
             body[2] = [self._entry(decode(entry)) for entry in body[2]]
         if kind == _CALL and (exact := self._exact_call(text_in(body, 2), body[1] + body[3])):
@@ -53,7 +55,8 @@ class _Rewriter:
         return self._node(kind, encode(body))
 
     def _entry(self, entry: Message) -> bytes:
-        return field(1, next(self._ids)) + field(3, self.rewrite(entry[3][0])) + field(4, self.rewrite(entry[4][0]))
+        key, value, is_optional = self.rewrite(entry[3][0]), self.rewrite(entry[4][0]), sum(entry[5])
+        return field(1, next(self._ids)) + field(3, key) + field(4, value) + field(5, is_optional)
 
     def _double(self, constant: Message, node_id: int) -> bytes:
         """The digits are taken from the text, as the parser has rounded 9007199254740993.0."""
@@ -80,9 +83,29 @@ class _Rewriter:
         if function in ("type", "size"):
             return self._call(function, self._nearest(operands[0]))
         if function == "format" and (listed := decode(operands[1])[_LIST]):
-            values = b"".join(field(1, self._nearest(value)) for value in decode(listed[0])[1])
-            return self._node(_CALL, field(1, operands[0]) + field(2, b"format") + field(3, self._node(_LIST, values)))
+            values = decode(listed[0])
+            values[1] = [self._nearest(value) for value in values[1]]
+            return self._method(operands[0], "format", self._node(_LIST, encode(values)))
+        return self._exact_list_call(function, operands)
+
+    def _exact_list_call(self, function: str, operands: list[bytes]) -> bytes | None:
+        match function, operands:
+            case "math.@max" | "math.@min", [only]:
+                # It is a list of numbers or one number, and flattening makes a list of either.
+                return self._call(f"@{function}", self._method(self._list(only), "flatten"))
+            case "math.@max" | "math.@min", _:
+                return self._call(f"@{function}", self._list(*operands))
+            case "lists.range", [length]:
+                return self._call(function, self._call("@range_length", length))
+            case "sort", [items]:
+                name = f"@operand{next(self._ids)}"
+                return self._bind(name, items, self._sorted(self._name(name), self._name(name)))
+            case "@sortByAssociatedKeys", [items, keys]:
+                return self._sorted(items, keys)
         return None
+
+    def _sorted(self, items: bytes, keys: bytes) -> bytes:
+        return self._method(items, "@sortByAssociatedKeys", self._call("@ranks", keys))
 
     def _choose(self, function: str, operands: list[bytes], is_ours: Callable[..., bytes]) -> bytes:
         """`is_ours(a, b) ? @function(a, b) : function(a, b)`, with each operand evaluated once."""
@@ -114,7 +137,8 @@ class _Rewriter:
         """A loop over nothing, whose accumulator starts as the value.
 
         `cel.bind` expands to the same, but names its variable `#unused`. The runtime evaluates that form lazily, and
-        after an `exists` that stopped early it gave that loop's last item in place of the value.
+        after an `exists` that stopped early it gives an item of that loop in place of the value:
+        `[1, 2, 3].exists(i, i == 2) ? cel.bind(x, 5, x) : 0` is 3. So every `cel.bind` is rewritten to this form.
         """
         over_nothing = field(1, b"@nothing") + field(2, self._node(_LIST, b""))
         never = field(5, self._node(_CONSTANT, field(2, 0))) + field(6, self._name(name))
@@ -122,6 +146,13 @@ class _Rewriter:
 
     def _call(self, function: str, *operands: bytes) -> bytes:
         return self._node(_CALL, field(2, function.encode()) + b"".join(field(3, one) for one in operands))
+
+    def _method(self, receiver: bytes, function: str, *operands: bytes) -> bytes:
+        arguments = b"".join(field(3, one) for one in operands)
+        return self._node(_CALL, field(1, receiver) + field(2, function.encode()) + arguments)
+
+    def _list(self, *items: bytes) -> bytes:
+        return self._node(_LIST, b"".join(field(1, item) for item in items))
 
     def _name(self, name: str) -> bytes:
         return self._node(_NAME, field(1, name.encode()))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fcaudit.policy.rules import numbers
 from fcaudit.policy.rules.errors import ExpressionError, SourceError, did_you_mean, reworded
+from fcaudit.policy.rules.provenance import Provenance
 from fcaudit.policy.rules.rewriting import with_exact_numbers
 
 if TYPE_CHECKING:
@@ -34,16 +35,44 @@ _OTHER_OVERLOADS = {
     "_-_": [("timestamp", "timestamp", "duration"), ("timestamp", "duration", "timestamp"), ("duration",) * 3],
     **{name: [(one, one, "bool") for one in _ORDERED] for name in numbers.BINARY if name not in ARITHMETIC},
 }
+_CARRIED = ("int", "uint", "double", "bytes")
+# The `math` extension's own declarations would refuse `math.round(90)`, and `math.round(args.n) == 90`.
+_MATH_OVERLOADS = {
+    **{
+        name: [(one, "bool" if name.startswith("math.is") else "dyn") for one in ("int", "uint", "double")]
+        for name in numbers.MATH
+    },
+    **{f"math.bit{name}": [("int",) * 3, ("uint",) * 3] for name in ("And", "Or", "Xor")},
+    **{f"math.bitShift{side}": [("int",) * 3, ("uint", "int", "uint")] for side in ("Left", "Right")},
+    "math.bitNot": [("int", "int"), ("uint", "uint")],
+}
+# The methods of `Provenance`. They differ with the conversation, so each evaluation is given its own.
+_PROVENANCE = {
+    "typed": [(one, "bool") for one in ("string", "null", *_CARRIED)],
+    "returned_by": [(one, "string", "bool") for one in ("string", "null", *_CARRIED)],
+}
 
 
-def _environment(**options: Any) -> "cel.Env":
+def _environment(math_version: int, **options: Any) -> "cel.Env":
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_strings
+    from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
     texts, record = cel.Type.List(cel.Type.STRING), cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
     types = (record, cel.Type.DYN, texts, cel.Type.TIMESTAMP, record, texts, cel.Type.List(record), record)
     variables = dict(zip(VARIABLES, types, strict=True))
-    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()], **options)
+    extensions = [
+        ext_strings.ExtStrings(),
+        ext_math.ExtMath(math_version),
+        ext_lists.ExtLists(),
+        ext_optional.ExtOptional(),
+    ]
+    return cel.NewEnv(variables=variables, extensions=[*extensions, ext_bindings.ExtBindings()], **options)
+
+
+def _type(name: str) -> "cel.Type":
+    from cel_expr_python import cel
+
+    return cel.Type.List(cel.Type.DYN) if name == "list" else getattr(cel.Type, name.upper())
 
 
 def _declared(name: str, signatures: Iterable[Sequence[str]], **implementation: Any) -> "cel.FunctionDecl":
@@ -52,7 +81,7 @@ def _declared(name: str, signatures: Iterable[Sequence[str]], **implementation: 
 
     overloads = []
     for signature in signatures:
-        types = [cel.Type.List(cel.Type.DYN) if one == "list" else getattr(cel.Type, one.upper()) for one in signature]
+        types = [_type(one) for one in signature]
         overloads.append(cel.Overload("_".join((name, *signature)), types[-1], types[:-1], **implementation))
     return cel.FunctionDecl(name, overloads)
 
@@ -66,19 +95,33 @@ def _checking() -> "cel.Env":
         result = "dyn" if name in ARITHMETIC else "bool"
         on_numbers = [(*pair, result) for pair in product(("int", "uint", "double"), repeat=2)]
         functions.append(_declared(name, [*on_numbers, *_OTHER_OVERLOADS.get(name, ())]))
+    functions += [_declared(name, signatures) for name, signatures in (_MATH_OVERLOADS | _PROVENANCE).items()]
+    functions.append(_declared("sum", [("list", "dyn")]))
     config = {"stdlib": {"exclude_functions": [{"name": name} for name in numbers.BINARY]}}
-    return _environment(config=cel.NewEnvConfigFromYaml(json.dumps(config)), functions=functions)
+    # Version 0 has only the macros `math.greatest` and `math.least`.
+    return _environment(math_version=0, config=cel.NewEnvConfigFromYaml(json.dumps(config)), functions=functions)
 
 
 @cache
 def _running() -> "cel.Env":
-    carried = ("int", "uint", "double", "bytes")
-    pairs = [(*pair, "dyn") for pair in product(carried, repeat=2)]
+    pairs = [(*pair, "dyn") for pair in product(_CARRIED, repeat=2)]
     functions = [_declared(f"@{name}", pairs, impl=function) for name, function in numbers.BINARY.items()]
     for name, function in numbers.UNARY.items():
-        operands = (*carried, "string") if name == "double" else carried
+        operands = (*_CARRIED, "string") if name == "double" else _CARRIED
         functions.append(_declared(f"@{name}", [(one, "dyn") for one in operands], impl=function))
-    return _environment(functions=functions)
+    functions += [_declared(f"@{name}", [("list", "dyn")], impl=one) for name, one in numbers.OF_A_LIST.items()]
+    functions += [_declared(name, signatures) for name, signatures in _PROVENANCE.items()]
+    return _environment(math_version=2, functions=functions)
+
+
+def _provenance_functions(provenance: Provenance) -> "list[cel.Function]":
+    from cel_expr_python import cel
+
+    return [
+        cel.Function(name, [_type(one) for one in operands], False, getattr(provenance, name), _type(result))
+        for name, signatures in _PROVENANCE.items()
+        for *operands, result in signatures
+    ]
 
 
 def check(text: str) -> "cel.Expression":
@@ -97,13 +140,17 @@ def runnable(checked: "cel.Expression", text: str) -> "cel.Expression | None":
         return None
 
 
-def value_of(program: "cel.Expression", variables: Mapping[str, Any]) -> Any:
+def value_of(program: "cel.Expression", variables: Mapping[str, Any], provenance: Provenance | None = None) -> Any:
+    functions = _provenance_functions(provenance) if provenance else None
     try:
         with pause_if_slow():
-            result = program.eval(data=variables)
+            result = program.eval(data=variables, functions=functions)
         value = result.plain_value()
     except (RuntimeError, ValueError, OverflowError, TypeError) as error:
         raise ExpressionError(f"{reworded(str(error))}.") from None
+    except SystemError as error:
+        # How the runtime fails on a list or a map that holds an optional value.
+        raise ExpressionError(f"{reworded(str(error.__cause__))}.") from None
     # Most errors come back as values, whose plain form is their text.
     if isinstance(value, str) and result.type().name() == "ERROR":
         raise ExpressionError(f"{reworded(value)}.")

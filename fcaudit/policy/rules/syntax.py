@@ -25,11 +25,12 @@ class Identifier:
 
 @dataclass(frozen=True, slots=True)
 class Select:
-    """`of.key` or `of[key]`, or with `tested`, `has(of.key)`."""
+    """`of.key` or `of[key]`, or with `tested`, `has(of.key)`, or with `optional`, `of.?key`."""
 
     of: "SyntaxNode"
     key: "SyntaxNode"
     tested: bool = False
+    optional: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,19 @@ class Loop:
     yields: "SyntaxNode | None"
 
 
-SyntaxNode = Constant | Identifier | Select | FunctionCall | ListOrMap | Loop
+@dataclass(frozen=True, slots=True)
+class Bind:
+    """`cel.bind(variable, value, result)`. The macros `sortBy`, `optMap` and `optFlatMap` expand to it too."""
+
+    variable: str
+    value: "SyntaxNode"
+    result: "SyntaxNode"
+
+
+SyntaxNode = Constant | Identifier | Select | FunctionCall | ListOrMap | Loop | Bind
+
+# The runtime writes a `Bind` as a loop over nothing, with this for the loop's variable.
+BIND_MARK = "#unused"
 
 
 # Each field's values, as numbers or bytes.
@@ -136,11 +149,15 @@ def _node(expr: Message, offsets: dict[int, int]) -> SyntaxNode:
             return Select(nodes(body[1])[0], Constant(text_in(body, 2), offset + 1), tested=any(body[3]))
         case 6:
             function, operands = text_in(body, 2), nodes(body[1] + body[3])
-            return Select(operands[0], operands[1]) if function == "_[_]" else FunctionCall(function, operands)
+            if function in ("_[_]", "_[?_]", "_?._"):
+                return Select(operands[0], operands[1], optional=function != "_[_]")
+            return FunctionCall(function, operands)
         case 7:
             return ListOrMap(nodes(body[1]))
         case 8:
             return ListOrMap(nodes([part for entry in map(decode, body[2]) for part in entry[3] + entry[4]]))
+    if text_in(body, 1) == BIND_MARK:
+        return Bind(text_in(body, 3), *nodes(body[4] + body[7]))
     return _loop(text_in(body, 1), *nodes(body[2] + body[4] + body[6]))
 
 

@@ -19,6 +19,7 @@ from fcaudit.policy.redaction import MASK
 from fcaudit.policy.rules import numbers
 from fcaudit.policy.rules.budget import VALUE
 from fcaudit.policy.rules.errors import ExpressionError
+from fcaudit.policy.rules.provenance import Provenance
 from fcaudit.policy.rules.reads import Read
 
 _UNFIT = "is a value that CEL cannot hold, such as NaN or text with a NUL"
@@ -173,8 +174,10 @@ class Scope:
         said: Sequence[str] = (),
         calls: Sequence[Mapping[str, Any]] = (),
         facts: Mapping[str, Any] | None = None,
+        trust_returned: Collection[str] = (),
     ) -> None:
         self.now = now
+        self.provenance = Provenance(said, calls, trust_returned)
         self._given = {
             "args": {} if args is None else args,
             "actor": actor,

@@ -97,6 +97,7 @@ class RecordedInputs:
                 if not one.is_fact
             ],
             "facts": dict(facts),
+            "trust_returned": self.app.catalog.trust_returned,
         }
 
     def scope(self, uses: Collection[str]) -> Scope:
