@@ -332,24 +332,27 @@ def _is_open(version: ToolVersion, was_edited: bool) -> bool:
     return fields["effect"] == "undeclared" or fields["effect_assumed"] or is_write_by_default
 
 
-def declare_effect(app: App, name: str, effect: str, *, by: str) -> None:
-    """Record that a tool reads or writes.
+def declare_effect(app: App, name: str, effect: str, *, repeatable: bool = False, by: str) -> bool:
+    """Record that a tool reads or writes. False if someone has already said the same.
 
     If someone has since declared otherwise, as after a stale page, it refuses.
     """
 
-    def work(change: Change) -> None:
+    def work(change: Change) -> bool:
         apps.locked(change, app)
         tool = find(app, name)
         assert tool.current
         document = catalog.document(tool.current)
         if with_undeclared_effect(Tool.objects.filter(pk=tool.pk)):
-            saved = put(app, name, document | {"effect": effect, "effect_assumed": False}, by=change.by)
+            declared = {"effect": effect, "effect_assumed": False, "repeatable": repeatable}
+            saved = put(app, name, document | declared, by=change.by)
             if not saved.changed:
                 # A write by default stays a write. The version records that someone has now said so.
                 write_versions(change, app, [saved])
-        elif document["effect"] != effect:
+            return True
+        if (document["effect"], document["repeatable"]) != (effect, repeatable):
             text = gettext("Someone has since declared the effect of %(tool)s. Nothing was changed.")
             raise Conflict(text % {"tool": name})
+        return False
 
-    commit(by, work)
+    return commit(by, work)

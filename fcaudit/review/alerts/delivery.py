@@ -103,6 +103,12 @@ def _lines(alert: Alert) -> list[ChatLine]:
 def _detail(item: kinds.AlertLine) -> str:
     if item.change:
         return str(ServerChange.Kind(item.change).label)
+    if item.effect_assumed:
+        return _("assumed to be a write, going by its name")
+    if item.effect == "undeclared":
+        return _("undeclared, so its repeats are not stopped")
+    if item.effect:
+        return _("read") if item.effect == "read" else _("write")
     if item.percent is not None:
         return (
             _("%(percent)s%% of its last %(calls)s calls were blocked, against %(usual_percent)s%% before")

@@ -20,8 +20,10 @@ from django.utils.translation import gettext, gettext_lazy, ngettext
 from fcaudit.admin.site import link
 from fcaudit.core.turns import first_id_at
 from fcaudit.engine.worker import worker
-from fcaudit.models import App, Call, Problem, Rejection, ServerChange, Status, Watch
+from fcaudit.models import App, Call, Problem, Rejection, ServerChange, Status, Tool, ToolVersion, Watch
+from fcaudit.policy.definition.effects import is_named_as_a_write
 from fcaudit.review.counts import buckets, totals
+from fcaudit.review.problems import open_effects
 from fcaudit.review.queues import awaiting
 
 # After a long outage, nothing older than this causes an alert. It can still be seen in the admin.
@@ -51,6 +53,9 @@ class AlertLine(NamedTuple):
     usual_percent: int | None = None
     # For a change on an MCP server: its kind. Such a line counts no calls.
     change: str | None = None
+    # For an adopted tool: its effect, and whether that is a guess from its name. Such a line counts no calls.
+    effect: str | None = None
+    effect_assumed: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -205,6 +210,39 @@ def server_changes(watch: Watch) -> News:
     return News(sorted(one.pk for one in waiting), len(new), items, path)
 
 
+def adopted_tools(watch: Watch) -> News:
+    """The tools that the proxy has registered. `told` lists those that were already reported.
+
+    Those of a replay are left out, since the command lists them to whoever runs it.
+    """
+    first_versions = ToolVersion.objects.filter(number=1, created_by="proxy", created_at__gte=_since(watch))
+    in_use = first_versions.filter(tool__app=watch.subscription.app_id, tool__retired_at=None)
+    names, told = dict(in_use.values_list("tool", "tool__name")), set(watch.told or ())
+    # Of 500 tools only a few are named, so `refund` goes before `get_weather`.
+    new = sorted(names.keys() - told, key=lambda pk: (not is_named_as_a_write(names[pk]), names[pk]))
+    named = Tool.objects.select_related("current").in_bulk(new[:MOST_ITEMS])
+    items = [_adopted_line(named[pk]) for pk in new[:MOST_ITEMS]]
+    return _news_of(watch, sorted(names), len(new), items, "fcaudit_tool_changelist")
+
+
+def _adopted_line(tool: Tool) -> AlertLine:
+    assert tool.current
+    fields, path = tool.current.full_definition, link("fcaudit_tool_change", tool.pk)
+    return AlertLine(tool.name, 0, path, effect=fields["effect"], effect_assumed=fields["effect_assumed"])
+
+
+def undeclared_repeats(watch: Watch) -> News:
+    """`told` lists the tools that were already asked about, so one that is polled all day is asked about once."""
+    app, since, told = watch.subscription.app, _since(watch), set(watch.told or ())
+    repeats = Call.objects.filter(app=app, would_block="duplicate", mode="execute", pk__gte=first_id_at(since))
+    items = []
+    for tool, calls in open_effects.repeated([app.pk], buckets.covering(since, None)).items():
+        if tool.pk not in told and (latest := repeats.filter(tool=tool.name).values_list("pk").order_by("pk").last()):
+            told.add(tool.pk)
+            items.append(AlertLine(tool.name, calls, link("fcaudit_call_change", *latest)))
+    return _news_of(watch, sorted(told), len(items), items, "problems")
+
+
 def no_worker(watch: Watch) -> News:
     """`told` is whether the present outage has been reported."""
     if worker.any_alive():
@@ -273,6 +311,20 @@ KINDS = {
             "%(count)s tool has changed on an MCP server", "%(count)s tools have changed on MCP servers", count
         ),
         gettext_lazy("The model is told nothing of a change until someone accepts it."),
+    ),
+    "tool_adopted": Kind(
+        gettext_lazy("A new tool is adopted"),
+        adopted_tools,
+        lambda count: ngettext("%(count)s new tool was adopted", "%(count)s new tools were adopted", count),
+        gettext_lazy("An adopted tool starts with no policy. Say whether it reads or writes, and guard each write."),
+    ),
+    "undeclared_repeat": Kind(
+        gettext_lazy("A call to an undeclared tool is repeated"),
+        undeclared_repeats,
+        lambda count: ngettext(
+            "Does %(count)s repeated tool read or write?", "Do %(count)s repeated tools read or write?", count
+        ),
+        gettext_lazy("Nobody has said, so their repeats were not stopped. Open one of the calls to answer."),
     ),
     "no_worker": Kind(
         gettext_lazy("No worker is alive"),

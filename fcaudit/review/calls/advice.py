@@ -42,12 +42,11 @@ UNDECLARED_UNKNOWN = StateAdvice(
     _("It needs no settling. If a repeat could do harm, make the tool a write."),
 )
 UNDECLARED_REPEAT = StateAdvice(
-    _("This call repeats an earlier one. Its tool's effect is undeclared, so its repeats are not stopped."),
-    _("Declare the tool's effect: write if it changes something, and otherwise read."),
+    _("This call repeats an earlier one. It was not stopped, because its tool's effect was undeclared."), ""
 )
 _REPEAT_NOT_STOPPED = StateAdvice(
     _("The same call had already been made, and the repeat was not stopped."),
-    _("If the tool's effect is undeclared, declare it. If the tool is only observed, turn observe off."),
+    _("Does the tool read or write? If nobody has said, answer on a call's page. If it is observed, turn observe off."),
 )
 AWAITS_USER = StateAdvice(
     _("The call is waiting for the user's answer."), _("Only the user can give it, through the app.")

@@ -23,7 +23,7 @@ from fcaudit.policy.rules import Expression, ExpressionError, Scope
 from fcaudit.review.calls import advice, lists, selection
 from fcaudit.review.calls.recorded_inputs import RecordedInputs
 from fcaudit.review.counts import rollup
-from fcaudit.review.problems import name_matching
+from fcaudit.review.problems import name_matching, open_effects
 from fcaudit.review.queues import awaiting, claims
 
 _MOST_EVENTS = 200
@@ -55,6 +55,7 @@ def call_page(request: HttpRequest, call: Call, refused: FormError | None = None
     # A policy that does not fit is no fault of the arguments.
     problems = [] if call.reason == "policy_mismatch" else call.problems or []
     is_undeclared_repeat = call.effect_undeclared and call.would_block == "duplicate"
+    is_repeat = is_undeclared_repeat or call.reason == "duplicate"
     raw, raw_was_text = _raw_arguments(call)
     turn = Turn.objects.filter(pk=call.turn_id).defer("encrypted_inputs").first()
     answered_by_app = _was_answered_by_the_app(call, turn)
@@ -78,6 +79,7 @@ def call_page(request: HttpRequest, call: Call, refused: FormError | None = None
         advice=_advice(call, awaits),
         observed=advice.UNDECLARED_REPEAT if is_undeclared_repeat else advice.on_would_block(call.would_block),
         is_undeclared_repeat=is_undeclared_repeat,
+        ask_about=is_repeat and open_effects.tool_to_ask_about(call.app_id, call.tool),
         answered_by_app=answered_by_app,
         raw=jsonview.render(raw, problems),
         raw_was_text=raw_was_text,

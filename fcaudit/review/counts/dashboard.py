@@ -14,7 +14,7 @@ from fcaudit.models import Problem
 from fcaudit.registry.tools.mcp_servers import pages as server_changes
 from fcaudit.review.calls.figures import REJECTED, CountRow, Figure
 from fcaudit.review.counts import charts, totals
-from fcaudit.review.problems import advice, name_groups, name_pages, pages, triage
+from fcaudit.review.problems import advice, name_groups, name_pages, open_effects, pages, triage
 from fcaudit.review.queues import pages as queues
 from fcaudit.review.scope import PageScope
 
@@ -60,6 +60,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         server_changes=server_changes.waiting(request),
         most_waiting=queues.MOST_COUNTED,
         problems=pages.listed(scope, first),
+        questions=open_effects.questions(scope)[:5],
         groups=name_pages.listed(scope, groups),
         problems_url=scope.link("problems"),
         reasons=_ranking(_by_reason(rejected)),

@@ -23,7 +23,7 @@ from fcaudit.models import Call, Problem, ProblemNote, Rejection, Tool
 from fcaudit.registry import apps
 from fcaudit.review.calls.figures import CountRow, Figure
 from fcaudit.review.counts import charts
-from fcaudit.review.problems import advice, triage
+from fcaudit.review.problems import advice, open_effects, triage
 from fcaudit.review.scope import PAGE, PageScope
 
 _STATES = {
@@ -86,6 +86,7 @@ def problem_list(request: HttpRequest) -> HttpResponse:
     state = scope.choice("state", _STATES, "open")
     among = Problem.objects.filter(triage.in_state(state), app__in=scope.apps)
     found = triage.commonest(scope.apps, scope.period, among, scope.window.start, scope.window.stop)
+    questions = open_effects.questions(scope) if state in ("open", "all") and scope.page == 1 else []
     if not found and scope.page > 1:
         # The last problem of this page has just been dealt with.
         return redirect(scope.link("problems", state=state))
@@ -94,6 +95,7 @@ def problem_list(request: HttpRequest) -> HttpResponse:
         gettext("Problems"),
         state=state,
         states=_STATES,
+        questions=questions,
         seen={problem.pk: DecisionForm(None, problem).seen for problem in found},
         **scope.paged(listed(scope, found)),
     )
@@ -122,6 +124,7 @@ def problem_page(request: HttpRequest, pk: int) -> HttpResponse:
         figure=figure,
         ever=Figure([CountRow(problem.count)], {"app": problem.app.name, "problem": pk}),
         remedy=what_to_do.remedy,
+        ask_about=problem.reason == "duplicate" and open_effects.tool_to_ask_about(problem.app_id, problem.tool),
         fault=REASONS[problem.reason].fault,
         chart=charts.stacked(
             scope.period, [charts.Series(gettext("Calls"), "bad", figure)], gettext("Calls over time")

@@ -19,7 +19,8 @@ from fcaudit.core.checks import REASONS
 from fcaudit.core.turns import first_id_at
 from fcaudit.engine.database import sql
 from fcaudit.models import App, Call, Problem, Rejection
-from fcaudit.review.problems import advice, name_groups, name_matching
+from fcaudit.review.counts import buckets
+from fcaudit.review.problems import advice, name_groups, name_matching, open_effects
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CHUNK = 200
@@ -54,10 +55,10 @@ class ReportedCalls:
         chosen = self._where(tools="call__tool", models="call__model", reasons="problem__reason")
         return Rejection.objects.filter(app=self.app_id, at__gte=self.since, at__lt=self.until, **chosen)
 
-    def proposed(self) -> int:
+    def proposed(self) -> QuerySet[Call]:
         period = {"id__gte": first_id_at(self.since), "id__lt": first_id_at(self.until)}
         chosen = self._where(tools="tool", models="model")
-        return Call.objects.filter(app=self.app_id, fact_for=None, **period, **chosen).count()
+        return Call.objects.filter(app=self.app_id, fact_for=None, **period, **chosen)
 
     def calls(self, *, newest_first: bool = False) -> Iterator[Call]:
         """A few at a time, with no cursor or transaction held open in between."""
@@ -98,6 +99,7 @@ def build(selection: ReportedCalls, name: str, time_zone: str = "UTC") -> dict[s
         "rules": [_problem(problem, tally, earlier, selection) for problem, tally in now.items() if problem.rule],
         "problems": listed[:_LISTED],
         "new_problems": [problem for problem in listed if problem["new"]][: 2 * _LISTED],
+        "undeclared_repeats": _undeclared_repeats(selection),
         "unknown_names": [group | {"names": group["names"][:_LISTED]} for group in groups],
         "unknown_names_url": f"{reverse('admin:unknown_names')}?{urlencode({'app': app.name})}",
         "checkpoint": sealing.latest_checkpoint(),
@@ -132,7 +134,7 @@ def _totals(selection: ReportedCalls, tallies: Tallies) -> dict[str, Any]:
     whole = sum(tallies.values(), Counter())
     duplicates = _by_reason(tallies).get("duplicate", Counter())["calls"]
     counts = {"rejected": whole["calls"], "blocked": whole["calls"] - duplicates, "duplicate": duplicates}
-    return {"calls": selection.proposed(), **counts, **_repairs(whole)}
+    return {"calls": selection.proposed().count(), **counts, **_repairs(whole)}
 
 
 def _reasons(now: Tallies, earlier: Tallies) -> list[dict[str, Any]]:
@@ -148,6 +150,16 @@ def _reasons(now: Tallies, earlier: Tallies) -> list[dict[str, Any]]:
         }
         for reason, tally in sorted(_by_reason(now).items(), key=lambda item: -item[1]["calls"])
     ]
+
+
+def _undeclared_repeats(selection: ReportedCalls) -> list[dict[str, Any]]:
+    """These calls were let through, so they are in none of the report's other figures."""
+    if (reasons := selection.filters.get("reasons")) and "duplicate" not in reasons:
+        return []
+    tools = open_effects.repeated([selection.app_id], buckets.covering(selection.since, selection.until))
+    # The running totals go by whole hours, and a report's period need not.
+    repeats = selection.proposed().filter(would_block="duplicate", tool__in=[tool.name for tool in tools])
+    return list(repeats.values("tool").annotate(count=Count("*")).order_by("-count", "tool")[:_LISTED])
 
 
 def _problem(problem: Problem, tally: Counter[str], earlier: Tallies, selection: ReportedCalls) -> dict[str, Any]:

@@ -70,6 +70,10 @@ def chat(content: dict[str, Any]) -> ChatMessage:
         )
         for problem in report["problems"]
     ]
+    lines += [
+        ChatLine(one["tool"], _("Its calls were repeated. Does it read or write?"), one["url"])
+        for one in report["undeclared_repeats"]
+    ]
     before = _("%(number)s in the period before") % {"number": f"{report['previous']['rejected']:,}"}
     title = ChatLine(f"{report['name']} · {report['app']}", headline, report["report_url"])
     return ChatMessage(title, lines, f"{period_text(content)} · {before}")
@@ -102,6 +106,8 @@ def _add_links(content: Part) -> Part:
         "totals": now.totals(content["totals"]),
         "previous": before.totals(content["previous"]),
         "reasons": [now.count(one, reason=one["reason"]) for one in content["reasons"]],
+        # A report that an earlier release stored has none.
+        "undeclared_repeats": [now.repeats(one) for one in content.get("undeclared_repeats", [])],
         "unknown_names": [now.names(group) for group in content["unknown_names"]],
     }
 
@@ -119,6 +125,10 @@ class _Links:
 
     def count(self, part: Part, **narrower: Any) -> Part:
         return part | {"url": self.rejected(**narrower), "repaired_url": self.rejected(**narrower, repaired=True)}
+
+    def repeats(self, part: Part) -> Part:
+        narrower = {"tool": part["tool"], "reason": None, "would_block": "duplicate"}
+        return part | {"url": links.calls(**self.filters | narrower, proposed=True)}
 
     def totals(self, totals: Part) -> Part:
         every_call = links.calls(**self.filters | {"reason": None}, proposed=True)

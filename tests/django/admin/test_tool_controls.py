@@ -154,7 +154,7 @@ def test_tools_with_no_declared_effect_come_first_and_take_one_click(server, app
     assert names == ["lookup", "pay", "write_by_default", "b_adopted", "a_written"]
     assert "b_adopted adopted" in operator.read("fcaudit/tool/")
     assert "/declare/" not in visitor(server, "viewer", app).page("fcaudit/tool/")
-    assert "Choose read or write." in operator.submit(actions[0], effect="undeclared").text
+    assert "Choose read, write or repeatable write." in operator.submit(actions[0], effect="undeclared").text
     for name, action, effect in zip(names, actions, ("read", "write", "write"), strict=False):
         assert f"{name} is now a {effect}." in operator.submit(action, effect=effect).text
         assert (stored(app, name)["effect"], stored(app, name)["effect_assumed"]) == (effect, False)

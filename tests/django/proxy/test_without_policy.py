@@ -56,8 +56,8 @@ def test_the_pages_of_an_undeclared_repeat_say_what_happened(desk, chat, operato
     _, repeat, blocked = (operator.read(f"fcaudit/call/{row['id']}/change/") for row in talk.rows())
     listed = operator.read("blocked/", would_block="duplicate")
 
-    assert "Declare the tool's effect" in repeat
-    assert "If the tool's effect is undeclared, declare it." in listed
+    assert "Does roll read or write?" in repeat
+    assert "Does the tool read or write?" in listed
     for untrue in ("Without observe", "under observe", "the work is done", '"output"'):
         assert untrue not in repeat + listed
     assert "The gate wrote no answer." in repeat

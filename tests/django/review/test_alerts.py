@@ -10,11 +10,13 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from standardwebhooks import Webhook
 
+from fcaudit.api.proxy.recorder import ADOPTED_BY
 from fcaudit.engine.worker import worker
-from fcaudit.models import Subscription
+from fcaudit.models import Alert, App, Subscription
 from fcaudit.ops.jobs import JOBS
 from fcaudit.ops.serving import worker_monitor
-from fcaudit.review.alerts import subscriptions
+from fcaudit.registry.tools import syncing
+from fcaudit.review.alerts import delivery, subscriptions
 from fcaudit.review.alerts.kinds import KINDS
 from tests.support.admin import text_of, visitor
 from tests.support.api import ok
@@ -141,6 +143,43 @@ def test_an_outcome_is_unknown_and_then_contradicted(desk, server, app, operator
     for expected in (["1 outcome is contradicted"], []):
         assert reporter.settle(call, "succeeded", result="paid").status_code == 409
         assert [alert["text"] for alert in desk.told(after_s=300)] == expected
+
+
+def test_a_burst_of_adopted_tools_gives_one_message_that_names_the_writes_first(desk, app):
+    def adopt(*names, by=ADOPTED_BY):
+        declared = {name: {"description": "", "parameters": parameters()} for name in names}
+        syncing.adopt(App.objects.get(name=app.name), declared, called=(), by=by, may_add=True, may_change=True)
+
+    adopt("earlier")
+    desk.subscribe("tool_adopted", webhook_url=desk.hook.url, recipients="ops@example.com")
+    adopt(*(f"get_{n:03}" for n in range(499)))
+    desk.look()
+    adopt("refund")
+    adopt("replayed", by="replay")
+    [alert] = desk.told(after_s=5)
+    assert (alert["kind"], alert["text"], len(alert["items"])) == ("tool_adopted", "500 new tools were adopted", 10)
+    named = [(item["tool"], item["effect"], item["effect_assumed"]) for item in alert["items"]]
+    assert named[:2] == [("refund", "write", True), ("get_000", "undeclared", False)]
+    text = delivery.as_email(Alert.objects.get(pk=alert["id"])).text
+    assert "refund: assumed to be a write" in text
+    assert "get_000: undeclared, so its repeats are not stopped" in text
+    assert desk.told(after_s=300) == []
+
+    adopt("later")
+    [alert] = desk.told(after_s=300)
+    assert alert["count"] == 1
+    assert "later" in desk.open(alert["url"])
+
+
+def test_an_undeclared_tool_that_is_repeated_is_asked_about_once(desk, app):
+    app.tool("poll", effect="undeclared")
+    desk.subscribe("undeclared_repeat", "new_problem")
+    for expected in (["Does 1 repeated tool read or write?"], []):
+        for _ in range(2):
+            ok(app.settle(app.call("poll", {}, run="r-1"), "succeeded", result="busy"))
+        alerts = desk.told(after_s=300)
+        assert [alert["text"] for alert in alerts] == expected
+        assert all('id="effect-question"' in desk.open(alert["url"]) for alert in alerts)
 
 
 def test_a_problem_is_new_and_later_comes_back(desk, app, refunds, operator):

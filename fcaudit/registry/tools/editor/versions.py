@@ -13,12 +13,12 @@ from django.views.decorators.http import require_POST
 
 from fcaudit.admin import access
 from fcaudit.admin.access import Role
-from fcaudit.admin.forms import EditForm, back_to_list, errors_into, posted
+from fcaudit.admin.forms import EditForm, errors_into, posted
 from fcaudit.admin.site import link, site
 from fcaudit.audit.change import Change, commit
 from fcaudit.core.definitions import parse_definition
 from fcaudit.engine import catalog
-from fcaudit.errors import Conflict, RequestError
+from fcaudit.errors import Conflict
 from fcaudit.models import Tool, ToolVersion
 from fcaudit.policy.definition import handler_secrets
 from fcaudit.registry import apps
@@ -213,23 +213,6 @@ def fact_warning(tool: Tool) -> str:
         "their calls that need the fact are blocked: %(names)s."
     )
     return text % {"tool": tool.name, "names": ", ".join(takers)}
-
-
-@site.page("fcaudit/tool/<int:tool_id>/declare/", "tool_declare", role=Role.OPERATOR)
-@require_POST
-def declare(request: HttpRequest, tool_id: int) -> HttpResponse:
-    """Say whether a tool reads or writes, where nobody has yet."""
-    tool, effect = _find_tool(request, tool_id), request.POST.get("effect")
-    try:
-        if effect not in ("read", "write"):
-            raise RequestError(_("Choose read or write."))
-        registration.declare_effect(tool.app, tool.name, effect, by=access.by(request))
-    except RequestError as error:
-        messages.error(request, error.message)
-    else:
-        text = _("%(tool)s is now a read.") if effect == "read" else _("%(tool)s is now a write.")
-        messages.success(request, text % {"tool": tool.name})
-    return back_to_list(request, "fcaudit_tool_changelist", app=tool.app.name)
 
 
 @site.page("fcaudit/tool/<int:tool_id>/retire/", "tool_retire", role=Role.OPERATOR)
