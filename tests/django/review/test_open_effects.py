@@ -89,5 +89,5 @@ def test_a_report_asks_and_counts_no_rejection(app, operator):
     assert (report["undeclared_repeats"], report["reasons"]) == ([{"tool": "sync_cart", "count": 1}], [])
     assert "Do these tools read or write?" in rendering.html(report)
     assert "- sync_cart: 1" in rendering.text(report)
-    [line] = rendering.chat(report).lines
+    [line] = rendering.chat(report | {"report_url": ""}).lines
     assert call["id"] in operator.page(line.url[line.url.index("/admin/") :])
