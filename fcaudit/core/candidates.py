@@ -84,6 +84,8 @@ class Position:
     has_claimed: bool = False
     # It has had an attempt already.
     is_retry: bool = False
+    # An earlier attempt may have had an effect.
+    in_doubt: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -131,6 +133,11 @@ class Candidate:
     @property
     def arguments(self) -> Json:
         return self.checked.arguments or {}
+
+    @property
+    def request(self) -> ClaimRequest:
+        """What it would claim, among live calls or among those of its log."""
+        return self.in_log.request if self.in_log else self.claim
 
     @property
     def versions(self) -> list["Candidate"]:

@@ -67,7 +67,8 @@ class Change:
 
     @property
     def has_caps(self) -> bool:
-        return bool(self.tool.caps or self.call.rulings.charged_later)
+        rulings = self.call.rulings
+        return bool(self.tool.caps or rulings.charged_later or rulings.amounts or rulings.encrypted_amounts)
 
     def to(self, after: Call, kind: str, data: Json | None = None, *effects: Effect) -> Call:
         """Store `after`, with an audit event of this kind."""

@@ -94,6 +94,8 @@ class ClaimRequest:
     # The key that this write would have without a business key. It finds the same write from before the tool got one.
     keyless_digest: str | None = None
     charges: tuple[tuple[Cap, Spend], ...] = ()
+    # Each cap that has `sum_of`, with each of its buckets. The amount is worked out with the rules: see amounts.py.
+    computed: tuple[tuple[Cap, str], ...] = ()
     # A problem for each cap that cannot be applied to these arguments.
     uncountable: tuple[Problem, ...] = ()
 
@@ -101,6 +103,11 @@ class ClaimRequest:
     def spends(self) -> set[Spend]:
         """Caps that differ only in their maximum or window share a bucket, which is charged once."""
         return {spend for _, spend in self.charges}
+
+    @property
+    def buckets(self) -> list[tuple[Cap, str]]:
+        """Every bucket that the call counts in, with its cap."""
+        return [*((cap, spend.bucket) for cap, spend in self.charges), *self.computed]
 
     @property
     def keyless(self) -> bool:
@@ -116,9 +123,9 @@ def request(
     digest: Digest, tool: ToolDefinition, actor: str | None, arguments: dict[str, Any], run: str | None
 ) -> ClaimRequest:
     """`run` identifies the run and actor, within which a write without a business key is unique."""
-    charges, uncountable = _charges(digest, tool, actor, arguments)
+    under_caps = _under_caps(digest, tool, actor, arguments)
     if not tool.is_write or tool.repeatable:
-        return ClaimRequest(charges=charges, uncountable=uncountable)
+        return under_caps
     fingerprint = digest("call", tool.name, actor, canonical(arguments))
     keyless = digest("keyless", run, fingerprint)
     matches = [path.find(arguments) for path in tool.key]
@@ -133,14 +140,14 @@ def request(
         key=key,
         key_values=key_values,
         keyless_digest=keyless if key.scope else None,
-        charges=charges,
-        uncountable=uncountable,
+        charges=under_caps.charges,
+        computed=under_caps.computed,
+        uncountable=under_caps.uncountable,
     )
 
 
-def _charges(
-    digest: Digest, tool: ToolDefinition, actor: str | None, arguments: dict[str, Any]
-) -> tuple[tuple[tuple[Cap, Spend], ...], tuple[Problem, ...]]:
+def _under_caps(digest: Digest, tool: ToolDefinition, actor: str | None, arguments: dict[str, Any]) -> ClaimRequest:
+    computed: list[tuple[Cap, str]] = []
     charges: list[tuple[Cap, Spend]] = []
     problems: list[Problem] = []
     for cap in tool.caps:
@@ -148,10 +155,13 @@ def _charges(
         if isinstance(amount, Problem) or isinstance(groups, Problem):
             problems += [one for one in (amount, groups) if isinstance(one, Problem)]
             continue
-        shape = [cap.sum and cap.sum.steps, [per if isinstance(per, str) else per.steps for per in cap.per]]
+        shape = [cap.counts, [per if isinstance(per, str) else per.steps for per in cap.per]]
         buckets = {digest("cap", tool.name, shape, group) for group in groups}
-        charges += [(cap, Spend(bucket, amount)) for bucket in sorted(buckets)]
-    return tuple(charges), tuple(problems)
+        if cap.sum_of:
+            computed += [(cap, bucket) for bucket in sorted(buckets)]
+        else:
+            charges += [(cap, Spend(bucket, amount)) for bucket in sorted(buckets)]
+    return ClaimRequest(charges=tuple(charges), computed=tuple(computed), uncountable=tuple(problems))
 
 
 def _amount(cap: Cap, arguments: dict[str, Any]) -> Decimal | Problem:

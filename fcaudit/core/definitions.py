@@ -192,7 +192,7 @@ def _compiled(name: str, given: ToolFields, schema: Schema, declaring: Schema | 
             for index, rule in enumerate(given.grants)
         ),
         redact=_redaction(given.redact, schema, declaring),
-        rulebook=parse_rulebook(given.rules, given.facts, given.confirm, declaring),
+        rulebook=parse_rulebook(given.rules, given.facts, given.confirm, settings["caps"], declaring),
         settings=settings,
     )
 

@@ -95,7 +95,8 @@ def _judge(change: Change) -> Steps[Call]:
     # Checked again, as another call in the batch may have filled a cap during those reads.
     if objection := present_version.objection(candidate, snapshot):
         return change.abandon(end_states.blocked(change.now, objection))
-    return _conclude(change, candidate, checks.judge(due, candidate, _AFTER_WAITING, snapshot), gathered)
+    position = replace(_AFTER_WAITING, in_doubt=call.attempts.doubt is not None)
+    return _conclude(change, candidate, checks.judge(due, candidate, position, snapshot), gathered)
 
 
 def is_outdated(call: Call, snapshot: Snapshot) -> bool:

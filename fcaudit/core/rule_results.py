@@ -66,6 +66,9 @@ class RuleResults:
     present_version_id: int | None = None
     present_rules: tuple[RuleResult, ...] = ()
     charged_later: tuple[str, ...] = ()
+    # What it counts in each bucket of the caps that have `sum_of`. Read and write them through amounts.py.
+    amounts: Mapping[str, str] = field(default_factory=dict)
+    encrypted_amounts: str | None = None
     # Rules have now blocked this same call too often, which stopped the run.
     stops_run: bool = False
     # For a fact's own call: the arguments that were made from redacted values.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from fcaudit.core import end_states, repeated_blocks, resource_queues
+from fcaudit.core import amounts, end_states, repeated_blocks, resource_queues
 from fcaudit.core.calls import Call, CallState, Ended, Held, Ready, Waiting
 from fcaudit.core.candidates import Candidate, Position
 from fcaudit.core.checks import Judgement
@@ -56,7 +56,8 @@ def enact(
     if call.reason == "rule_failed" and isinstance(verdict, Block) and not candidate.in_log:
         return _count_block(call, candidate, snapshot)
     takes = isinstance(verdict, Pass | Hold | Postpone) and not call.ended and not position.has_claimed
-    return call, (*(_take(candidate, snapshot) if takes else ()), *joins)
+    computed = amounts.charges(candidate, judgement.rulings, snapshot) if judgement.rulings and not call.ended else ()
+    return call, (*(_take(candidate, snapshot) if takes else ()), *computed, *joins)
 
 
 def with_secrets(call: Call, candidate: Candidate) -> Call:

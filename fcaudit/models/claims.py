@@ -36,7 +36,10 @@ class Claim(models.Model):
 
 
 class Spend(models.Model):
-    """What one call counts against one cap. It is never deleted, so that no ordinal is used twice."""
+    """What one call counts against one cap. It is never deleted, so that no ordinal is used twice.
+
+    If the amount of a `sum_of` changes at a recheck, a further row holds the difference, which may be negative.
+    """
 
     bucket = models.CharField(max_length=40)
     call = reference("Call", related_name="+")
@@ -52,13 +55,13 @@ class Spend(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["call", "bucket"], name="spend_once"),
             # Each index on the bucket is partial. SQLite would choose a whole one, and read the whole history.
             models.UniqueConstraint(
                 fields=["bucket", "ordinal"], condition=Q(ordinal__isnull=False), name="spend_in_order"
             ),
         ]
         indexes = [
+            models.Index(fields=["call"], name="spend_of_call"),
             # Finds the running totals at both ends of a window.
             models.Index(
                 fields=["bucket", "succeeded_at"], condition=Q(running_total__isnull=False), name="spend_in_totals"

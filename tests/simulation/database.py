@@ -197,7 +197,6 @@ def _index_entries(snapshot, effects):
         match effect:
             case transitions.Charge(spend, ordinal):
                 yield "spend ordinal", spend.bucket, ordinal
-                yield "spend once", spend.bucket, call.id
             case transitions.JoinQueue(resource, ordinal):
                 yield "line ordinal", resource, ordinal
             case transitions.Grant():

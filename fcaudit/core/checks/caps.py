@@ -1,10 +1,12 @@
 """Stage 6: is there room under each of the tool's caps?"""
 
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
+from fcaudit.core import amounts
 from fcaudit.core.candidates import Candidate, Position
 from fcaudit.core.checks.base import ClaimCheck
 from fcaudit.core.claims import EXACT, Spend
@@ -13,9 +15,11 @@ from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.verdicts import PASS, Block, Pass
 from fcaudit.policy.definition.fields import (
     MOST_ITEMS,
+    DefinitionError,
     Fields,
     PathText,
     Seconds,
+    SourceText,
     argument_path,
 )
 from fcaudit.policy.definition.values import Cap, Setting
@@ -27,9 +31,15 @@ from fcaudit.reasons import gettext_noop as _
 
 class CapFields(Fields):
     sum: PathText | None = None
+    sum_of: SourceText | None = None
     per: list[PathText] = Field([], max_length=MOST_ITEMS)
     max: int | float = Field(ge=0, le=10**18)
     window_s: Seconds | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_sum_of(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored caps lack the field, and loading an unchanged file must not make a new version of their tool."""
+        return {name: value for name, value in serialize(self).items() if name != "sum_of" or value is not None}
 
 
 def _caps(caps: list[CapFields], schema: Schema | None) -> tuple[Cap, ...]:
@@ -37,7 +47,12 @@ def _caps(caps: list[CapFields], schema: Schema | None) -> tuple[Cap, ...]:
 
 
 def _cap(field: str, cap: CapFields, schema: Schema | None) -> Cap:
+    if cap.sum is not None and cap.sum_of is not None:
+        raise DefinitionError(f"{field}.sum_of: a cap has either sum or sum_of, not both.")
+    if cap.sum_of == "":
+        raise DefinitionError(f"{field}.sum_of: it is empty.")
     return Cap(
+        sum_of=cap.sum_of,
         sum=None if cap.sum is None else argument_path(f"{field}.sum", cap.sum, schema),
         per=tuple("actor" if text == "actor" else argument_path(f"{field}.per", text, schema) for text in cap.per),
         max=Decimal(repr(cap.max)),
@@ -71,10 +86,42 @@ class CapsHaveRoom(ClaimCheck):
         return Block("cap_exceeded", problems) if problems else PASS
 
 
+def computed_excess(
+    candidate: Candidate, counted: Mapping[str, Decimal], position: Position, snapshot: Snapshot
+) -> Block | None:
+    """Whether these amounts, by bucket, would pass a cap that has `sum_of`. The check of the rules works them out."""
+    charged, problems = amounts.recorded(candidate.rulings, candidate.turn_context), []
+    for version in candidate.versions:
+        for cap, bucket in version.request.computed:
+            if bucket not in counted:
+                continue
+            more = EXACT.subtract(counted[bucket], charged.get(bucket, 0))
+            # A call keeps the room that it was given, unless the cap has been edited since.
+            if bucket in charged and more <= 0 and (cap, bucket) in candidate.request.computed:
+                continue
+            if EXACT.add(_spent(candidate, UseOfCap(bucket, cap.window_s), position, snapshot), more) > cap.max:
+                problems.append(excess(cap, Spend(bucket, counted[bucket])))
+    return Block("cap_exceeded", problems) if problems else None
+
+
+def _spent(candidate: Candidate, use: UseOfCap, position: Position, snapshot: Snapshot) -> Decimal:
+    if candidate.in_log is None:
+        return snapshot.use_of(use).spent
+    total = candidate.in_log.spent[use]
+    for call in position.ahead:
+        if call.status == "allowed":
+            total = EXACT.add(total, amounts.recorded(call.rulings, candidate.turn_context).get(use.bucket, 0))
+    return total
+
+
 def excess(cap: Cap, spend: Spend) -> Problem:
     """It gives the cap, not what is left of it, which could reveal what others have spent."""
     seconds = "second" if cap.window_s == 1 else "seconds"
     window = f" within {cap.window_s:,.10g} {seconds}" if cap.window_s else ""
+    if cap.sum_of:
+        # The amount is left out too, as it may come from a redacted value, or from a read that the model may not see.
+        sentence = f"Added to that of any earlier calls, its amount would bring the total over {cap.max}{window}."
+        return Problem("cap_exceeded", "$", f"a total of at most {cap.max}{window}", "a larger total", sentence)
     if cap.sum is None:
         calls = "call" if cap.max == 1 else "calls"
         state = "has been reached" if spend.amount == 1 else "leaves no room for this one"

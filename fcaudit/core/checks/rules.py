@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from fcaudit.core import facts, repeated_blocks, rule_variables
+from fcaudit.core import amounts, facts, repeated_blocks, rule_variables
 from fcaudit.core.calls import Observed
 from fcaudit.core.candidates import Candidate, Position
+from fcaudit.core.checks import caps
 from fcaudit.core.checks.approval import hold_s
 from fcaudit.core.checks.base import PolicyCheck
 from fcaudit.core.facts import Facts
@@ -20,8 +22,9 @@ from fcaudit.core.verdicts import PASS, Block, Hold, Pass, Postpone, Ruled, Rule
 from fcaudit.policy.definition.fields import MOST_ITEMS, SourceText
 from fcaudit.policy.definition.rulebooks import FactFields, FactName, RuleFields
 from fcaudit.policy.definition.values import Setting
+from fcaudit.policy.problems import Problem
 from fcaudit.policy.redaction import MASK
-from fcaudit.policy.rules import ExpressionError, Rule, Rulebook, Scope, Template
+from fcaudit.policy.rules import Expression, ExpressionError, Rule, Rulebook, Scope, Template
 from fcaudit.reasons import Reason
 from fcaudit.reasons import gettext_noop as _
 
@@ -102,6 +105,7 @@ class RulesAreKept(PolicyCheck):
         for one in _with_rules(candidate):
             yield from rule_variables.needs(one)
             yield from repeated_blocks.needs(candidate)
+        yield from amounts.needs(candidate)
 
     def decide(self, candidate: Candidate, position: Position, snapshot: Snapshot) -> Pass | Block | Postpone | Ruled:
         if not (versions := _with_rules(candidate)):
@@ -121,7 +125,12 @@ class RulesAreKept(PolicyCheck):
         if first and candidate.facts is None:
             rulings = replace(rulings, facts=first.known.calls)
         observed = next(filter(None, (judge.observed() for judge in judges)), None)
-        if block := next(filter(None, (judge.block() for judge in judges)), None):
+        counted = _counted(candidate, judges, position)
+        is_secret = any(judge.masked_scope for judge in judges)
+        rulings = amounts.record(rulings, counted, candidate.turn_context, is_secret=is_secret)
+        block = next(filter(None, (judge.block() for judge in judges)), None)
+        # Before any hold, so that nobody is asked about a call that a cap has no room for.
+        if block := block or caps.computed_excess(candidate, counted, position, snapshot):
             return Ruled(block, rulings, observed)
         try:
             question = _once(words for judge in judges for words in judge.question())
@@ -130,6 +139,18 @@ class RulesAreKept(PolicyCheck):
             block = without_details(Block("rule_error", [RuleProblem("rule_error", "confirm", str(error))]))
             return Ruled(block, rulings, observed)
         return Ruled(*_hold(candidate, question, review, rulings), observed)
+
+
+def _counted(candidate: Candidate, judges: Sequence["_Judge"], position: Position) -> dict[str, Decimal]:
+    """What the call now counts in each bucket of the caps that have `sum_of`."""
+    before = amounts.recorded(candidate.rulings, candidate.turn_context)
+    # If a refund of 300 timed out, the order may now show nothing left to refund because that attempt went through.
+    found = dict(before) if position.in_doubt else {}
+    for judge in judges:
+        for cap, bucket in judge.candidate.request.computed:
+            if isinstance(amount := judge.amounts.get(cap.sum_of), Decimal):
+                found[bucket] = max(amount, found.get(bucket, amount))
+    return before | found
 
 
 class _Words(NamedTuple):
@@ -221,10 +242,15 @@ class _Judge:
         has_masks = has_masks or seen.masks_inputs
         self.masked_scope: Scope | None = seen.masked_scope(known.masked) if has_masks else None
         self.results = tuple(map(self._result, self.rulebook.rules))
+        # By the text of each cap's `sum_of`: its value, or why it has none.
+        self.amounts: dict[str | None, Decimal | Block] = {
+            one.text: self._amount(f"caps[{index}].sum_of", one) for index, one in self.rulebook.amounts.items()
+        }
 
     def block(self) -> Block | None:
         enforced = [one for one in self.results if not one.observe]
-        return self.known.failure_of(self.rulebook.required_facts) or _block(enforced)
+        uncountable = next((one for one in self.amounts.values() if isinstance(one, Block)), None)
+        return self.known.failure_of(self.rulebook.required_facts) or _block(enforced) or uncountable
 
     def observed(self) -> Observed | None:
         failure = self.known.failure_of(self.known.failures.keys() - self.rulebook.required_facts)
@@ -254,6 +280,20 @@ class _Judge:
             return result._replace(result="broken", message=self._masked(rule.message.filled(values)))
         except ExpressionError as error:
             return result._replace(result="error", message=self._words(error))
+
+    def _amount(self, field: str, expression: Expression) -> Decimal | Block:
+        if failure := self.known.failure_of(expression.facts):
+            return failure
+        try:
+            amount = expression.number(self.scope)
+        except ExpressionError as error:
+            return without_details(Block("rule_error", [RuleProblem("rule_error", field, self._words(error))]))
+        if amount is None or amount < 0:
+            sentence = "A limit applies to this call's amount, which is not a number of 0 or more."
+            return Block(
+                "cap_exceeded", [Problem("cap_exceeded", "$", "an amount of 0 or more", "another value", sentence)]
+            )
+        return amount
 
     def _put(self, rule: str, template: Template) -> _Words:
         try:

@@ -307,9 +307,10 @@ BACKLOG = f"""SELECT count(*) FROM (SELECT 1 {_UNENDED} status = 'queued' AND du
 
 # Keeping the caps' running totals.
 
+# A negative spend comes first, so that it never stays in a window after the spend that it corrects has left.
 UNSUMMED_SPENDS = f"""SELECT spend.id, spend.bucket, spend.amount, spend.succeeded_at FROM fcaudit_spend spend
     WHERE {_OUTSIDE_TOTALS} AND spend.running_total IS NULL AND spend.succeeded_at IS NOT NULL
-    ORDER BY spend.bucket, spend.succeeded_at LIMIT %s"""
+    ORDER BY spend.bucket, spend.succeeded_at, substr(spend.amount, 1, 1) <> '-' LIMIT %s"""
 LAST_RUNNING_TOTAL = Statement(
     {"bucket": "text"},
     f"""SELECT spend.bucket, spend.running_total, spend.succeeded_at FROM {{given}} CROSS JOIN fcaudit_spend spend

@@ -10,10 +10,12 @@ from decimal import Decimal
 from math import inf
 from uuid import UUID
 
+from fcaudit.core import amounts
 from fcaudit.core.admission import Submission
 from fcaudit.core.candidates import Candidate, InLog
 from fcaudit.core.claims import EXACT, ClaimRequest, WriteKey
 from fcaudit.core.needs import Claim, UseOfCap
+from fcaudit.core.rule_results import RuleResults
 
 _TABLES = """
     CREATE TABLE claim (digest TEXT PRIMARY KEY, fingerprint TEXT, holder TEXT, expires REAL) WITHOUT ROWID;
@@ -52,12 +54,12 @@ class LogClaims:
         }
         return replace(submission, candidates=candidates, replayed=True)
 
-    def take(self, call_id: UUID, candidate: Candidate, at: float | None) -> None:
+    def take(self, call_id: UUID, candidate: Candidate, rulings: RuleResults, at: float | None) -> None:
         """Take an allowed call's business key and charge its caps, unless the log shows that it failed."""
         status = candidate.logged and candidate.logged.status
         if candidate.tool is None or status in ("refused", "failed"):
             return
-        for spend in candidate.claim.spends:
+        for spend in (*candidate.claim.spends, *amounts.spends(rulings, candidate.turn_context)):
             total = EXACT.add(self._total(spend.bucket, inf), spend.amount)
             self._db.execute("INSERT INTO charge VALUES (?, ?, ?)", [spend.bucket, at or inf, str(total)])
         key, digests, ttl_s = candidate.claim.key, _key_digests(candidate), candidate.tool.key_ttl_s
@@ -82,11 +84,11 @@ class LogClaims:
         return None
 
     def _spent(self, request: ClaimRequest, at: float | None) -> Iterator[tuple[UseOfCap, Decimal]]:
-        for cap, spend in request.charges:
+        for cap, bucket in request.buckets:
             # For a turn with no time, there is no telling which other calls fell within the window.
             since = (at or inf) - cap.window_s if cap.window_s else -inf
-            spent = EXACT.subtract(self._total(spend.bucket, inf), self._total(spend.bucket, since))
-            yield UseOfCap(spend.bucket, cap.window_s), spent
+            spent = EXACT.subtract(self._total(bucket, inf), self._total(bucket, since))
+            yield UseOfCap(bucket, cap.window_s), spent
 
     def _total(self, bucket: str, until: float) -> Decimal:
         return next((Decimal(total) for (total,) in self._db.execute(_TOTAL_UNTIL, [bucket, until])), Decimal())
@@ -97,7 +99,7 @@ def keys_and_caps(submission: Submission) -> set[str]:
     return {
         name
         for candidate in submission.candidates.values()
-        for name in (*_key_digests(candidate), *(spend.bucket for spend in candidate.claim.spends))
+        for name in (*_key_digests(candidate), *(bucket for _, bucket in candidate.claim.buckets))
     }
 
 

@@ -17,8 +17,10 @@ from fcaudit.core.admission import Submission
 from fcaudit.core.calls import Json
 from fcaudit.core.candidates import Candidate
 from fcaudit.core.outcomes import Outcome
+from fcaudit.core.rule_results import RuleResults
 from fcaudit.core.turns import IdempotencyKey
 from fcaudit.engine import catalog, turns
+from fcaudit.engine.store import columns
 from fcaudit.errors import RequestError
 from fcaudit.ops.replay import log_claims
 from fcaudit.ops.replay.logs.history import LoggedResult
@@ -43,7 +45,7 @@ class _Prepared(NamedTuple):
     submission: Submission
     at: float | None
     # If an earlier load recorded the turn: the calls that it allowed, by position.
-    allowed_before: dict[int, UUID] | None
+    allowed_before: dict[int, tuple[UUID, RuleResults]] | None
 
 
 @dataclass
@@ -106,10 +108,12 @@ class Replay:
         self.summary.loaded_before += len(loaded_before)
         self.summary.earliest = self.summary.earliest or page[0].at
 
-        allowed_before: dict[str, dict[int, UUID]] = {key: {} for key in loaded_before}
+        allowed_before: dict[str, dict[int, tuple[UUID, RuleResults]]] = {key: {} for key in loaded_before}
         allowed = models.Call.objects.filter(turn__in=of_page, status="allowed")
-        for key, position, call_id in allowed.values_list("turn__idempotency_key", "position", "id"):
-            allowed_before.setdefault(key, {})[position] = call_id
+        for key, position, call_id, rulings in allowed.values_list(
+            "turn__idempotency_key", "position", "id", "rulings"
+        ):
+            allowed_before.setdefault(key, {})[position] = call_id, columns.rulings_from(rulings)
 
         prepared, new = [], []
         for key, turn in keyed.items():
@@ -160,10 +164,13 @@ class Replay:
         await asyncio.gather(*earlier)
         if allowed is None:
             admitted = await engine.current().submit(self._claims.applied_to(submission, at))
-            allowed = {call.position: call.id for call in admitted.calls or () if call.status == "allowed"}
+            allowed = {
+                call.position: (call.id, call.rulings) for call in admitted.calls or () if call.status == "allowed"
+            }
         for position, candidate in enumerate(submission.candidates.values()):
             if position in allowed:
-                self._claims.take(allowed[position], candidate, at)
+                call_id, rulings = allowed[position]
+                self._claims.take(call_id, candidate, rulings, at)
 
     def _prepare(self, turn: SpooledTurn, key: str, *, is_new: bool) -> Submission:
         if turn.size > _LARGEST_TURN:

@@ -1,4 +1,4 @@
-"""Compiles a definition's `rules`, `facts` and `confirm`, and checks the arguments and tools that they name."""
+"""Compiles a definition's `rules`, `facts`, `confirm` and caps' `sum_of`, and checks the names in them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 
 from fcaudit.policy.definition.fields import MOST_ITEMS, DefinitionError, Fields, Label, SourceText
-from fcaudit.policy.definition.values import ToolDefinition
+from fcaudit.policy.definition.values import Cap, ToolDefinition
 from fcaudit.policy.jsontext import location_text, printable
 from fcaudit.policy.rules import Expression, Fact, Rule, Rulebook, Template
 from fcaudit.policy.rules.errors import SourceError, did_you_mean
@@ -40,6 +40,7 @@ def parse_rulebook(
     given_rules: Sequence[RuleFields],
     given_facts: Mapping[str, FactFields],
     question: str | None,
+    caps: Sequence[Cap],
     schema: Schema | None,
 ) -> Rulebook:
     """With no `schema`, an expression may name any argument."""
@@ -49,13 +50,16 @@ def parse_rulebook(
             raise DefinitionError(f"rules[{index}].name: another rule is named '{printable(rule.name, 128)}'.")
     facts = {name: _fact(name, fact) for name, fact in given_facts.items()}
     confirm = None if question is None else _compiled("confirm", Template, question)
+    amounts = {index: _amount(f"caps[{index}].sum_of", cap.sum_of) for index, cap in enumerate(caps) if cap.sum_of}
     uses: set[str] = set()
-    for field, source, start, expression in expressions(Rulebook(rules, tuple(facts.values()), confirm)):
+    for field, source, start, expression in expressions(
+        Rulebook(rules, tuple(facts.values()), confirm, amounts=amounts)
+    ):
         uses |= expression.uses
         for read in expression.reads.all:
             if fault := _unknown_name(read, schema, list(facts)):
                 raise refusal(field, source, SourceError(str(fault), start + fault.offset))
-    return Rulebook(rules, _in_order(facts), confirm, frozenset(uses))
+    return Rulebook(rules, _in_order(facts), confirm, frozenset(uses), amounts)
 
 
 def refuse_what_cannot_work(book: Rulebook) -> None:
@@ -75,6 +79,7 @@ def expressions(book: Rulebook) -> Iterator[tuple[str, str, int, Expression]]:
         sources |= {fact_field(fact.name, "arguments", name): value for name, value in fact.arguments.items()}
     for index, rule in enumerate(book.rules):
         sources |= {f"rules[{index}].require": rule.require, f"rules[{index}].message": rule.message}
+    sources |= {f"caps[{index}].sum_of": amount for index, amount in book.amounts.items()}
     for field, source in (sources | {"confirm": book.confirm}).items():
         if source:
             within = source.expressions if isinstance(source, Template) else {0: source}
@@ -102,6 +107,15 @@ def _rule(field: str, given: RuleFields) -> Rule:
         raise DefinitionError(f"{field}.require: its value is never a boolean.")
     message = _compiled(f"{field}.message", Template, given.message)
     return Rule(given.name, require, message, given.otherwise, given.observe)
+
+
+def _amount(field: str, text: str) -> Expression:
+    amount = _compiled(field, Expression, text)
+    if others := sorted(amount.uses - {"args", "facts"}):
+        raise DefinitionError(f"{field}: it may read only args and facts, not {others[0]}.")
+    if not amount.may_be_number:
+        raise DefinitionError(f"{field}: its value is never a number. Add up a list with sum().")
+    return amount
 
 
 def _fact(name: str, given: FactFields) -> Fact:

@@ -35,6 +35,13 @@ class Cap:
     per: tuple[Path | Literal["actor"], ...]
     max: Decimal
     window_s: float | None
+    # The text of an expression, in place of `sum`. The tool's rulebook has it compiled.
+    sum_of: str | None = None
+
+    @property
+    def counts(self) -> Any:
+        """What it adds up, however that is spelt or wrapped. None if it counts calls."""
+        return " ".join(self.sum_of.split()) if self.sum_of else self.sum and self.sum.steps
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -39,6 +40,7 @@ class Expression:
         }
         self.may_be_boolean = checked.return_type().name() in ("BOOL", "DYN")
         self._is_optional = checked.return_type().name().startswith("optional")
+        self.may_be_number = checked.return_type().name() in ("INT", "UINT", "DOUBLE", "DYN")
         self.facts = self._named_facts()
         # The plain selections, such as `facts.order.status`, in the order written. Each is an expression too.
         self.paths = tuple(dict.fromkeys(read.text for read in self.reads.all if read.text))
@@ -70,6 +72,12 @@ class Expression:
         if isinstance(value, bool):
             return value
         raise ExpressionError(f"its value is {_KINDS.get(type(value), 'something else')}, not a boolean.")
+
+    def number(self, scope: Scope) -> Decimal | None:
+        """None if its value is not a finite number."""
+        value = self._run(scope)
+        is_number = type(value) is int or (type(value) is float and math.isfinite(value)) or numbers.is_fraction(value)
+        return numbers.rounded_up(value) if is_number else None
 
     def _run(self, scope: Scope) -> Any:
         if self._program is None:

@@ -12,7 +12,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from decimal import Context, Decimal, Inexact
+from decimal import ROUND_CEILING, Context, Decimal, Inexact
 from fractions import Fraction
 from typing import Any
 
@@ -61,6 +61,11 @@ def as_decimal(value: Carried) -> str | None:
         return format(Context(prec=_MOST_BITS, traps=[Inexact]).divide(*_exact(value).as_integer_ratio()), "f")
     except Inexact:
         return None
+
+
+def rounded_up(value: Carried) -> Decimal:
+    """Exact up to 50 digits. A third is rounded up, so that rounding never makes room under a cap."""
+    return Context(prec=50, rounding=ROUND_CEILING).divide(*_exact(value).as_integer_ratio())
 
 
 def _carried(exact: Fraction) -> Carried:

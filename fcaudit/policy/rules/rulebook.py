@@ -1,7 +1,7 @@
 """A tool's compiled rules, the facts that they need, and the question that it asks the user before a call."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fcaudit.policy.rules.expression import Expression
@@ -42,20 +42,23 @@ class Rulebook:
     confirm: Template | None = None
     # The variables that any of its expressions reads.
     uses: frozenset[str] = frozenset()
+    # The `sum_of` of each cap that has one, by the cap's position.
+    amounts: Mapping[int, Expression] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.rules or self.facts or self.confirm)
+        return bool(self.rules or self.facts or self.confirm or self.amounts)
 
     @property
     def required_facts(self) -> set[str]:
         """The facts without which a call is blocked: all of them, except those that only `observe` rules need."""
         enforced = [rule for rule in self.rules if not rule.observe]
-        if self.rules and not enforced and not self.confirm:
+        if self.rules and not enforced and not self.confirm and not self.amounts:
             return set()
         # A fact that no rule reads is there to be checked, for example for its ownership.
         unread = {fact.name for fact in self.facts} - self._with_sources(n for one in self.rules for n in one.facts)
         asked = self.confirm.facts if self.confirm else ()
-        return self._with_sources([*unread, *asked, *(name for rule in enforced for name in rule.facts)])
+        counted = (name for amount in self.amounts.values() for name in amount.facts)
+        return self._with_sources([*unread, *asked, *counted, *(name for rule in enforced for name in rule.facts)])
 
     @property
     def required_variables(self) -> set[str]:

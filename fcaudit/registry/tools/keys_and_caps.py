@@ -48,7 +48,8 @@ def caps_in_counted_order(tool: Tool, caps: list[dict[str, Any]]) -> list[dict[s
 
 
 def _counts_by(cap: dict[str, Any]) -> tuple[Any, ...]:
-    return _steps([cap["sum"]] if cap.get("sum") else []), set(_steps(cap.get("per") or []))
+    amount = _steps([cap["sum"]]) if cap.get("sum") else (cap.get("sum_of") or "").split()
+    return amount, set(_steps(cap.get("per") or []))
 
 
 def _steps(paths: Iterable[str]) -> list[Any]:
@@ -155,7 +156,7 @@ def _refuse_losing_keyless_writes(
 
 
 def _refuse_replaced_cap(app: App, before: ToolDefinition, after: ToolDefinition, now: datetime) -> None:
-    """A cap with another `sum` or `per` starts at zero. Renaming `amount` must not hand everyone a new allowance."""
+    """A cap with another amount or `per` starts at zero. Renaming `amount` must not hand everyone a new allowance."""
     old, new = set(map(_identity, before.caps)), set(map(_identity, after.caps))
     for cap in before.caps if new - old else ():
         if _identity(cap) not in new and _versions_that_spent(app, after.name, cap, now):
@@ -198,7 +199,7 @@ def _refuse_cap_read_differently(
 
 
 def _identity(cap: Cap) -> tuple[Any, ...]:
-    return cap.sum and cap.sum.steps, frozenset(per if isinstance(per, str) else per.steps for per in cap.per)
+    return cap.counts, frozenset(per if isinstance(per, str) else per.steps for per in cap.per)
 
 
 def _versions_that_spent(app: App, name: str, cap: Cap, now: datetime) -> list[ToolDefinition]:

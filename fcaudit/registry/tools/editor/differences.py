@@ -54,7 +54,7 @@ Items = dict[str, Any]
 
 
 def _counted(cap: dict[str, Any]) -> str:
-    return " per ".join([cap["sum"] or "calls", *sorted(cap["per"])])
+    return " per ".join([cap["sum"] or cap.get("sum_of") or "calls", *sorted(cap["per"])])
 
 
 # How the items of a list are told apart. The first way that gives each item a name of its own is used.

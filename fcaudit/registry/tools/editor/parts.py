@@ -320,6 +320,12 @@ class ResourceRow(RowForm):
 class CapRow(RowForm):
     max = JsonNumber(label=_("At most"), help_text=_("A call that would pass this is blocked."))
     sum = forms.ChoiceField(label=_("Counting"), required=False, help_text=_("Calls, or the total of an argument."))
+    sum_of = TextBox(
+        label=_("Or the total of an expression"),
+        required=False,
+        widget=code_box(2),
+        help_text=_("It sees args and facts, as in sum(args.items.map(i, i.price)). Leave Counting at calls."),
+    )
     window_s = Seconds(label=_("Within any"), help_text=_("Leave it empty for all time."))
     per = forms.MultipleChoiceField(
         label=_("Separately for each"),
