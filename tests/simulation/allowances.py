@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from fcaudit.core.calls import Call
+from fcaudit.core.calls import Call, Running
 from tests.simulation import tools
 
 NO_EFFECT = ("failed", "refused", "blocked", "skipped")
@@ -23,6 +23,8 @@ class Write:
     released: bool = False
     # Others may have used its share of a cap meanwhile, so for caps nothing undoes that.
     ever_given_up: bool = False
+    # What a cap's `sum_of` gives, by the fact that its last attempt started on.
+    computed: int = 0
     # The other writes with its key. Only an excused one may take effect as well as this one.
     rivals: list = field(default_factory=list)
     excused: list = field(default_factory=list)
@@ -54,6 +56,11 @@ class Write:
 
     def value_at(self, path):
         return self.call.origin.actor if path == "actor" else self.arguments.get(path.steps[0])
+
+    def amount_under(self, cap):
+        if cap.sum_of:
+            return self.computed if self.call.ended or isinstance(self.call.state, Running) else 0
+        return self.value_at(cap.sum) if cap.sum else 1
 
     def follow(self, transition, now, *, is_guess):
         self.call = transition.after
@@ -107,11 +114,16 @@ class Caps:
     def accept(self, write, now):
         """Whether its caps hold with it. A status that says "no effect" is checked against the ledger elsewhere."""
         self._accepted[write.tool.name].append(write)
-        return all(self._used(cap, write, now) <= cap.max for cap in write.tool.caps)
+        return all(self._used(cap, write, now) <= cap.max for cap in write.tool.caps if not cap.sum_of)
+
+    def start(self, write, balance, now):
+        """Whether its caps with `sum_of` hold, with the amounts that really run."""
+        write.computed = write.arguments["amount"] + balance
+        return all(self._used(cap, write, now) <= cap.max for cap in write.tool.caps if cap.sum_of)
 
     def _used(self, cap, write, now):
         return sum(
-            other.value_at(cap.sum) if cap.sum else 1
+            other.amount_under(cap)
             for other in self._accepted[write.tool.name]
             if all(other.value_at(per) == write.value_at(per) for per in cap.per)
             and not other.call.duplicate_of

@@ -134,6 +134,9 @@ class Referee:
                 require(not still_open, "A key is kept while its request is open", *still_open, call)
             if not write.tool.observe:
                 require(self.caps.accept(write, now), "A cap holds", call)
+        if transition.kind == "started" and write.tool.rulebook.amounts:
+            balance = self._world.wallets.seen_by(call)
+            require(self.caps.start(write, balance, now), "A cap counts the amount that runs", call)
         if call.duplicate_of:
             require(write.runs_once, "A repeatable or undeclared tool runs every time", call)
         if call.duplicate_of and transition.before and isinstance(transition.before.state, Ready):

@@ -46,6 +46,8 @@ _ENOUGH = _rule("enough", "args.amount <= facts.balance.left")
 _SMALL = f"args.amount <= {LARGE}"
 # It holds no call by itself. It is how a tool says when its rules' holds expire.
 _SHORT_HOLDS = {"when": {"properties": {"amount": {"minimum": 1000}}}, "expires_s": 4}
+# The amount changes with the balance, so a recheck after a hold or before a retry must charge the difference.
+_AMOUNT_AND_BALANCE = [{"sum_of": "args.amount + facts.balance.left", "max": 130, "window_s": 8}]
 
 WITHOUT_RULES = {
     "look_up": _tool("ticket", effect="read", retries=1),
@@ -78,6 +80,7 @@ WITH_RULES = {
         "amount",
         facts=_BALANCE,
         rules=[_ENOUGH, _rule("large", _SMALL, "review")],
+        caps=_AMOUNT_AND_BALANCE,
         confirm="Take {args.amount} of {facts.balance.left}?",
         approval=_SHORT_HOLDS,
     ),
@@ -104,6 +107,7 @@ WITH_RULES = {
         "amount",
         facts={"balance": _fact("funds", wallet="args.wallet")},
         rules=[_ENOUGH],
+        caps=_AMOUNT_AND_BALANCE,
         idempotent=True,
         retries=1,
     ),

@@ -48,7 +48,9 @@ def run_in_one_shell(script, directory):
     return output
 
 
-@pytest.mark.parametrize("name", ["quickstart", "api", "guard-a-refund", "rollout", "returns-policy", "safe-payees"])
+@pytest.mark.parametrize(
+    "name", ["quickstart", "api", "guard-a-refund", "rollout", "returns-policy", "safe-payees", "order-totals"]
+)
 def test_the_examples_print_what_the_page_says(name, tmp_path):
     assert_prints_what_it_says((ROOT / f"docs/{name}.md").read_text(), tmp_path)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from fcaudit.core import (
+    amounts,
     candidates,
     changes,
     end_states,
@@ -72,6 +73,10 @@ def let_the_loser_of_a_race_start_too(monkeypatch):
         return lifecycle.Started(call, call.state, snapshot.app, tool, call.proposed.arguments)
 
     monkeypatch.setattr(lifecycle, "start", start)
+
+
+def charge_no_computed_amount(monkeypatch):
+    monkeypatch.setattr(amounts, "charges", lambda *arguments: ())
 
 
 def count_no_spend_of_the_same_batch(monkeypatch):
@@ -191,6 +196,7 @@ def ask_an_absent_app_for_a_fact(monkeypatch):
         (call_a_lost_write_failed, "4. A status is true", 11),
         (never_give_up_a_running_call, "5. Every call ends", 4),
         (count_no_spend_of_the_same_batch, "A cap holds", 42),
+        (charge_no_computed_amount, "A cap counts the amount that runs", 1),
         (stand_in_no_line, "A guarded balance is not overdrawn", 106),
         (stand_in_no_line_for_what_a_fact_reads, "A guarded balance is not overdrawn", 72),
         (let_an_unknown_write_leave_its_lines, "A guarded balance is not overdrawn", 32),

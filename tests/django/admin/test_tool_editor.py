@@ -89,6 +89,16 @@ def test_a_round_trip_through_the_controls_changes_only_what_was_changed(app, op
 
 
 @pytest.mark.sqlite_only
+def test_a_cap_takes_an_expression(app, operator):
+    app.tool("refund", parameters=REFUND["parameters"])
+    editor = Editor(operator)
+    assert "does not declare" in editor.press("save", {"caps-0-max": "500", "caps-0-sum_of": "args.amont * 2"})
+    assert "Saved version 2" in editor.press("save", {"caps-0-sum_of": "args.amount * 2"})
+    assert stored(app)["caps"] == [{"sum": None, "sum_of": "args.amount * 2", "per": [], "max": 500, "window_s": None}]
+    assert "Total args.amount * 2 ≤ 500" in text_of(Editor(operator).page)
+
+
+@pytest.mark.sqlite_only
 def test_each_control_sets_its_field(app, operator):
     app.tool("refund", parameters=REFUND["parameters"])
     editor = Editor(operator)

@@ -150,6 +150,11 @@ def test_a_model_that_never_heard_of_a_block_uses_up_no_repairs(app, replay):
             [visit(0, 60), visit(1, 50), visit(2, 40), visit(3, 90, user="bo"), visit(25, 60), visit(25.5, 1)],
             ["cap_exceeded", "allowed", "allowed", "allowed", "cap_exceeded"],
         ),
+        (
+            {"key": [], "caps": [DAILY | {"sum": None, "sum_of": "args.amount * 2"}], "redact": ["$.arguments.amount"]},
+            [visit(0, 30), visit(1, 25), visit(2, 20), visit(3, 45, user="bo"), visit(25, 30), visit(25.5, 1)],
+            ["cap_exceeded", "allowed", "allowed", "allowed", "cap_exceeded"],
+        ),
     ],
 )
 @pytest.mark.parametrize("in_two_loads", [False, True])
