@@ -193,7 +193,7 @@ def _index_entries(snapshot, effects):
             yield "run ordinal", turn.run_key, turn.run.turns
         if turn.idempotency_key:
             yield "idempotency key", turn.idempotency_key.text
-    for effect, call in effects:
+    for effect, _ in effects:
         match effect:
             case transitions.Charge(spend, ordinal):
                 yield "spend ordinal", spend.bucket, ordinal

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from tests.support.api import Api, verdicts
-from tests.support.tools import REFUND, refund
+from tests.support.tools import REFUND, parameters, refund
 
 
 def test_fifty_at_once(deploy, mode, endpoint, at_once):
@@ -30,3 +30,12 @@ def test_fifty_at_once(deploy, mode, endpoint, at_once):
     app.tool("refund", **REFUND, handler=tool.handler, caps=[{"sum": "$.amount", "max": 100}])
     assert race(lambda index: refund(str(index), amount=10)) == {"succeeded": 10, "cap_exceeded": 40}
     assert len(tool.received) == 12
+
+    # Each call has a ticket of its own, so they wait in no common queue, and only the cap can stop them.
+    prices = endpoint(lambda _: {"items": [10.1, 19.9]})
+    app.tool("items", parameters=parameters(ticket_id="string"), effect="read", handler=prices.handler)
+    facts = {"items": {"tool": "items", "arguments": {"ticket_id": "args.ticket_id"}}}
+    caps = [{"sum_of": "sum(facts.items.items)", "max": 100}]
+    app.tool("pay", **REFUND, handler=tool.handler, facts=facts, caps=caps)
+    assert race(lambda index: ("pay", refund(str(index))[1])) == {"succeeded": 3, "cap_exceeded": 47}
+    assert len(tool.received) == 15

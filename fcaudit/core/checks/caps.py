@@ -90,7 +90,7 @@ def computed_excess(
     candidate: Candidate, counted: Mapping[str, Decimal], position: Position, snapshot: Snapshot
 ) -> Block | None:
     """Whether these amounts, by bucket, would pass a cap that has `sum_of`. The check of the rules works them out."""
-    charged, problems = amounts.recorded(candidate.rulings, candidate.turn_context), []
+    charged, problems = amounts.recorded(candidate.rulings, candidate.turn_context.app), []
     for version in candidate.versions:
         for cap, bucket in version.request.computed:
             if bucket not in counted:
@@ -110,7 +110,7 @@ def _spent(candidate: Candidate, use: UseOfCap, position: Position, snapshot: Sn
     total = candidate.in_log.spent[use]
     for call in position.ahead:
         if call.status == "allowed":
-            total = EXACT.add(total, amounts.recorded(call.rulings, candidate.turn_context).get(use.bucket, 0))
+            total = EXACT.add(total, amounts.recorded(call.rulings, candidate.turn_context.app).get(use.bucket, 0))
     return total
 
 

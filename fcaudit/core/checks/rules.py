@@ -127,7 +127,7 @@ class RulesAreKept(PolicyCheck):
         observed = next(filter(None, (judge.observed() for judge in judges)), None)
         counted = _counted(candidate, judges, position)
         is_secret = any(judge.masked_scope for judge in judges)
-        rulings = amounts.record(rulings, counted, candidate.turn_context, is_secret=is_secret)
+        rulings = amounts.record(rulings, counted, candidate.turn_context.app, is_secret=is_secret)
         block = next(filter(None, (judge.block() for judge in judges)), None)
         # Before any hold, so that nobody is asked about a call that a cap has no room for.
         if block := block or caps.computed_excess(candidate, counted, position, snapshot):
@@ -143,7 +143,7 @@ class RulesAreKept(PolicyCheck):
 
 def _counted(candidate: Candidate, judges: Sequence["_Judge"], position: Position) -> dict[str, Decimal]:
     """What the call now counts in each bucket of the caps that have `sum_of`."""
-    before = amounts.recorded(candidate.rulings, candidate.turn_context)
+    before = amounts.recorded(candidate.rulings, candidate.turn_context.app)
     # If a refund of 300 timed out, the order may now show nothing left to refund because that attempt went through.
     found = dict(before) if position.in_doubt else {}
     for judge in judges:

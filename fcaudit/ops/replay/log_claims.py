@@ -59,7 +59,7 @@ class LogClaims:
         status = candidate.logged and candidate.logged.status
         if candidate.tool is None or status in ("refused", "failed"):
             return
-        for spend in (*candidate.claim.spends, *amounts.spends(rulings, candidate.turn_context)):
+        for spend in (*candidate.claim.spends, *amounts.spends(rulings, candidate.turn_context.app)):
             total = EXACT.add(self._total(spend.bucket, inf), spend.amount)
             self._db.execute("INSERT INTO charge VALUES (?, ?, ?)", [spend.bucket, at or inf, str(total)])
         key, digests, ttl_s = candidate.claim.key, _key_digests(candidate), candidate.tool.key_ttl_s

@@ -65,6 +65,7 @@ def test_a_write_is_declared_before_any_traffic(shop, load, propose):
         {"key": ["$.order_id"]},
         {"resources": [{"path": "$.order_id", "type": "order"}]},
         {"caps": [{"per": ["$.order_id"], "max": 5}]},
+        {"caps": [{"sum_of": "size(args.order_id)", "max": 5}]},
         {"rules": [{"name": "known", "require": "args.order_id != ''", "message": "No."}]},
         {"approval": {"when": {"required": ["order_id"]}}},
         {"redact": ["$.arguments.order_id"]},

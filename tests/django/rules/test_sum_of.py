@@ -170,11 +170,11 @@ def test_an_edit_keeps_the_total_or_is_refused(app, shop, capped):
 def test_check_mode_uses_an_earlier_read_and_charges_nothing(app, shop, capped):
     capped()
     shop.refund(1)
-    check = {"mode": "check", "conversation": "c"}
+    check = {"mode": "check", "conversation": "c", "run": "1"}
     assert verdict(shop.refund(1, "B", **check)) == "facts_unavailable"
     for left, expected in ((51, "cap_exceeded"), (50, "allowed")):
         shop.left["B"] = left
-        app.call("get_order", {"order_id": "B"}, conversation="c")
+        app.call("get_order", {"order_id": "B"}, conversation="c", run="1")
         assert verdict(shop.refund(1, "B", **check)) == expected
     room_is(shop, 50)
 

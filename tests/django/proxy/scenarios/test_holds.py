@@ -75,6 +75,22 @@ def test_a_yes_and_an_approval_and_the_gate_pays_once(shop, chat_with, pay, endp
     assert (told(talk.model.received[-1]), len(bank.received)) == (["pending", "pending", "paid"], 1)
 
 
+@pytest.mark.parametrize(("price", "handed_out"), [(3, ["pay"]), (4, [])])
+def test_a_cap_counts_the_facts_of_a_late_hand_out(shop, talk_to, pay, endpoint, price, handed_out):
+    prices = endpoint(lambda _: 1)
+    shop.tool("price", effect="read", internal=True, handler=prices.handler)
+    caps = [{"sum_of": "args.amount * facts.price", "max": 100}]
+    pay(confirm=None, approval={"when": {}}, facts={"price": {"tool": "price"}}, caps=caps)
+    talk = talk_to(Reply(PAY), Reply("It waits."), Reply("It is too dear."))
+    talk.say("Pay it.")
+    [call] = [row for row in talk.rows() if row["tool"] == "pay"]
+    ok(shop.decide(call, True))
+    shop.wait_until(call, "queued")
+    prices.reply = lambda _: price
+    assert talk.say("Any news?").names == handed_out
+    assert shop.audit(call)["reason"] == (None if handed_out else "cap_exceeded")
+
+
 @pytest.mark.parametrize("actor", ["u-7", None])
 def test_approved_calls_are_handed_out_at_the_next_request_and_a_denial_is_told(shop, talk_to, pay, actor):
     pay(confirm=None, approval={"when": {}})
