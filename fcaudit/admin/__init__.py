@@ -22,6 +22,7 @@ PAGES = [
     "fcaudit.review.calls.lists",
     "fcaudit.review.calls.refused_turns",
     "fcaudit.review.counts.dashboard",
+    "fcaudit.review.guards.pages",
     "fcaudit.review.problems.missing_parameters",
     "fcaudit.review.problems.name_pages",
     "fcaudit.review.problems.pages",

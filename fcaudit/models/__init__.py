@@ -30,6 +30,7 @@ from fcaudit.models.registry import (
     Tool,
     ToolVersion,
 )
+from fcaudit.models.suggestions import StoredDraft, StoredSuggestion
 from fcaudit.models.trail import Checkpoint, Erasure, Event, InheritedSecret, InheritedState, RetentionMark
 
 __all__ = [
@@ -80,6 +81,8 @@ __all__ = [
     "ServerChange",
     "Spend",
     "Status",
+    "StoredDraft",
+    "StoredSuggestion",
     "SubjectAllowance",
     "Subscription",
     "Tool",

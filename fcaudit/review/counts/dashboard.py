@@ -8,12 +8,14 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, gettext_noop
 
+from fcaudit.admin import access
 from fcaudit.admin.site import NavEntry, site
 from fcaudit.core.checks import REASONS
 from fcaudit.models import Problem
 from fcaudit.registry.tools.mcp_servers import pages as server_changes
 from fcaudit.review.calls.figures import REJECTED, CountRow, Figure
 from fcaudit.review.counts import charts, totals
+from fcaudit.review.guards import coverage
 from fcaudit.review.problems import advice, name_groups, name_pages, open_effects, pages, triage
 from fcaudit.review.queues import pages as queues
 from fcaudit.review.scope import PageScope
@@ -58,6 +60,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         repairs=scope.figure(CountRow(calls, repaired=repaired) for _app, repaired, calls in verdicts),
         waiting=queues.waiting(request),
         server_changes=server_changes.waiting(request),
+        unguarded=coverage.unguarded(access.chosen_apps(request)),
         most_waiting=queues.MOST_COUNTED,
         problems=pages.listed(scope, first),
         questions=open_effects.questions(scope)[:5],

@@ -127,6 +127,13 @@ PAGES = [
     Page("admin/server-changes/"),
     Page("admin/server-changes/<int:change_id>/dismiss/", "server_change", changes=True),
     Page("admin/server-changes/<int:change_id>/accept/", "server_change", changes=True),
+    Page("admin/guards/"),
+    Page("admin/guards/suggestions/<int:suggestion_id>/calls/", "suggestion"),
+    *(
+        Page(f"admin/guards/suggestions/<int:suggestion_id>/{button}/", "suggestion", changes=True)
+        for button in ("dismiss", "restore", "observe", "accept")
+    ),
+    Page("admin/guards/apps/<int:app_id>/draft/", "app", changes=True),
     Page("admin/blocked/"),
     Page("admin/blocked.csv"),
     Page("admin/calls.csv"),

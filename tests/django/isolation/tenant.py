@@ -1,6 +1,7 @@
 """An app with one of everything, all of it marked, so that a leak shows in any answer."""
 
 import json
+import json
 from uuid import uuid4
 
 from tests.support.admin import visitor
@@ -67,6 +68,14 @@ class Tenant:
             *(self.app, self.handler["url"]),
         )
         self.server_change = self._one("SELECT id FROM fcaudit_serverchange WHERE app_id = %s", self.app)
+        rules = {"rules": [{"name": "never", "require": "false", "message": self.description}]}
+        self.server.sql(
+            "INSERT INTO fcaudit_storedsuggestion (tool_id, version_id, identity, dismissed, kind, change, evidence,"
+            " doubtful, stopped, stopped_ids, not_judged) SELECT id, current_id, '0', FALSE, 'bounds', %s, '[]',"
+            " FALSE, 1, %s, 0 FROM fcaudit_tool WHERE id = %s",
+            *(json.dumps(rules), json.dumps([self.call]), self.tool),
+        )
+        self.suggestion = self._one("SELECT id FROM fcaudit_storedsuggestion WHERE tool_id = %s", self.tool)
         self.version = self._one("SELECT current_id FROM fcaudit_tool WHERE id = %s", self.tool)
         self.user = self._one("SELECT id FROM auth_user WHERE username = %s", self.operator.name)
         return self

@@ -1,0 +1,121 @@
+"""Works out what accepting or observing a suggestion would make of a tool's definition. It does no I/O."""
+
+import re
+from typing import Literal
+
+from fcaudit.core.definitions import fields_of, with_defaults
+from fcaudit.review.suggestions.values import Json, applied
+
+Standing = Literal["open", "accepted", "observed", "outdated"]
+
+# These decide which values a call's arguments have, and so what all the evidence was about.
+_SHAPE_THE_ARGUMENTS = ("parameters", "declared_parameters", "normalize", "coerce", "extra_fields")
+# These stop no call, so there is nothing to observe.
+_STOP_NOTHING = {"redact", "succeeded_when", "refused_when"}
+_ARGUMENT = re.compile(r"\$\.([A-Za-z_]\w{0,40})", re.ASCII)
+
+
+def standing(change: Json, drafted_for: Json, present: Json) -> Standing:
+    """It is read from the tool itself, so it is right whoever edits the tool, and however."""
+    if has(present, change):
+        return "observed" if present["observe"] and can_stop_calls(change) else "accepted"
+    if is_outdated(change, drafted_for, present):
+        return "outdated"
+    return "observed" if is_watched_by_rules(change, present) else "open"
+
+
+def is_outdated(change: Json, drafted_for: Json, present: Json) -> bool:
+    """A new description does not matter, and nor does accepting the tool's other suggestions."""
+    wanted = _in_full(change)
+    # A business key is one value: adding `amount` to someone's new `[order_id]` would allow a second refund.
+    replaced = [name for name, value in wanted.items() if name == "key" or not isinstance(value, list)]
+    return (
+        any(present[name] != drafted_for[name] for name in _SHAPE_THE_ARGUMENTS)
+        or any(present[name] not in (drafted_for[name], wanted[name]) for name in replaced)
+        or ("key" in change and present["effect"] == "read")
+    )
+
+
+def can_stop_calls(change: Json) -> bool:
+    lets_repeats_run = change.get("effect") == "read" or change.get("repeatable")
+    return not (lets_repeats_run or change.keys() <= _STOP_NOTHING)
+
+
+def is_watched_by_rules(change: Json, present: Json) -> bool:
+    rules = _observing_rules(change)
+    return bool(rules) and all(rule in present["rules"] for rule in rules)
+
+
+def accepted(change: Json, present: Json) -> Json:
+    """The change takes the place of the rules that observed it."""
+    observing = _observing_rules(change)
+    others = [rule for rule in present["rules"] if rule not in observing]
+    return applied(present | {"rules": others}, [_in_full(change)])
+
+
+def observed(change: Json, present: Json) -> Json | None:
+    """The definition under which the change only records what it would stop, or None if there is none.
+
+    It never sets the tool's own `observe`, which would also let through what its schema and its other guards stop.
+    """
+    if rules := _observing_rules(change):
+        return applied(present, [{"rules": rules}])
+    return accepted(change, present) if present["observe"] and can_stop_calls(change) else None
+
+
+def _observing_rules(change: Json) -> list[Json]:
+    """Rules with `observe` that find the calls which the change would stop. Empty if rules cannot say that."""
+    rules: list[Json | None] = []
+    for name, value in change.items():
+        if name == "rules":
+            rules += value
+        elif name == "resources":
+            rules += map(_rule_for_the_actor, value)
+        else:
+            rules.append(_rule_for_a_threshold(value) if name == "approval" else None)
+    if None in rules:
+        return []
+    return _in_full({"rules": [rule | {"observe": True} for rule in rules if rule]})["rules"]
+
+
+def _rule_for_the_actor(resource: Json) -> Json | None:
+    """A rule can compare an argument with the actor, but cannot read the ownership records."""
+    if resource["type"] != "actor" or not (argument := _ARGUMENT.fullmatch(resource["path"])):
+        return None
+    return {
+        "name": f"{argument[1]}_is_the_actor",
+        "require": f"{_is_absent(argument[1])} || string(args.{argument[1]}) == actor",
+        "message": f"{argument[1]} must be the user's own id.",
+    }
+
+
+def _rule_for_a_threshold(approval: Json) -> Json | None:
+    match list((approval.get("when") or {}).get("properties", {}).items()):
+        case [(name, {"exclusiveMinimum": threshold})] if _ARGUMENT.fullmatch(f"$.{name}"):
+            passes = f"args.{name} <= {threshold}"
+        case [(name, {"minimum": threshold})] if _ARGUMENT.fullmatch(f"$.{name}"):
+            passes = f"args.{name} < {threshold}"
+        case _:
+            return None
+    return {
+        "name": f"{name}_needs_review",
+        "require": f"{_is_absent(name)} || {passes}",
+        "message": f"{name} is unusually high.",
+        "otherwise": "review",
+    }
+
+
+def _is_absent(argument: str) -> str:
+    return f"!has(args.{argument}) || args.{argument} == null"
+
+
+def has(definition: Json, change: Json) -> bool:
+    wanted = _in_full(change)
+    if "key" in wanted and wanted["key"] != definition["key"]:
+        return False
+    return with_defaults(applied(definition, [wanted])) == definition
+
+
+def _in_full(change: Json) -> Json:
+    """With the defaults that a stored version spells out, such as a rule's `otherwise`."""
+    return fields_of("tool", change).model_dump(include=set(change), warnings=False)
