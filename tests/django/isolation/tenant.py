@@ -1,7 +1,6 @@
 """An app with one of everything, all of it marked, so that a leak shows in any answer."""
 
 import json
-import json
 from uuid import uuid4
 
 from tests.support.admin import visitor

@@ -1,0 +1,173 @@
+"""The page of guards: what it says of each tool, and what its buttons do to a suggestion."""
+
+import re
+
+import pytest
+
+from fcaudit.models import Event, StoredSuggestion
+from fcaudit.review.guards import drafts
+from fcaudit.review.suggestions import drafting
+from fcaudit.review.suggestions.values import Draft, Suggestion, ToolDraft
+from tests.support.admin import text_of, visitor
+from tests.support.api import ok
+from tests.support.tools import parameters
+
+ARGUMENTS = parameters(order="string", user="string", amount="number")
+OWNER = {"resources": [{"path": "$.order", "type": "order"}]}
+ACTOR = {"resources": [{"path": "$.user", "type": "actor"}]}
+KEY = {"key": ["$.order"]}
+BOUND = {"rules": [{"name": "small", "require": "args.amount <= 50", "message": "Too much."}]}
+REVIEW = {"approval": {"when": {"required": ["amount"], "properties": {"amount": {"exclusiveMinimum": 50}}}}}
+
+
+@pytest.fixture
+def suggest(app, operator, monkeypatch):
+    """Registers `refund`, and gives a function that drafts exactly these changes for it and returns their ids."""
+    app.tool("refund", parameters=ARGUMENTS)
+
+    def run(*changes):
+        found = tuple(Suggestion("refund", "bounds", next(iter(change)), change, ()) for change in changes)
+        draft = Draft(app.name, 0, (ToolDraft("refund", {}, 0, found),))
+        monkeypatch.setattr(drafting, "draft", lambda *_, **__: draft)
+        draft_again(operator)
+        return [StoredSuggestion.objects.get(identity=one.id).pk for one in found]
+
+    return run
+
+
+def draft_again(user):
+    return user.submit(re.search(r'action="([^"]+/draft/)"', user.page("guards/"))[1]).text
+
+
+def press(user, suggestion, button):
+    return text_of(user.submit(f"guards/suggestions/{suggestion}/{button}/").text)
+
+
+def stored(app):
+    return ok(app.get("tools/refund"))
+
+
+def verdict(app, **arguments):
+    call = app.call("refund", {"order": "A", "user": "ann", "amount": 10, **arguments}, actor="ann", mode="check")
+    return "held" if call["needs_approval"] else call["reason"], call["would_block"]
+
+
+def listed(page):
+    return re.findall(r'<h2><a class="tool" href="[^"]+">([^<]+)', page)
+
+
+def test_the_riskiest_come_first_and_the_dashboard_counts_the_unguarded(app, operator):
+    app.tool("a_read", effect="read")
+    app.tool("b_off", enabled=False)
+    app.tool("c_two", parameters=ARGUMENTS, **OWNER, **KEY)
+    app.tool("d_one", parameters=ARGUMENTS, **REVIEW)
+    assert "Unguarded" not in operator.read("")
+
+    app.tool("e_vague", effect="undeclared")
+    app.tool("f_observed", parameters=ARGUMENTS, **OWNER, **KEY, observe=True)
+    app.tool("g_watched", parameters=ARGUMENTS, rules=[BOUND["rules"][0] | {"observe": True}])
+    app.tool("h_busy")
+    app.call("h_busy", {}, mode="check")
+    order = ["h_busy", "f_observed", "g_watched", "e_vague", "d_one", "c_two", "a_read", "b_off"]
+    assert listed(operator.page("guards/")) == order
+    assert "Owner check yes Business key yes Cap no" in operator.read("guards/", tool="C_")
+    assert "Owner check only observed" in operator.read("guards/", tool="f_")
+    dashboard = operator.read("")
+    assert "Unguarded: 3 writes · 1 undeclared tool" in dashboard
+    assert "But some tools are unguarded" in dashboard
+
+
+def test_accepting_enforces_once_and_leaves_the_other_suggestions_open(app, operator, suggest):
+    key, bound = suggest(KEY, BOUND)
+    assert verdict(app, amount=90) == (None, None)
+    for suggestion in (key, key, bound, bound):
+        assert "Accepted the suggestion" in press(operator, suggestion, "accept")
+    assert (stored(app)["version"], stored(app)["key"]) == (3, ["$.order"])
+    assert verdict(app, amount=90) == ("rule_failed", None)
+    assert [one.by for one in Event.objects.filter(kind="suggestion_accepted")] == [f"user {operator.name}"] * 2
+    assert "Someone has since accepted" in press(operator, bound, "observe")
+
+
+def test_only_an_operator_decides(server, app, suggest):
+    [key], reviewer = suggest(KEY), visitor(server, "reviewer", app)
+    for button in ("accept", "observe", "dismiss", "restore"):
+        assert reviewer.submit(f"guards/suggestions/{key}/{button}/").status_code == 403
+    assert "“Accept” needs the role operator" in reviewer.read("guards/")
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_refused"),
+    [
+        ({"description": "Pays back."}, False),
+        ({"key": ["$.user"]}, True),
+        ({"effect": "read"}, True),
+        ({"parameters": parameters(order="integer")}, True),
+    ],
+)
+def test_an_edit_that_matters_outdates_a_suggestion(app, operator, suggest, edit, is_refused):
+    [key] = suggest(KEY)
+    app.tool("refund", **{"parameters": ARGUMENTS, **edit})
+    assert ("Nothing was saved" in press(operator, key, "accept")) == is_refused
+    assert stored(app)["version"] == (2 if is_refused else 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "wrong", "reason"),
+    [
+        (BOUND, {"amount": 90}, "rule_failed"),
+        (ACTOR, {"user": "bob"}, "forbidden"),
+        (REVIEW, {"amount": 90}, "held"),
+    ],
+)
+def test_observing_stops_nothing_and_weakens_nothing_until_it_is_accepted(
+    app, operator, suggest, change, wrong, reason
+):
+    app.tool("refund", parameters=ARGUMENTS, **OWNER)
+    app.own("ann", "order", "A")
+    [suggestion] = suggest(change)
+    for _ in range(2):
+        assert "only observed" in press(operator, suggestion, "observe")
+    assert stored(app)["version"] == 3
+    assert verdict(app) == (None, None)
+    stopped_for, would_block = verdict(app, **wrong)
+    assert (stopped_for, bool(would_block)) == (None, True)
+    assert verdict(app, order="B")[0] == "not_found"
+
+    # A later draft no longer has it.
+    suggest()
+    press(operator, suggestion, "accept")
+    assert verdict(app, **wrong) == (reason, None)
+    assert not any(rule["observe"] for rule in stored(app)["rules"])
+
+
+def test_what_no_rule_can_say_is_observed_only_on_an_observed_tool(app, operator, suggest):
+    [owner] = suggest(OWNER)
+    page = operator.page("guards/")
+    assert "/observe/" not in page
+    assert "would switch off the checks that it has now" in page
+    press(operator, owner, "observe")
+    assert stored(app)["version"] == 1
+
+    app.tool("refund", parameters=ARGUMENTS, observe=True)
+    press(operator, owner, "observe")
+    assert verdict(app) == (None, "not_found")
+
+
+def test_a_dismissal_outlasts_later_drafts_and_can_be_undone(app, operator, suggest):
+    [first] = suggest(BOUND)
+    assert "Dismissed: 1" in press(operator, first, "dismiss")
+    suggest()
+    [second] = suggest({"rules": [BOUND["rules"][0] | {"require": "args.amount <= 60"}]})
+    assert "Dismissed: 1" in operator.read("guards/")
+    assert "Dismissed: 1" not in press(operator, second, "restore")
+    # The page that showed 50 must not accept 60.
+    assert "replaced that suggestion" in press(operator, first, "accept")
+    assert stored(app)["version"] == 1
+
+
+def test_the_page_says_which_calls_a_draft_left_out(app, operator, monkeypatch):
+    monkeypatch.setattr(drafts, "MOST_CALLS", 2)
+    app.tool("refund", parameters=ARGUMENTS)
+    for amount in range(3):
+        verdict(app, amount=amount)
+    assert re.search("drawn from 2 calls, at .* were left out", text_of(draft_again(operator)))
