@@ -11,7 +11,7 @@ Standing = Literal["open", "accepted", "observed", "outdated"]
 # These decide which values a call's arguments have, and so what all the evidence was about.
 _SHAPE_THE_ARGUMENTS = ("parameters", "declared_parameters", "normalize", "coerce", "extra_fields")
 # These stop no call, so there is nothing to observe.
-_STOP_NOTHING = {"redact", "succeeded_when", "refused_when"}
+_STOP_NOTHING = {"grants", "redact", "succeeded_when", "refused_when"}
 _ARGUMENT = re.compile(r"\$\.([A-Za-z_]\w{0,40})", re.ASCII)
 
 
@@ -65,14 +65,9 @@ def observed(change: Json, present: Json) -> Json | None:
 
 def _observing_rules(change: Json) -> list[Json]:
     """Rules with `observe` that find the calls which the change would stop. Empty if rules cannot say that."""
-    rules: list[Json | None] = []
-    for name, value in change.items():
-        if name == "rules":
-            rules += value
-        elif name == "resources":
-            rules += map(_rule_for_the_actor, value)
-        else:
-            rules.append(_rule_for_a_threshold(value) if name == "approval" else None)
+    if not change.keys() <= {"rules", "resources"}:
+        return []
+    rules = [*change.get("rules", ()), *map(_rule_for_the_actor, change.get("resources", ()))]
     if None in rules:
         return []
     return _in_full({"rules": [rule | {"observe": True} for rule in rules if rule]})["rules"]
@@ -82,34 +77,16 @@ def _rule_for_the_actor(resource: Json) -> Json | None:
     """A rule can compare an argument with the actor, but cannot read the ownership records."""
     if resource["type"] != "actor" or not (argument := _ARGUMENT.fullmatch(resource["path"])):
         return None
+    value = f"args.{argument[1]}"
     return {
         "name": f"{argument[1]}_is_the_actor",
-        "require": f"{_is_absent(argument[1])} || string(args.{argument[1]}) == actor",
+        "require": f"!has({value}) || {value} == null || string({value}) == actor",
         "message": f"{argument[1]} must be the user's own id.",
     }
 
 
-def _rule_for_a_threshold(approval: Json) -> Json | None:
-    match list((approval.get("when") or {}).get("properties", {}).items()):
-        case [(name, {"exclusiveMinimum": threshold})] if _ARGUMENT.fullmatch(f"$.{name}"):
-            passes = f"args.{name} <= {threshold}"
-        case [(name, {"minimum": threshold})] if _ARGUMENT.fullmatch(f"$.{name}"):
-            passes = f"args.{name} < {threshold}"
-        case _:
-            return None
-    return {
-        "name": f"{name}_needs_review",
-        "require": f"{_is_absent(name)} || {passes}",
-        "message": f"{name} is unusually high.",
-        "otherwise": "review",
-    }
-
-
-def _is_absent(argument: str) -> str:
-    return f"!has(args.{argument}) || args.{argument} == null"
-
-
 def has(definition: Json, change: Json) -> bool:
+    """Whether the change is already part of the definition."""
     wanted = _in_full(change)
     if "key" in wanted and wanted["key"] != definition["key"]:
         return False

@@ -17,7 +17,7 @@ OWNER = {"resources": [{"path": "$.order", "type": "order"}]}
 ACTOR = {"resources": [{"path": "$.user", "type": "actor"}]}
 KEY = {"key": ["$.order"]}
 BOUND = {"rules": [{"name": "small", "require": "args.amount <= 50", "message": "Too much."}]}
-REVIEW = {"approval": {"when": {"required": ["amount"], "properties": {"amount": {"exclusiveMinimum": 50}}}}}
+REVIEW = {"rules": [BOUND["rules"][0] | {"otherwise": "review"}]}
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_the_riskiest_come_first_and_the_dashboard_counts_the_unguarded(app, ope
     app.tool("a_read", effect="read")
     app.tool("b_off", enabled=False)
     app.tool("c_two", parameters=ARGUMENTS, **OWNER, **KEY)
-    app.tool("d_one", parameters=ARGUMENTS, **REVIEW)
+    app.tool("d_one", approval={"when": {}})
     assert "Unguarded" not in operator.read("")
 
     app.tool("e_vague", effect="undeclared")

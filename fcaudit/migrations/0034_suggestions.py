@@ -6,7 +6,7 @@ import fcaudit.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("fcaudit", "0032_reply_held"),
+        ("fcaudit", "0033_spend_differences"),
     ]
 
     operations = [
