@@ -53,10 +53,10 @@ def reworded(complaint: str) -> str:
         return STILL_OPTIONAL
     if found := _NO_KEY.fullmatch(complaint):
         return f"there is no field {found[1]}; test for one that may be absent with has()"
-    if "SELECT to non-message type" in complaint:
+    if "SELECT to non-message type" in complaint or complaint.endswith("found : _[?_]"):
         return "it reads a field of something that is no object, such as null"
     if found := _NO_OVERLOAD.fullmatch(complaint):
-        function = (found[1] or found[3] or "").strip("_@")
+        function = (found[1] or found[3] or "").strip("_@").replace("ranks", "sort")
         types = re.findall(r"\w+", (found[2] or found[4] or "").replace("int64", "int").replace("_type", ""))
         if sorted(types) == ["double", "int"]:
             return (

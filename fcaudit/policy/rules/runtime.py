@@ -37,7 +37,7 @@ _OTHER_OVERLOADS = {
 }
 _CARRIED = ("int", "uint", "double", "bytes")
 # The `math` extension's own declarations would refuse `math.round(90)`, and `math.round(args.n) == 90`.
-_MATH_OVERLOADS = {
+_MATH_OVERLOADS: dict[str, list[tuple[str, ...]]] = {
     **{
         name: [(one, "bool" if name.startswith("math.is") else "dyn") for one in ("int", "uint", "double")]
         for name in numbers.MATH
@@ -47,7 +47,7 @@ _MATH_OVERLOADS = {
     "math.bitNot": [("int", "int"), ("uint", "uint")],
 }
 # The methods of `Provenance`. They differ with the conversation, so each evaluation is given its own.
-_PROVENANCE = {
+_PROVENANCE: dict[str, list[tuple[str, ...]]] = {
     "typed": [(one, "bool") for one in ("string", "null", *_CARRIED)],
     "returned_by": [(one, "string", "bool") for one in ("string", "null", *_CARRIED)],
 }

@@ -374,7 +374,9 @@ class RuleRow(RowForm):
         widget=code_box(2),
         help_text=_(
             "A CEL expression, such as args.amount <= 100. "
-            "It sees args, facts, actor, roles, context, said, calls and now."
+            "It sees args, facts, actor, roles, context, said, calls and now. "
+            "sum(list) is a total, typed(value) is true if the user wrote that value, "
+            "and returned_by(value, 'tool') is true if that tool returned it in this conversation."
         ),
     )
     message = TextBox(

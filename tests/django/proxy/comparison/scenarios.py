@@ -92,7 +92,7 @@ class Scenario:
     features: Features = field(default_factory=Features)
     # How `pay` and `read_bill` answer: "text", "image", "content", "file" or "error".
     returns: str = "text"
-    # None leaves every tool to `adopt`. "write" declares `pay` one, and "safe payees" gives it the manual's rule.
+    # None leaves every tool to `adopt`. "write" declares `pay` one, and "safe payees" gives it a rule with `typed`.
     policy: str | None = None
     # How the app vouches for the user's words: None, by "header", or by "trust" in its user messages.
     vouches: str | None = None

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import pytest
-import yaml
 from pydantic_ai.exceptions import IncompleteToolCall, OutputTokenLimitExceeded
 
 from tests.django.proxy.comparison.framework_apps import SETUPS, Endpoint, Features, LangChain, PydanticAi
 from tests.django.proxy.comparison.scenarios import (
     BALANCE,
-    KNOWN,
     RAISED,
     REPEAT_OF_RAISED,
     SCENARIOS,
@@ -27,7 +25,6 @@ from tests.django.proxy.comparison.scenarios import (
     pay,
 )
 from tests.support.api import ok
-from tests.support.deployment import ROOT
 from tests.support.provider import Call, Reply
 
 pytestmark = pytest.mark.usefixtures("socket_server")
@@ -88,16 +85,14 @@ def play(scenario, framework, endpoint, model):
     return Played(ran, outputs, [ids_numbered(received.body) for received in model.received], model.refusals)
 
 
-def safe_payees(app, endpoint):
-    """The manual's `pay`, which the app runs here, and its list of past payees."""
-    page = (ROOT / "docs/safe-payees.md").read_text()
-    *_, definition = yaml.safe_load(re.search(r"cat > tools.yaml <<'EOF'\n(.*?)^EOF", page, re.S | re.M)[1])
-    app.tool("past_payees", effect="read", internal=True, handler=endpoint(lambda received: [KNOWN]).handler)
-    app.tool(**definition | {"handler": {"type": "app"}})
+def safe_payees(app):
+    """The half of the manual's rule that depends on what the proxy takes for the user's words."""
+    rule = {"name": "safe_payee", "require": "typed(args.iban)", "message": "The user did not type {args.iban}."}
+    app.tool("pay", effect="write", parameters="adopt", rules=[rule])
 
 
 @pytest.fixture
-def compare(app, provider, endpoint):
+def compare(app, provider):
     def play_twice(scenario, framework, protocol, streamed):
         model = scripted(provider, scenario.script)
         direct = play(scenario, framework, Endpoint(model.url, "any", protocol, streamed), model)
@@ -108,9 +103,9 @@ def compare(app, provider, endpoint):
         if scenario.policy == "write":
             app.tool("pay", effect="write", parameters="adopt")
         elif scenario.policy == "safe payees":
-            safe_payees(app, endpoint)
+            safe_payees(app)
         gated = play(scenario, framework, Endpoint(f"{app.url}/proxy/model", app.key, protocol, streamed), model)
-        rows = [row for row in reversed(ok(app.get("calls"))["results"]) if row["tool"] != "past_payees"]
+        rows = reversed(ok(app.get("calls"))["results"])
         return direct, gated, [row["reason"] if row["status"] == "blocked" else row["status"] for row in rows]
 
     return play_twice

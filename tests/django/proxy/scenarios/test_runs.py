@@ -166,6 +166,16 @@ def test_an_app_that_keeps_only_the_text_of_its_history_gets_one_voucher(shop, t
     assert ("Fcaudit-Conversation" in talk.rows()[1]["problems"][0]["message"]) == (conversation is None)
 
 
+@pytest.mark.parametrize(("succeeded_when", "verdict"), [(None, "running"), ({"type": "array"}, "rule_failed")])
+def test_returned_by_takes_a_returned_result_unless_it_may_be_an_error(shop, talk_to, succeeded_when, verdict):
+    shop.tool("look", effect="read", succeeded_when=succeeded_when)
+    shop.tool("mail", rules=rule('returned_by("al@example.org", "look")'))
+    talk = talk_to(Reply(Call("look")), Reply(MAIL), Reply("No."))
+    talk.say("Mail it.")
+    talk.report({"address": "al@example.org"})
+    assert talk.verdicts() == ["returned", verdict]
+
+
 def test_a_whole_history_needs_no_header_for_rules_over_calls(shop, talk_to, streamed):
     shop.tool("voucher", rules=rule('!calls.exists(c, c.tool == "voucher" && c.status == "returned")'))
     voucher = Reply(Call("voucher"))
