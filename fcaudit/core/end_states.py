@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from fcaudit.core import mcp_replies
-from fcaudit.core.calls import WITH_RESULT, Ended, EndStatus, Json
+from fcaudit.core.calls import WITH_RESULT, Call, Ended, EndStatus, Json
 from fcaudit.core.checks import REASONS
 from fcaudit.core.outcomes import REPLY_TOO_LARGE, Outcome
 from fcaudit.core.verdicts import Block, RuleProblem
@@ -80,6 +80,12 @@ def blocked(now: datetime, block: Block) -> Ended:
     reply = _error(shown.reason, message, shown.problems, retryable=False if shown.is_lasting else None)
     problems = tuple(problem.as_json() for problem in block.problems)
     return Ended(status="blocked", at=now, reason=block.reason, problems=problems, model_reply=reply)
+
+
+def unanswered(now: datetime, held: Call) -> Ended:
+    """The end of a hold whose time is up."""
+    hint = "The user did not confirm it in time." if held.awaits == "user" else "No reviewer approved it in time."
+    return blocked(now, Block("approval_expired", hint=hint))
 
 
 def for_good(ended: Ended) -> Ended:

@@ -275,7 +275,7 @@ def expire(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
 def _give_up(change: Change) -> Steps[Call]:
     match change.call.state:
         case Held():
-            return change.end(end_states.blocked(change.now, Block("approval_expired")))
+            return change.end(end_states.unanswered(change.now, change.call))
         case Ready() if _is_still_agreed(change.call, change.now):
             return recheck.keep(change, change.call, recheck=change.call.in_line or bool(change.call.rulings.facts))
         case Ready():

@@ -49,6 +49,13 @@ class StatusesInTurn(Need[dict[int, Status]]):
 
 
 @dataclass(frozen=True, slots=True)
+class CallIdsInTurn(Need[dict[int, UUID]]):
+    """The id of each call of a turn, by its position."""
+
+    turn_id: UUID
+
+
+@dataclass(frozen=True, slots=True)
 class RunSoFar(Need[Run]):
     run_key: str
 

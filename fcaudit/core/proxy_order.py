@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from uuid import UUID
 
-from fcaudit.core import end_states, present_version
+from fcaudit.core import end_states, present_version, recheck
 from fcaudit.core.calls import Call, Held, Ready, Waiting
 from fcaudit.core.changes import Change
 from fcaudit.core.needs import CallById, CurrentSetup
@@ -45,9 +45,11 @@ def go_along(call_id: UUID, by: str, snapshot: Snapshot, *, handed_out: Collecti
     versions = [change.tool, *([present.definition] if present else [])]
     if any(tool.rulebook.facts or "calls" in tool.rulebook.uses for tool in versions):
         return call
-    gone = {one.position for one in map(snapshot.call, handed_out) if one.turn_id == call.turn_id}
-    if gone.isdisjoint(call.waits_for):
+    in_turn = (one for one in map(snapshot.call, handed_out) if one.turn_id == call.turn_id)
+    gone = {one.position: one for one in in_turn if one.position in call.waits_for}
+    if not gone:
         return call
+    call = recheck.with_time_for_the_wait(change, gone.values())
     return change.to(replace(call, waits_for=tuple(one for one in call.waits_for if one not in gone)), "rechecking")
 
 

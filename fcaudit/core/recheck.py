@@ -3,9 +3,9 @@
 The call gets to the front of its resource queues, has its facts fetched, and then meets the policy checks again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from fcaudit.core import (
@@ -19,13 +19,15 @@ from fcaudit.core import (
     turns,
     verdict_effects,
 )
-from fcaudit.core.calls import FIRST_FACT_POSITION, Call, Ready, Waiting
+from fcaudit.core.calls import FIRST_FACT_POSITION, Call, Ended, Ready, Waiting
 from fcaudit.core.candidates import Candidate, Position
 from fcaudit.core.changes import Change
 from fcaudit.core.checks import Moment
+from fcaudit.core.checks.approval import hold_s
 from fcaudit.core.facts import FRESH_FOR
 from fcaudit.core.needs import (
     CallById,
+    CallIdsInTurn,
     CurrentSetup,
     EarlierCallIsOpen,
     QueueFor,
@@ -33,7 +35,7 @@ from fcaudit.core.needs import (
 )
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.transitions import Effect, LeaveQueues, Transition
-from fcaudit.core.verdicts import Block, Pass
+from fcaudit.core.verdicts import Block, Hold, Pass
 from fcaudit.errors import Damaged
 
 _AFTER_WAITING = Position(has_claimed=True)
@@ -53,6 +55,13 @@ def _judge(change: Change) -> Steps[Call]:
     call, snapshot, rulebook = change.call, change.snapshot, change.tool.rulebook
     if call.rulings.wanted_read:
         return _end_if_never_read(change)
+    if call.waits_for and _may_be_kept(call):
+        yield [in_turn := CallIdsInTurn(call.turn_id)]
+        ahead = [snapshot[in_turn][position] for position in call.waits_for]
+        yield [CallById(one) for one in ahead]
+        extended = with_time_for_the_wait(change, map(snapshot.call, ahead))
+        if extended.rulings != call.rulings:
+            return change.to(extended, "rechecking")
     yield [CurrentSetup(), *([TurnById(call.turn_id)] if rulebook else [])]
     present = present_version.of(call, snapshot[CurrentSetup()])
     if present and not rulebook:
@@ -99,6 +108,57 @@ def _judge(change: Change) -> Steps[Call]:
     return _conclude(change, candidate, checks.judge(due, candidate, position, snapshot), gathered)
 
 
+def held_for_review(change: Change, confirmed: Call) -> Steps[Call | None]:
+    """The call that the user has just confirmed, as held for a reviewer, if that need not wait for its turn.
+
+    Two refunds that one yes confirms so reach the manager together. Rules that read facts or `calls` cannot be judged
+    before the earlier calls have ended. Any verdict but a hold is left to the recheck, which follows in every case.
+    """
+    snapshot = change.snapshot
+    if not confirmed.waits_for:
+        return None
+    yield [CurrentSetup(), TurnById(confirmed.turn_id)]
+    app = snapshot[CurrentSetup()]
+    try:
+        candidate = candidates.recorded(app, confirmed, change.tool, snapshot[TurnById(confirmed.turn_id)])
+        if present := present_version.of(confirmed, app):
+            candidate = present_version.added_to(candidate, present)
+        if any(one.reads_calls or (one.tool and one.tool.rulebook.facts) for one in candidate.versions):
+            return None
+        due = checks.AT[Moment.RECHECK]
+        yield [*present_version.needs(candidate, snapshot), *checks.needs(due, candidate, snapshot)]
+        if present_version.objection(candidate, snapshot):
+            return None
+        judgement = checks.judge(due, candidate, _AFTER_WAITING, snapshot)
+    except Damaged:
+        return None
+    if not isinstance(judgement.verdict, Hold):
+        return None
+    held, _ = verdict_effects.enact(judgement, confirmed, candidate, _AFTER_WAITING, snapshot)
+    return held
+
+
+def with_time_for_the_wait(change: Change, ahead: Iterable[Call]) -> Call:
+    """The agreed call, with more time to be collected if it had to wait for these earlier calls of its turn.
+
+    A yes that keeps for a minute must not run out behind a refund whose review takes ten. It keeps for as long as
+    the yes to any call that it waited for, and for its own time from the end of the wait.
+    """
+    call, own_time = change.call, timedelta(seconds=hold_s(change.tool))
+    let_go_at, agreed_until = call.rulings.let_go_at, call.rulings.agreed_until
+    if not (let_go_at and agreed_until):
+        return call
+    limits: list[datetime] = [agreed_until]
+    for one in ahead:
+        made_way_at = one.state.at if isinstance(one.state, Ended) else change.now
+        if made_way_at > let_go_at:
+            limits.append(one.rulings.agreed_until or agreed_until)
+            # If the app never came, ten approvals of an hour each must not add up to ten hours.
+            if one.reason != "expired":
+                limits.append(made_way_at + own_time)
+    return replace(call, rulings=replace(call.rulings, agreed_until=max(limits)))
+
+
 def is_outdated(call: Call, snapshot: Snapshot) -> bool:
     """Whether a call that is ready must take its turn and have its facts read again before it starts."""
     assert isinstance(call.state, Ready)
@@ -137,7 +197,10 @@ def _needs_the_app(gathered: facts.FactPlan) -> bool:
 def resume(call_id: UUID, by: str, snapshot: Snapshot) -> Steps[Call]:
     """The proxy is here to collect a call that a person has agreed to."""
     change = yield from Change.of(snapshot, call_id, by)
-    return start_over(change) if waits_to_be_collected(change.call) else change.call
+    call = change.call
+    # The sweeper may not have come to it yet.
+    has_lapsed = isinstance(call.state, Ready) and call.state.kept_until and call.state.kept_until <= change.now
+    return start_over(change) if waits_to_be_collected(call) and not has_lapsed else call
 
 
 def waits_to_be_collected(call: Call) -> bool:

@@ -45,7 +45,8 @@ class RuleResults:
     lines: tuple[str, ...] = ()
     # When a person's yes last ended a hold.
     let_go_at: datetime | None = None
-    # Until when the app may act on that yes: collect the call, or make the read that it wants.
+    # Until when the app may act on that yes: collect the call, or make the read that it wants. A wait for
+    # earlier calls of its turn puts it off.
     agreed_until: datetime | None = None
     # `due`: it may not start before it has taken its turn and had its facts read again. `done`: it has.
     recheck: Literal["due", "done"] | None = None

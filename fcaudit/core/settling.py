@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from uuid import UUID
 
-from fcaudit.core import candidates, end_states, late_answers, outcomes
+from fcaudit.core import candidates, end_states, late_answers, outcomes, recheck
 from fcaudit.core.calls import WITH_RESULT, Call, Ended, Held, Json, Waiting
 from fcaudit.core.changes import Change, Shown, interpret, visible
 from fcaudit.core.checks.approval import hold_s
@@ -45,7 +45,7 @@ def decide(
         state = "was already decided" if call.review.decided_by else f"is {call.status}, not held"
         raise Conflict(f"This call {state}.", code="not_held")
     if call.state.until <= snapshot.now:
-        return change.end(end_states.blocked(snapshot.now, Block("approval_expired")))
+        return change.end(end_states.unanswered(snapshot.now, call))
     shown = call.rulings.for_reviewer
     if approve and saw is not None and tuple(saw) != shown:
         raise Conflict(
@@ -70,13 +70,19 @@ def confirm(call_id: UUID, by: str, snapshot: Snapshot, *, actor: str | None, ye
         state = "was already answered" if call.rulings.confirmation else f"is {call.status}, and asks the user nothing"
         raise Conflict(f"This call {state}.", code="not_held")
     if call.state.until <= snapshot.now:
-        return change.end(end_states.blocked(snapshot.now, Block("approval_expired")))
+        return change.end(end_states.unanswered(snapshot.now, call))
     note = _note(change, note)
     answered = replace(call, rulings=replace(call.rulings, confirmation=Confirmation(yes, note)))
     if yes:
-        return change.to(_let_go(answered, change), "confirmed")
+        return (yield from _record_yes(change, _let_go(answered, change)))
     declined = Block("user_declined", hint=note and f"They said: {note}")
     return change.end(end_states.blocked(snapshot.now, declined), "declined", None, answered)
+
+
+def _record_yes(change: Change, confirmed: Call) -> Steps[Call]:
+    held = yield from recheck.held_for_review(change, confirmed)
+    call = change.to(confirmed, "confirmed")
+    return Change(change.snapshot, call, "gate").to(held, "held") if held else call
 
 
 def _note(change: Change, note: str) -> str:

@@ -15,6 +15,7 @@ class Consent:
         self._calls, self._note, self._require = world.database.calls, world.note, require
         self._start_within = timedelta(seconds=world.database.setup.start_within_s)
         self._held_at, self._agreed_at, self._confirmed = {}, {}, set()
+        self._in_turn = world.database.in_turn
         # The agreed calls that the app runs and has not come for yet. For the others: the facts read since it came.
         self._uncollected, self._read_since = set(), {}
         # For each call, how many of its user's yeses are on their way.
@@ -54,11 +55,21 @@ class Consent:
         waits_for_the_app = fact.run_by_app and fact.fact_for in self._uncollected
         self._require(not waits_for_the_app, "An uncollected call holds up no other", fact)
 
+    def _kept_until(self, call):
+        """A yes keeps longer if its call had to wait for earlier calls of its turn."""
+        agreed_at = self._agreed_at[call.id]
+        limits = [agreed_at + _expiry(call)]
+        for ahead in self._in_turn(call.turn_id) if call.run_by_app else ():
+            if ahead.position in call.waits_for and ahead.ended and ahead.state.at > agreed_at:
+                limits += [self._kept_until(ahead)] if ahead.id in self._agreed_at else []
+                limits += [] if ahead.reason == "expired" else [ahead.state.at + _expiry(call)]
+        return max(limits)
+
     def _follow_agreed(self, transition, now):
         call = transition.after
         age = now - self._agreed_at[call.id]
         if call.id in self._uncollected and transition.by == "app" and transition.kind in ("rechecking", "handed_out"):
-            self._require(age < _expiry(call), "A lapsed approval is not collected", call)
+            self._require(now < self._kept_until(call), "A lapsed approval is not collected", call)
             self._uncollected.remove(call.id)
             self._read_since[call.id] = set()
         if call.id in self._uncollected and isinstance(call.state, Ready):

@@ -23,6 +23,8 @@ def _answer(database, snapshot, need):
             return database.calls.get(call_id)
         case needs.StatusesInTurn(turn_id):
             return {call.position: call.status for call in database.in_turn(turn_id)}
+        case needs.CallIdsInTurn(turn_id):
+            return {call.position: call.id for call in database.in_turn(turn_id)}
         case needs.RunSoFar(run_key):
             return database.runs.get(run_key, Run())
         case needs.TurnById(turn_id):

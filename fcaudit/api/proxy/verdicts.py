@@ -258,6 +258,14 @@ def _told(call: Call, *, is_repeat: bool) -> Json:
             )
         case "queue":
             message = f"This call has not finished yet. {_LEAVE_IT}"
+        case "over" if call.run_by_app:
+            message = (
+                "This call was handed to the app earlier, and no result has come back. Nobody knows whether it was "
+                "carried out, so do not tell the user that it was, or that it failed. Do not repeat it."
+            )
         case "over":
-            message = "This call was not run again: it was already made, and has no result yet. Do not repeat it."
+            message = (
+                "This call was started earlier, and has not finished. It may yet succeed or fail, so do not tell the "
+                "user that it is done. Do not repeat it."
+            )
     return {"error": {"code": "pending", "message": message, "problems": [], "retryable": False}}

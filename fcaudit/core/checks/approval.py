@@ -65,7 +65,7 @@ class NeedsNoApproval(PolicyCheck):
             stage=8,
             fault="policy",
             retryable=False,
-            message="Nobody approved this call in time.",
+            message="This call was not run.",
             headline=_("Nobody decided in time"),
             meaning=_("Nobody decided in time."),
             remedy=_("Watch the approvals queue, see that the app shows questions, or lengthen expires_s."),

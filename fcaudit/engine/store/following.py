@@ -28,7 +28,7 @@ def turn(turn_id: UUID) -> Turn | None:
 
 
 def calls_of(turn_id: UUID) -> list[Call]:
-    ids = [sql.as_uuid(call_id) for (call_id,) in bulk.read(statements.CALL_IDS_OF_TURN, [{"turn_id": turn_id}])]
+    ids = [sql.as_uuid(call_id) for *_, call_id in bulk.read(statements.CALL_IDS_OF_TURN, [{"turn_id": turn_id}])]
     return by_id(ids)
 
 

@@ -83,6 +83,12 @@ class Loader:
             found[place][position] = status
         return found
 
+    def call_ids(self, wanted: Sequence[needs.CallIdsInTurn]) -> Reading:
+        found: list[dict[int, UUID]] = [{} for _ in wanted]
+        for place, position, call_id in (yield self._query(statements.CALL_IDS_OF_TURN, wanted)):
+            found[place][position] = sql.as_uuid(call_id)
+        return found
+
     def runs(self, wanted: Sequence[needs.RunSoFar]) -> Reading:
         rows = yield self._query(statements.LATEST_TURN_OF_RUN, wanted)
         found = {
@@ -254,6 +260,7 @@ _READ_TOGETHER: dict[type, Callable[[Loader, Any], Reading]] = {
     needs.CurrentSetup: Loader.setup,
     needs.CallById: Loader.calls,
     needs.StatusesInTurn: Loader.statuses,
+    needs.CallIdsInTurn: Loader.call_ids,
     needs.RunSoFar: Loader.runs,
     **dict.fromkeys(_TURN_STATEMENTS, Loader.turns),
     needs.ClaimOn: Loader.claims,

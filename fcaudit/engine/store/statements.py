@@ -236,7 +236,7 @@ REMEMBER_OPEN_CALLS = _insert("fcaudit_openmcpcall", {"fingerprint": "text", "tu
 
 CALL_IDS_OF_TURN = Statement(
     {"turn_id": "uuid"},
-    """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
+    """SELECT given.place, call."position", call.id FROM {given} CROSS JOIN fcaudit_call call
     WHERE call.turn_id = given.turn_id ORDER BY "position" """,
 )
 # Those that a waiting request may have to do something about: they have ended, wait under rules, or are the app's.

@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 
 from fcaudit import engine
-from fcaudit.core import proxy_order
+from fcaudit.core import proxy_order, recheck
 from fcaudit.engine.worker import worker
 from fcaudit.models import Call
 from tests.support.api import ok, verdicts
@@ -71,6 +71,15 @@ def test_it_expires_with_the_approval_and_not_before(app, shop, wait, expires_s)
     assert shop.refund(40, wait_s=0)["status"] == "held"
 
 
+def test_the_proxy_cannot_take_up_a_lapsed_approval_before_the_sweeper_ends_it(app, shop, time_machine):
+    shop.with_facts(approval={}, **IN_APP)
+    call = approved(app, shop)
+    time_machine.move_to(timezone.now() + timedelta(seconds=3601))
+    resume = partial(recheck.resume, UUID(call["id"]), "test")
+    engine.current().perform_now(Call.objects.get(pk=call["id"]).app_id, resume)
+    assert (collect(app, call), app.audit(call)["reason"]) == ([], "expired")
+
+
 def test_a_fact_that_the_app_reads_is_asked_for_only_when_the_app_is_back(app, shop, wait):
     shop.reader(**IN_APP)
     shop.with_facts(approval={}, **IN_APP)
@@ -126,3 +135,72 @@ def test_an_approved_call_can_go_along_with_the_one_that_it_waits_for(app, shop,
     go_along = partial(proxy_order.go_along, UUID(second["id"]), "test", handed_out=[UUID(first["id"])])
     engine.current().perform_now(Call.objects.get(pk=first["id"]).app_id, go_along)
     assert collect(app, second) == [second["id"]]
+
+
+def confirmed(app, shop, *calls, **options):
+    """The calls of one turn, after the user's yes to each."""
+    turn = app.turn(*calls, wait_s=0, **options)
+    for call in turn["calls"]:
+        ok(shop.confirm(call))
+    return [call | {"turn": turn["id"]} for call in turn["calls"]]
+
+
+@pytest.mark.parametrize("hold", ["approval", "rule"])
+def test_confirmed_calls_reach_the_reviewer_together_and_run_in_order(app, shop, hold):
+    shop.refunder(**HOLDS[hold], confirm="Refund {args.amount}?")
+    first, small, last = confirmed(app, shop, refund(20), refund(5), refund(30))
+    calls = (first, small, last) if hold == "approval" else (first, last)
+    assert [app.audit(call)["awaits"] for call in calls] == ["reviewer"] * len(calls)
+    for call in reversed(calls):
+        assert shop.refunds.received == []
+        ok(app.decide(call, True))
+    assert verdicts(app.finish(first["turn"])) == ["succeeded"] * 3
+    assert [got.arguments["amount"] for got in shop.refunds.received] == [20, 5, 30]
+
+
+def test_a_call_that_was_reviewed_before_its_turn_is_still_judged_again(app, shop):
+    shop.refunder(**HOLDS["both"])
+    first, second = confirmed(app, shop, refund(20), refund(30))
+    ok(app.decide(second, True))
+    shop.refunder(rule("lower", "args.amount < 25"), **HOLDS["both"])
+    ok(app.decide(first, True))
+    assert verdicts(app.finish(first["turn"])) == ["succeeded", "rule_failed"]
+
+
+@pytest.mark.parametrize("first_is", ["approved", "denied", "run by a handler"])
+@pytest.mark.parametrize("away_s", [60, 3700])
+def test_a_yes_keeps_as_long_as_that_of_the_call_that_it_waited_for(app, shop, wait, first_is, away_s):
+    shop.refunder(**HOLDS["both"], **{} if first_is == "run by a handler" else IN_APP)
+    shop.refunder(name="quick", confirm="Sure?", approval={"when": {"not": {}}, "expires_s": 30}, **IN_APP)
+    first, quick = confirmed(app, shop, refund(20), ("quick", refund(1)[1]))
+    wait(40)
+    ok(app.decide(first, first_is != "denied"))
+    wait(away_s)
+    wait(0)
+    if away_s > 3600:
+        assert (collect(app, quick), app.audit(quick)["reason"]) == ([], "expired")
+        return
+    if first_is == "approved":
+        assert collect(app, first) == [first["id"]]
+        ok(app.settle(first, "succeeded", result="paid"))
+    assert collect(app, quick) == [quick["id"]]
+
+
+def test_the_time_to_collect_a_call_starts_when_it_has_nothing_left_to_wait_for(app, shop, wait):
+    shop.refunder(approval={}, **IN_APP)
+    shop.refunder(name="quick", approval={"expires_s": 30}, **IN_APP)
+    turn = app.turn(refund(20), ("quick", refund(1)[1]), wait_s=0)
+    first, quick = (call | {"turn": turn["id"]} for call in turn["calls"])
+    ok(app.decide(quick, True))
+    wait(600)
+    ok(app.decide(first, False))
+    wait(10)
+    assert collect(app, quick) == [quick["id"]]
+
+
+@pytest.mark.parametrize(("hold", "words"), [("both", "The user did not confirm"), ("rule", "No reviewer approved")])
+def test_the_model_is_told_who_did_not_answer(app, shop, wait, hold, words):
+    shop.refunder(**HOLDS[hold])
+    call = shop.refund(40, wait_s=0)
+    wait(3601)
+    assert words in Call.objects.get(pk=call["id"]).told["error"]["message"]

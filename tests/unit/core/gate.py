@@ -127,6 +127,8 @@ class Gate:
                 return self.runs.get(run_key, Run())
             case needs.StatusesInTurn(turn_id):
                 return {call.position: call.status for call in calls if call.turn_id == turn_id}
+            case needs.CallIdsInTurn(turn_id):
+                return {call.position: call.id for call in calls if call.turn_id == turn_id}
             case needs.ClaimOn(key_digest):
                 return self.claims.get(key_digest)
             case needs.KeyOf(call_id):

@@ -1,18 +1,28 @@
 """Calls that wait for a person: the question in the chat, and approvals that come between two requests."""
 
 import json
+from datetime import timedelta
+from itertools import cycle
 
 import pytest
+from django.utils import timezone
 
 from fcaudit.api.proxy.held import is_plain_yes
 from fcaudit.providers.messages import without_references
-from tests.django.proxy.scenarios.sdks import Anthropic, Responses, told
+from tests.django.proxy.scenarios.sdks import APPS, Anthropic, Responses, told
 from tests.support.api import ok
 from tests.support.provider import Call, Reasoning, Reply
+from tests.support.shop import rule
 from tests.support.tools import parameters
 
 PAY, PAY_MORE, LOCK = Call("pay", {"amount": 30}), Call("pay", {"amount": 40}), Call("lock")
 QUESTION = "Pay 30?"
+
+
+@pytest.fixture
+def shop(app):
+    app.tool("lock")
+    return app
 
 
 @pytest.fixture
@@ -29,6 +39,17 @@ def chat_with(talk_to):
     return lambda *script: talk_to(*script, trust_user_messages=True)
 
 
+def in_one_protocol(name):
+    """For a behaviour that does not depend on how a protocol writes its history."""
+    return pytest.mark.parametrize("talk_to", [name], indirect=True)
+
+
+def once_per_protocol(names, *cases):
+    """The protocols take the cases in turn."""
+    rows = [(protocol, *case) for protocol, case in zip(APPS, cycle(cases))]
+    return pytest.mark.parametrize(f"talk_to, {names}", rows, indirect=["talk_to"])
+
+
 def last_read(talk):
     return json.dumps(talk.model.received[-1].body)
 
@@ -38,7 +59,7 @@ def test_a_plain_yes():
     assert not any(map(is_plain_yes, ["", "no", "yes?", "yes, but make it 20", "yes\nno", "不是", "yesterday"]))
 
 
-@pytest.mark.parametrize(("actor", "streamed"), [("u-7", False), (None, True)])
+@once_per_protocol("actor, streamed", ("u-7", False), (None, True))
 def test_a_yes_hands_the_call_out_without_the_model(chat_with, pay, streamed, actor):
     script = Reply(Reasoning("Hm."), PAY, PAY_MORE), Reply(Reasoning("So."), "Paid."), Reply("Bye.")
     talk = chat_with(*script).beside(actor)
@@ -61,7 +82,7 @@ def test_any_other_message_is_a_no_which_the_model_reads(chat_with, pay):
     assert told(talk.model.received[-1]) == talk.verdicts() == ["user_declined"]
 
 
-@pytest.mark.parametrize(("actor", "streamed"), [("u-7", True), (None, False)])
+@once_per_protocol("actor, streamed", (None, False), ("u-7", True))
 def test_a_yes_and_an_approval_and_the_gate_pays_once(shop, chat_with, pay, endpoint, streamed, actor):
     bank = endpoint(lambda _: "paid")
     pay(approval={"when": {}}, handler=bank.handler, key=["$.amount"])
@@ -91,7 +112,7 @@ def test_a_cap_counts_the_facts_of_a_late_hand_out(shop, talk_to, pay, endpoint,
     assert shop.audit(call)["reason"] == (None if handed_out else "cap_exceeded")
 
 
-@pytest.mark.parametrize("actor", ["u-7", None])
+@once_per_protocol("actor", ("u-7",), (None,))
 def test_approved_calls_are_handed_out_at_the_next_request_and_a_denial_is_told(shop, talk_to, pay, actor):
     pay(confirm=None, approval={"when": {}})
     talk = talk_to(Reply(Call("pay", {"amount": 1}), PAY, PAY_MORE), Reply("They wait."), Reply("Two are paid."))
@@ -105,6 +126,31 @@ def test_approved_calls_are_handed_out_at_the_next_request_and_a_denial_is_told(
     assert "Any news?" in last_read(talk)
 
 
+@in_one_protocol("openai-chat")
+def test_one_yes_puts_both_calls_to_the_reviewer_and_they_are_handed_out_together(shop, chat_with, pay):
+    pay(rules=[rule("small", "args.amount < 10", otherwise="review")])
+    talk = chat_with(Reply(PAY, PAY_MORE), Reply("They wait."))
+    talk.say("Pay both.")
+    assert talk.say("yes").text == "They wait."
+    assert all("approval" in answer.text for answer in talk.model.received[-1].answers[-2:])
+    for row in talk.rows():
+        ok(shop.decide(row, True))
+    assert [arguments for _, _, arguments in talk.say("Any news?").calls] == [{"amount": 30}, {"amount": 40}]
+
+
+@in_one_protocol("openai-chat")
+def test_a_yes_does_not_run_out_behind_another_calls_review(shop, chat_with, pay, time_machine):
+    pay(approval={})
+    shop.tool("lock", confirm="Lock?", approval={"when": {"not": {}}, "expires_s": 60})
+    talk = chat_with(Reply(PAY, LOCK), Reply("They wait."))
+    talk.say("Pay, and lock.")
+    talk.say("yes")
+    time_machine.move_to(timezone.now() + timedelta(seconds=120))
+    ok(shop.decide(talk.rows()[0], True))
+    assert talk.say("Any news?").names == ["pay", "lock"]
+
+
+@once_per_protocol("streamed", (True,), (False,))
 def test_the_question_follows_the_calls_that_the_app_can_run_now(chat_with, pay, streamed):
     talk = chat_with(Reply(LOCK, PAY), Reply("Done."))
     assert talk.say("Lock, and pay.").names == ["lock"]
@@ -119,8 +165,10 @@ def test_retries_ask_for_one_call_and_hand_it_out_once(chat_with, pay):
     assert talk.beside().say("Pay it.").text == talk.say("Pay it.").text == QUESTION
     talk.history.append(talk.user("yes"))
     assert [talk.ask(talk.history).names for _ in range(2)] == [["pay"], []]
+    assert "Nobody knows whether it was carried out" in talk.model.received[-1].answers[-1].text
 
 
+@in_one_protocol("anthropic")
 def test_a_model_that_repeats_the_confirmed_call_does_not_have_the_user_asked_again(chat_with, pay):
     talk = chat_with(Reply(PAY), Reply(PAY), Reply("Paid."), Reply(PAY))
     talk.say("Pay it.")
@@ -129,6 +177,7 @@ def test_a_model_that_repeats_the_confirmed_call_does_not_have_the_user_asked_ag
     assert talk.say("Once more.").text == QUESTION
 
 
+@in_one_protocol("gemini")
 def test_a_yes_that_nobody_vouches_for_leaves_the_call_to_the_confirmation_route(shop, talk_to, pay):
     talk = talk_to(Reply(PAY), Reply("Use the button."))
     assert talk.say("Pay it.").text == QUESTION
@@ -137,6 +186,7 @@ def test_a_yes_that_nobody_vouches_for_leaves_the_call_to_the_confirmation_route
     assert talk.say("Done.").names == ["pay"]
 
 
+@in_one_protocol("openai-responses")
 def test_a_yes_to_the_models_copy_of_the_question_confirms_nothing(talk_to, pay):
     talk = talk_to(Reply(PAY), Reply(QUESTION), Reply("Hm."))
     talk.say("Pay it.")
@@ -146,6 +196,7 @@ def test_a_yes_to_the_models_copy_of_the_question_confirms_nothing(talk_to, pay)
 
 
 @pytest.mark.parametrize(("message", "verdict"), [("yes, but make it 20", "held"), ("yes", "running")])
+@in_one_protocol("openai-chat")
 def test_a_header_that_is_left_from_the_last_message_is_no_answer(talk_to, pay, message, verdict):
     talk = talk_to(Reply(PAY), Reply("Hm.")).beside(said="yes")
     talk.say("yes")
@@ -163,6 +214,7 @@ def test_a_strangers_yes_answers_only_their_own_question(chat_with, pay):
     assert first.verdicts() == ["held", "running"]
 
 
+@in_one_protocol("anthropic")
 def test_a_yes_that_comes_too_late_tells_the_model_why(chat_with, pay):
     pay(approval={"when": {}, "expires_s": 0.001})
     talk = chat_with(Reply(PAY), Reply("Too late."))
