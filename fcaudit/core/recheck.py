@@ -108,7 +108,7 @@ def _judge(change: Change) -> Steps[Call]:
     return _conclude(change, candidate, checks.judge(due, candidate, position, snapshot), gathered)
 
 
-def held_for_review(change: Change, confirmed: Call) -> Steps[Call | None]:
+def held_for_review(change: Change, confirmed: Call) -> Steps[tuple[Call, tuple[Effect, ...]] | None]:
     """The call that the user has just confirmed, as held for a reviewer, if that need not wait for its turn.
 
     Two refunds that one yes confirms so reach the manager together. Rules that read facts or `calls` cannot be judged
@@ -134,8 +134,7 @@ def held_for_review(change: Change, confirmed: Call) -> Steps[Call | None]:
         return None
     if not isinstance(judgement.verdict, Hold):
         return None
-    held, _ = verdict_effects.enact(judgement, confirmed, candidate, _AFTER_WAITING, snapshot)
-    return held
+    return verdict_effects.enact(judgement, confirmed, candidate, _AFTER_WAITING, snapshot)
 
 
 def with_time_for_the_wait(change: Change, ahead: Iterable[Call]) -> Call:

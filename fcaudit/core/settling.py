@@ -80,9 +80,12 @@ def confirm(call_id: UUID, by: str, snapshot: Snapshot, *, actor: str | None, ye
 
 
 def _record_yes(change: Change, confirmed: Call) -> Steps[Call]:
-    held = yield from recheck.held_for_review(change, confirmed)
+    hold = yield from recheck.held_for_review(change, confirmed)
     call = change.to(confirmed, "confirmed")
-    return Change(change.snapshot, call, "gate").to(held, "held") if held else call
+    if hold is None:
+        return call
+    held, effects = hold
+    return Change(change.snapshot, call, "gate").to(held, "held", None, *effects)
 
 
 def _note(change: Change, note: str) -> str:

@@ -167,6 +167,15 @@ def test_a_call_that_was_reviewed_before_its_turn_is_still_judged_again(app, sho
     assert verdicts(app.finish(first["turn"])) == ["succeeded", "rule_failed"]
 
 
+def test_a_call_that_is_reviewed_before_its_turn_is_charged_to_a_cap_that_was_added(app, shop):
+    shop.refunder(**HOLDS["both"])
+    turn = app.turn(refund(20), refund(30), wait_s=0)
+    shop.refunder(**HOLDS["both"], caps=[{"sum_of": "args.amount", "max": 60}])
+    for call in turn["calls"]:
+        ok(shop.confirm(call))
+    assert shop.refund(20, wait_s=0)["reason"] == "cap_exceeded"
+
+
 @pytest.mark.parametrize("first_is", ["approved", "denied", "run by a handler"])
 @pytest.mark.parametrize("away_s", [60, 3700])
 def test_a_yes_keeps_as_long_as_that_of_the_call_that_it_waited_for(app, shop, wait, first_is, away_s):
