@@ -119,5 +119,5 @@ class AppSetup:
     digest: Digest
     # Both take the value, a purpose such as "call arguments", and the id of the row. A ciphertext that was copied to
     # another row or purpose does not decrypt, and raises Damaged.
-    encrypt: Callable[[Any, str, UUID], str]
-    decrypt: Callable[[str, str, UUID], Any]
+    encrypt: Callable[[Any, str, UUID | int], str]
+    decrypt: Callable[[str, str, UUID | int], Any]
