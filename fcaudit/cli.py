@@ -35,6 +35,7 @@ COMMANDS = {
         "addupstream": "Add a model provider for the proxy",
         "loadowners": "Load who owns which resource, from CSV or .xlsx",
         "replay": "Check the calls in a log, without running them",
+        "suggest": "Print a draft policy, from the recorded calls",
         "report": "Print the report of an app's rejected calls",
         "subscribe": "Send an app's alerts to an email address or a webhook",
     },
