@@ -29,6 +29,7 @@ COMMANDS = {
     "Tools and traffic": {
         "loadtools": "Register tools from a JSON or YAML file",
         "dumptools": "Write an app's tools to a file",
+        "backtest": "Judge the recorded calls again, as if a file of tools were loaded",
         "testpolicy": "Judge test cases by a file of tools, with no server",
         "importmcp": "Register the tools of an MCP server",
         "importopenapi": "Register the operations of a REST API, from its OpenAPI document",

@@ -5,8 +5,7 @@ from django.core.management import CommandError
 
 from fcaudit.management.encoding import add_encoding_option
 from fcaudit.policy.definition.effects import effect_notes
-from fcaudit.policy.definition.loads import Load, LoadEntry, LoadReport, listing
-from fcaudit.registry.files import place
+from fcaudit.policy.definition.loads import Load, LoadReport, listing
 from fcaudit.registry.tools import file_commands
 from fcaudit.registry.tools.file_commands import ToolFileCommand
 from fcaudit.registry.tools.file_reader import sift_tool_file
@@ -31,17 +30,7 @@ class Command(ToolFileCommand):
         if prune and skip_invalid:
             raise CommandError("Give --prune or --skip-invalid: a skipped tool must not be retired.", returncode=2)
         target, found = self.target(**options), sift_tool_file(file, options["encoding"])
-        bare = set() if replace else found.bare
-        entries = [
-            LoadEntry(
-                name=one.name,
-                definition=one.document,
-                place=place(file, one.line),
-                keep_policy=one.name in bare,
-                declaration=found.declarations_only,
-            )
-            for one in found.tools
-        ]
+        entries = file_commands.entries_of(found, file, replace=replace)
         # Once the file is refused anyway, the load is only tried, to learn what else is wrong with it.
         is_refused = bool(found.unreadable) and not skip_invalid
         asked = Load(tools=entries, replace=replace, prune=prune, dry_run=dry_run, skip_invalid=skip_invalid)

@@ -30,7 +30,7 @@ class Command(BaseCommand):
             self.stderr.write(f"Warning: {warning}", self.style.WARNING)
         app, differing = policy_cases.app_with(definitions), 0
         for case in to_try:
-            outcome = policy_cases.judge(app, case)
+            outcome = policy_cases.result_of(app, case)
             if case.given.expect not in outcome.answers_to:
                 differing += 1
                 self.stdout.write(f"{case.label}: expected {case.given.expect}, but it was {outcome.summary}.")

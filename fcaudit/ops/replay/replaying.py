@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
@@ -16,13 +17,13 @@ from fcaudit.core import changes
 from fcaudit.core.admission import Submission
 from fcaudit.core.calls import Json
 from fcaudit.core.candidates import Candidate
+from fcaudit.core.claims import ClaimRequest
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.rule_results import RuleResults
 from fcaudit.core.turns import IdempotencyKey
 from fcaudit.engine import catalog, turns
 from fcaudit.engine.store import columns
 from fcaudit.errors import RequestError
-from fcaudit.ops.replay import log_claims
 from fcaudit.ops.replay.logs.history import LoggedResult
 from fcaudit.ops.replay.logs.records import PlaceInLog
 from fcaudit.ops.replay.logs.spool import Spool, SpooledTurn
@@ -32,18 +33,22 @@ from fcaudit.providers import dialects
 from fcaudit.providers.messages import HistoryCall
 from fcaudit.registry.keys import Caller
 from fcaudit.registry.tools import registration, syncing
+from fcaudit.registry.tools.backtest.ledger import Ledger
 
 # The author of an adopted version.
 _ADOPTED_BY = "replay"
 _LARGEST_TURN = 2 * 2**20
 _TURNS_AT_ONCE = 400
 _BYTES_AT_ONCE = 4 * 2**20
+# Turns without a time are set this far apart, so that none falls within a window or a `key_ttl_s` of another.
+_AGES_S = 10**10
 _NO_TIME = "Some turns have no time, so a cap's `window_s` and a `key_ttl_s` are counted only within each of them."
 
 
 class _Prepared(NamedTuple):
     submission: Submission
-    at: float | None
+    # In Unix time.
+    at: float
     # If an earlier load recorded the turn: the calls that it allowed, by position.
     allowed_before: dict[int, tuple[UUID, RuleResults]] | None
 
@@ -82,7 +87,8 @@ class Replay:
         self._follows = adopts or any(tool.document["parameters"] == ADOPT for tool in registered)
         self._declared = lru_cache(maxsize=16)(lambda digest: self._functions(spool.tools(digest)))
         self._warned: set[str] = set()
-        self._claims = log_claims.LogClaims()
+        self._ledger = Ledger()
+        self._stand_in_times = count(_AGES_S * 10, _AGES_S)
         self.summary = Summary()
 
     def run(self) -> Iterator[int]:
@@ -96,7 +102,7 @@ class Replay:
                 self._check(page)
                 yield (done := done + len(page))
         finally:
-            self._claims.close()
+            self._ledger.close()
             if self.summary.earliest:
                 retention.look_again_from(self._caller.app.pk, self.summary.earliest)
 
@@ -122,9 +128,10 @@ class Replay:
             except RequestError as error:
                 self._skip(turn.place, error.message)
                 continue
-            if turn.at is None and any(map(log_claims.needs_a_time, submission.candidates.values())):
+            if turn.at is None and any(map(_needs_a_time, submission.candidates.values())):
                 self._warn_once(_NO_TIME)
-            prepared.append(_Prepared(submission, turn.at.timestamp() if turn.at else None, allowed_before.get(key)))
+            at = turn.at.timestamp() if turn.at else next(self._stand_in_times)
+            prepared.append(_Prepared(submission, at, allowed_before.get(key)))
             if app.keep_words and key not in loaded_before:
                 new.append((submission, turn))
         engine.current().run(self._record_all(prepared))
@@ -154,7 +161,7 @@ class Replay:
         for one in prepared:
             turn = one.submission.turn
             conversation = ("conversation", turn.origin.conversation or turn.origin.run or turn.id)
-            shared = [conversation, *log_claims.keys_and_caps(one.submission)]
+            shared = [conversation, *_keys_and_caps(one.submission)]
             tasks.append(asyncio.create_task(self._record(one, {latest[name] for name in shared if name in latest})))
             latest |= dict.fromkeys(shared, tasks[-1])
         await asyncio.gather(*tasks)
@@ -163,14 +170,25 @@ class Replay:
         submission, at, allowed = prepared
         await asyncio.gather(*earlier)
         if allowed is None:
-            admitted = await engine.current().submit(self._claims.applied_to(submission, at))
+            admitted = await engine.current().submit(self._among_the_logs_calls(submission, at))
             allowed = {
                 call.position: (call.id, call.rulings) for call in admitted.calls or () if call.status == "allowed"
             }
         for position, candidate in enumerate(submission.candidates.values()):
             if position in allowed:
                 call_id, rulings = allowed[position]
-                self._claims.take(call_id, candidate, rulings, at)
+                self._ledger.take(
+                    call_id, candidate, rulings, candidate.logged.status if candidate.logged else "allowed", at
+                )
+
+    def _among_the_logs_calls(self, submission: Submission, at: float) -> Submission:
+        """The turn, to be judged against the log's business keys and caps in place of the live ones."""
+        requests = [candidate.claim for candidate in submission.candidates.values()]
+        candidates = {
+            call_id: replace(one, claim=ClaimRequest(), in_log=self._ledger.standing_of(one, requests, at))
+            for call_id, one in submission.candidates.items()
+        }
+        return replace(submission, candidates=candidates, replayed=True)
 
     def _prepare(self, turn: SpooledTurn, key: str, *, is_new: bool) -> Submission:
         if turn.size > _LARGEST_TURN:
@@ -218,6 +236,18 @@ class Replay:
         for warning in adopted.warnings:
             self._warn_once(warning)
         return bool(adopted.saved)
+
+
+def _keys_and_caps(submission: Submission) -> Iterator[str]:
+    """Two turns that share one must be judged in order. An `unknown` write is found by its fingerprint."""
+    for claim in (candidate.claim for candidate in submission.candidates.values()):
+        yield from (claim.key.digest, claim.key.fingerprint) if claim.key else ()
+        yield from (bucket for _, bucket in claim.buckets)
+
+
+def _needs_a_time(candidate: Candidate) -> bool:
+    tool = candidate.tool
+    return tool is not None and bool(tool.key_ttl_s or any(cap.window_s for cap in tool.caps))
 
 
 def _pages(spooled: Iterable[SpooledTurn]) -> Iterator[list[SpooledTurn]]:

@@ -19,8 +19,9 @@ from fcaudit.client.values import GateError
 from fcaudit.client.waiting import BlockingIo, run_now
 from fcaudit.policy import jsontext
 from fcaudit.policy.definition import handler_secrets
-from fcaudit.policy.definition.loads import Dump, Load, LoadedTool, LoadReport
-from fcaudit.registry.files import LoadError
+from fcaudit.policy.definition.loads import Dump, Load, LoadedTool, LoadEntry, LoadReport
+from fcaudit.registry.files import LoadError, place
+from fcaudit.registry.tools.file_reader import ParsedToolFile
 from fcaudit.registry.tools.json_and_yaml import write_yaml
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -102,6 +103,20 @@ class ToolFileCommand(BaseCommand):
                 "--url needs a key with the scope `tools`. Set FCAUDIT_KEY, or give --key.", returncode=2
             )
         return InRunningGate(url, key, app)
+
+
+def entries_of(found: ParsedToolFile, file: str, *, replace: bool = False) -> list[LoadEntry]:
+    """Unless `replace` is set, an entry that is only a declaration keeps the tool's stored policy."""
+    return [
+        LoadEntry(
+            name=one.name,
+            definition=one.document,
+            place=place(file, one.line),
+            keep_policy=one.name in found.bare and not replace,
+            declaration=found.declarations_only,
+        )
+        for one in found.tools
+    ]
 
 
 def diff_of(change: LoadedTool) -> str:

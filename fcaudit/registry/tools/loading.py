@@ -53,6 +53,23 @@ def load(app: App, asked: Load, *, by: str) -> LoadReport:
         raise ToolsRefused(_placed(asked, error.refusals), "Nothing was loaded.") from None
 
 
+def drafts(app: App, entries: Sequence[LoadEntry]) -> list[registration.Saved]:
+    """The definitions that loading these would give. It takes no lock, and writes nothing."""
+    stored = Tool.objects.filter(app=app).select_related("current")
+    known, planned, refused = {tool.name: tool for tool in stored}, {}, []
+    for entry in entries:
+        tool = known.get(entry.name) or Tool(app=app, name=entry.name)
+        try:
+            document = _with_kept_client_secret(tool, entry.name, _with_kept_headers(tool, entry, []))
+            document = _with_schema(tool, document, replace=False)
+            planned[entry.name] = registration.draft(tool, document, entry.keep_policy, entry.declaration)
+        except RequestError as error:
+            refused.append(RefusedTool.of(entry.name, error))
+    if refused := refused + registration.drop_broken_references(app, planned, refused):
+        raise ToolsRefused(_placed(Load(tools=list(entries)), refused), "Nothing was judged.")
+    return list(planned.values())
+
+
 def _placed(asked: Load, refusals: Sequence[RefusedTool]) -> list[RefusedTool]:
     """The refusals in the file's order, each prefixed with its tool's place in the file."""
     by_name = {one.name: one for one in refusals}

@@ -1,14 +1,14 @@
-"""The command `testpolicy`: reads test cases from a file, and judges each with the gate's real checks.
+"""The command `testpolicy`: reads test cases from a file, and judges each as a backtest would.
 
 There is no database. Whatever a check would read from one, such as ownership or earlier calls, comes from the case.
 """
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from decimal import Decimal
+from functools import partial
 from hashlib import sha256
 from typing import Annotated, Any
 from uuid import uuid4
@@ -19,10 +19,10 @@ from pydantic import BeforeValidator, Field
 from fcaudit.core import candidates, checks, needs
 from fcaudit.core.apps import AppSetup, Catalog, RegisteredTool
 from fcaudit.core.calls import EndStatus, Origin
-from fcaudit.core.candidates import Candidate, Position, TurnContext
+from fcaudit.core.candidates import Candidate, TurnContext
 from fcaudit.core.checks import REASONS
-from fcaudit.core.snapshot import Snapshot
-from fcaudit.core.verdicts import Block, Hold, Pass
+from fcaudit.core.rule_results import NO_RULE_RESULTS
+from fcaudit.core.verdicts import Block, Duplicate, Hold, Pass
 from fcaudit.policy.definition import DefinitionError, ToolDefinition
 from fcaudit.policy.definition.fields import Fields, read_fields
 from fcaudit.policy.jsontext import dumps, printable
@@ -31,6 +31,8 @@ from fcaudit.policy.rules.errors import did_you_mean
 from fcaudit.providers.dialects import ProposedCall
 from fcaudit.providers.envelope import kind_of
 from fcaudit.registry.files import UTF8, FilePath, LoadError, place
+from fcaudit.registry.tools.backtest import judge
+from fcaudit.registry.tools.backtest.ledger import Ledger
 from fcaudit.registry.tools.json_and_yaml import read_document
 
 Tools = Mapping[str, ToolDefinition]
@@ -45,6 +47,8 @@ class EarlierCall(Fields):
     arguments: dict[str, Any] = {}
     status: EndStatus = "succeeded"
     result: Any = None
+    # For a cap whose `sum_of` reads a fact.
+    facts: dict[str, Any] = {}
 
 
 class CaseFields(Fields):
@@ -159,51 +163,56 @@ def app_with(tools: Mapping[str, ToolDefinition]) -> AppSetup:
     )
 
 
-def judge(app: AppSetup, case: Case) -> CaseResult:
-    due, candidate, snapshot = checks.AT[checks.Moment.ADMISSION], _candidate(app, case), Snapshot(app, case.now)
-    for need in checks.needs(due, candidate, snapshot):
-        snapshot.known[need] = _answer(need, case.given, app)
-    return _result(checks.judge(due, candidate, Position(), snapshot))
+def result_of(app: AppSetup, case: Case) -> CaseResult:
+    """The case's earlier `calls` were made a moment ago, by its actor and in its run. They hold their keys and caps."""
+    with closing(Ledger()) as ledger:
+        answer = partial(_answer, case, app, ledger)
+        for call in case.given.calls:
+            if call.status not in ("blocked", "duplicate"):
+                earlier = _candidate(app, case, call)
+                # Only the check of the rules works out a cap's `sum_of`.
+                rulings = judge.judge(earlier, judge.snapshot_for(earlier, case.now, answer)).rulings
+                ledger.take(uuid4(), earlier, rulings or NO_RULE_RESULTS, call.status, case.now.timestamp())
+                if earlier.tool and earlier.tool.can_rely_on(call.status):
+                    ledger.grant(earlier, call.result)
+        candidate = _candidate(app, case, case.given)
+        return _result(judge.judge(candidate, judge.snapshot_for(candidate, case.now, answer)))
 
 
-def _candidate(app: AppSetup, case: Case) -> Candidate:
+def _candidate(app: AppSetup, case: Case, call: CaseFields | EarlierCall) -> Candidate:
     given = case.given
-    origin = Origin(app_id=app.id, created_at=case.now, actor=given.actor, mode="check")
+    origin = Origin(app_id=app.id, created_at=case.now, actor=given.actor, run="case")
     turn = TurnContext(
         app=app, origin=origin, turn_id=uuid4(), roles=given.roles, said=given.said, context=given.context
     )
-    candidate = candidates.read(turn, ProposedCall(given.tool, given.arguments, {}))
+    candidate = candidates.read(turn, ProposedCall(call.tool, call.arguments, {}))
     absent = (
-        [fact.name for fact in candidate.tool.rulebook.facts if fact.name not in given.facts] if candidate.tool else []
+        [fact.name for fact in candidate.tool.rulebook.facts if fact.name not in call.facts] if candidate.tool else []
     )
     return replace(
         candidate,
         # The values are the author's own, and with masks the cause of a rule's error would be withheld.
         proposed=replace(candidate.proposed, arguments=candidate.arguments),
-        resources=() if case.anyone else candidate.resources,
-        facts=given.facts,
+        resources=() if case.anyone or call is not given else candidate.resources,
+        facts=call.facts,
         fact_failures={name: Block("facts_unavailable", hint=f"The case has no facts.{name}.") for name in absent},
     )
 
 
-def _answer(need: needs.Need[Any], case: CaseFields, app: AppSetup) -> Any:
+def _answer(case: Case, app: AppSetup, ledger: Ledger, need: needs.Need[Any]) -> Any:
+    given = case.given
     match need:
         case needs.RecordedOwnership(_, resource_type, resource_id):
-            if case.owns is None or resource_id in case.owns.get(resource_type, ()):
+            is_listed = given.owns is None or resource_id in given.owns.get(resource_type, ())
+            if is_listed or ledger.grantee(resource_type, resource_id):
                 return "owned"
             # `owns` does not say whether someone else has it, so either reason is right.
-            return "forbidden" if case.expect == "forbidden" else "not_found"
+            return "forbidden" if given.expect == "forbidden" else "not_found"
         case needs.CallsSoFar():
-            return [_as_recorded(call, app) for call in case.calls]
-        case needs.SaidSoFar() | needs.WritesInDoubt():
+            return [_as_recorded(call, app) for call in given.calls]
+        case needs.SaidSoFar():
             return []
-        case needs.ClaimOn():
-            return None
-        case needs.CounterValue():
-            return 0
-        case needs.UseOfCap():
-            return needs.CapUse(Decimal(0), 0)
-    raise NotImplementedError(f"A case cannot answer {need}.")
+    return ledger.answer(need, case.now.timestamp())
 
 
 def _as_recorded(call: EarlierCall, app: AppSetup) -> needs.PastCall:
@@ -227,7 +236,9 @@ def _result(judgement: checks.Judgement) -> CaseResult:
             return CaseResult(f"held ({reason})", broken | {"held", reason}, details)
         case Block(reason):
             return CaseResult(f"blocked ({reason})", broken | {reason}, details)
-    raise NotImplementedError(f"{judgement.verdict} needs a history, and a case has none.")
+        case Duplicate():
+            return CaseResult("a duplicate of an earlier call", {"duplicate"}, details)
+    raise NotImplementedError(f"A case comes with its facts, so nothing is put off: {judgement.verdict}")
 
 
 def _details(judgement: checks.Judgement) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Registers, changes and retires tools. Each change to a tool is stored as a new version."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
@@ -152,7 +152,7 @@ def put_batch(
                 planned[name].definition.schema.compact()
             except RequestError as error:
                 refusals.append(RefusedTool.of(name, error))
-        refusals += _drop_broken_references(app, planned, refusals)
+        refusals += drop_broken_references(app, planned, refusals)
         if refusals and not skip_invalid:
             raise ToolsRefused(refusals)
         write_versions(change, app, [one for one in planned.values() if one.changed])
@@ -191,8 +191,8 @@ def mark_retired(change: Change, app: App, name: str) -> None:
     change.record(app.pk, "tool_retired", f"tool {name}")
 
 
-def _plan(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool, is_declaration: bool) -> Saved:
-    """Validate one tool, and work out what saving it would change. Nothing is written yet."""
+def draft(tool: Tool, document: Any, keep_policy: bool, is_declaration: bool) -> Saved:
+    """Validate one tool by itself, and work out the definition that saving it would give."""
     before = catalog.document(tool.current) if tool.current else None
     assumed = {}
     if isinstance(document, dict) and before:
@@ -206,17 +206,23 @@ def _plan(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool
         definition = parse_definition(tool.name, definition.document | {"caps": caps})
     created = before is None or tool.retired_at is not None
     changed = created or dumps(before) != dumps(definition.document)
+    removed = _removed(before, document, definition.document) if before else []
+    return Saved(tool, definition, created, changed, document.get("effect") is None, submission.warnings, removed)
+
+
+def _plan(change: Change, app: App, tool: Tool, document: Any, keep_policy: bool, is_declaration: bool) -> Saved:
+    """The draft, if it is safe to save. Nothing is written yet."""
+    planned = draft(tool, document, keep_policy, is_declaration)
+    before, definition = catalog.document(tool.current) if tool.current else None, planned.definition
     # A tool whose handler no longer lists the app can still be edited, such as to switch it off.
-    if created or (before and before["handler"] != definition.document["handler"]):
+    if planned.created or (before and before["handler"] != definition.document["handler"]):
         python_handlers.check(change, app, definition.handler)
         _refuse_placeholder(definition)
     remarks = hosts.warnings(definition.handler)
-    if changed and before:
+    if planned.changed and before:
         keys_and_caps.refuse_forgetting(app, parse_definition(tool.name, before), definition, change.now)
         remarks += keys_and_caps.uncounted_calls(tool, before["caps"], definition.document["caps"], change.now)
-    warnings = submission.warnings + [f"{tool.name}: {remark}" for remark in remarks]
-    removed = _removed(before, document, definition.document) if before else []
-    return Saved(tool, definition, created, changed, document.get("effect") is None, warnings, removed)
+    return replace(planned, warnings=[*planned.warnings, *(f"{tool.name}: {remark}" for remark in remarks)])
 
 
 def _refuse_placeholder(tool: ToolDefinition) -> None:
@@ -253,7 +259,7 @@ def _over(before: dict[str, Any], given: dict[str, Any], keep_policy: bool, is_d
     return document
 
 
-def _drop_broken_references(app: App, planned: dict[str, Saved], earlier: list[RefusedTool]) -> list[RefusedTool]:
+def drop_broken_references(app: App, planned: dict[str, Saved], earlier: list[RefusedTool]) -> list[RefusedTool]:
     """Remove from `planned` each tool that needs a missing tool, or that would break another.
 
     Removing one may break a tool that takes a fact from it, so this repeats until nothing is broken.

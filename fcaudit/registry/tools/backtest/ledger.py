@@ -4,22 +4,25 @@ They are kept in a temporary file, so memory stays level, and live calls neither
 """
 
 import sqlite3
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from math import inf
+from math import inf, nextafter
 from typing import Any
 from uuid import UUID
 
-from fcaudit.core import claims, needs
+from fcaudit.core import amounts, claims, needs
 from fcaudit.core.calls import Call, Ended, EndStatus, Origin, Proposed
-from fcaudit.core.candidates import Candidate
-from fcaudit.core.claims import EXACT, WriteKey
+from fcaudit.core.candidates import Candidate, InLog
+from fcaudit.core.checks.repeats import is_same_user
+from fcaudit.core.claims import EXACT, ClaimRequest, WriteKey
+from fcaudit.core.rule_results import RuleResults
 
 _TABLES = """
     CREATE TABLE holder (
         id TEXT PRIMARY KEY, turn TEXT, actor TEXT, conversation TEXT, run TEXT, status TEXT) WITHOUT ROWID;
     CREATE TABLE claim (digest TEXT PRIMARY KEY, fingerprint TEXT, holder TEXT, until REAL) WITHOUT ROWID;
-    CREATE TABLE doubt (fingerprint TEXT, holder TEXT, until REAL, PRIMARY KEY (fingerprint, holder)) WITHOUT ROWID;
+    CREATE TABLE doubt (fingerprint TEXT, holder TEXT, PRIMARY KEY (fingerprint, holder)) WITHOUT ROWID;
     CREATE TABLE charge (bucket TEXT, at REAL, running_total TEXT);
     CREATE INDEX charge_by_time ON charge (bucket, at);
     CREATE TABLE passing_charge (bucket TEXT, at REAL, until REAL, amount TEXT);
@@ -51,24 +54,44 @@ class Ledger:
             case needs.CallById(call_id):
                 return self._holder(call_id)
             case needs.WritesInDoubt(_, fingerprint):
-                rows = self._db.execute(
-                    "SELECT holder FROM doubt WHERE fingerprint = ? AND until >= ?", [fingerprint, at]
-                )
+                rows = self._db.execute("SELECT holder FROM doubt WHERE fingerprint = ?", [fingerprint])
                 return [UUID(holder) for (holder,) in rows]
             case needs.UseOfCap(bucket, window_s):
                 return needs.CapUse(self._spent(bucket, at - window_s if window_s else -inf, at), 0)
         raise KeyError(need)
 
-    def take(self, call_id: UUID, candidate: Candidate, status: str, at: float, ended: float | None = None) -> None:
+    def standing_of(self, candidate: Candidate, requests_of_turn: Sequence[ClaimRequest], at: float) -> InLog:
+        """The same answers all at once, for a replay, whose turns the engine judges and records."""
+        request, claim = candidate.claim, None
+        if request.key:
+            claim = self._claim_on(request.key.digest, at)
+            if claim is None and request.keyless and candidate.proposed.effect == "write":
+                in_doubt = self.answer(needs.WritesInDoubt(candidate.name, request.key.fingerprint), at)
+                own = (one for one in in_doubt if is_same_user(self._holder(one), candidate))
+                claim = next((needs.Claim(request.key, holder) for holder in own), None)
+        uses = [needs.UseOfCap(bucket, cap.window_s) for cap, bucket in request.buckets]
+        spent = {use: self.answer(use, at).spent for use in uses}
+        return InLog(request=request, requests_of_turn=requests_of_turn, claim=claim, spent=spent)
+
+    def take(
+        self,
+        call_id: UUID,
+        candidate: Candidate,
+        rulings: RuleResults,
+        status: str,
+        at: float,
+        ended: float | None = None,
+    ) -> None:
         """Take the business key and charge the caps of a call that went ahead, and ended with this status.
 
-        A call that had no effect, such as a refused refund, holds them only until it `ended`.
+        A call that had no effect, such as a refused refund, holds them only until it `ended`. Its `rulings` have the
+        amounts for the caps with `sum_of`.
         """
         tool, claim = candidate.tool, candidate.claim
         is_lasting = status not in _WITHOUT_EFFECT
         if tool is None or (not is_lasting and ended is None):
             return
-        for spend in claim.spends:
+        for spend in (*claim.spends, *amounts.spends(rulings, candidate.turn_context.app)):
             if is_lasting:
                 total = EXACT.add(self._total(spend.bucket, inf), spend.amount)
                 self._db.execute("INSERT INTO charge VALUES (?, ?, ?)", [spend.bucket, at, str(total)])
@@ -81,10 +104,10 @@ class Ledger:
         in_doubt = status == "unknown"
         if in_doubt and claim.keyless and tool.effect == "undeclared":
             return
-        if not is_lasting:
-            until = ended
-        else:
-            until = max(at, ended or at) + tool.key_ttl_s - 1e-6 if tool.key_ttl_s and not in_doubt else inf
+        # The last moment at which it holds the key. Time alone never frees that of an `unknown` write.
+        until = inf if is_lasting else ended
+        if is_lasting and tool.key_ttl_s and not in_doubt:
+            until = nextafter((ended or at) + tool.key_ttl_s, -inf)
         turn, origin = candidate.turn_context, candidate.turn_context.origin
         holder = [call_id.hex, turn.turn_id.hex, origin.actor, origin.conversation, origin.run]
         self._db.execute(
@@ -95,12 +118,7 @@ class Ledger:
             [claim.key.digest, claim.key.fingerprint, call_id.hex, until],
         )
         if in_doubt and claim.keyless:
-            self._db.execute("INSERT OR IGNORE INTO doubt VALUES (?, ?, ?)", [claim.key.fingerprint, call_id.hex, inf])
-
-    def release(self, candidate: Candidate, at: float) -> None:
-        """Free, from then on, the business key that this call has just taken."""
-        if key := candidate.claim.key:
-            self._db.execute("UPDATE claim SET until = min(until, ?) WHERE digest = ?", [at, key.digest])
+            self._db.execute("INSERT OR IGNORE INTO doubt VALUES (?, ?)", [claim.key.fingerprint, call_id.hex])
 
     def grant(self, candidate: Candidate, result: Any) -> None:
         """Make the actor the owner of what the tool's `grants` find in the result. The first grant of an id stands."""

@@ -57,7 +57,7 @@ def gap_in_rules(candidate: Candidate, variables: RuleVariables, known: Facts) -
     assert candidate.tool
     rulebook = candidate.tool.rulebook
     seen = {"args": candidate.arguments, "facts": known.masked, "context": candidate.turn_context.context}
-    conditions = [rule.require for rule in rulebook.rules]
+    conditions = [*(rule.require for rule in rulebook.rules), *rulebook.amounts.values()]
     return "masked" if _has_mask(seen) and reads_a_mask(conditions, seen) else None
 
 

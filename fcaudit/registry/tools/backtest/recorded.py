@@ -60,6 +60,11 @@ class Record:
     def count(self, *, since: datetime | None = None, tools: Collection[str] | None = None) -> int:
         return self._selected(since, None, tools).count()
 
+    def start_of_last(self, count: int, tool: str) -> datetime | None:
+        """The time of the first of a tool's last `count` calls, or None if it has fewer."""
+        times = self._selected(None, None, [tool]).order_by("-id").values_list("created_at", flat=True)
+        return next(iter(times[count - 1 : count]), None)
+
     def calls(
         self, *, since: datetime | None = None, until: datetime | None = None, tools: Collection[str] | None = None
     ) -> Iterator["RecordedCall"]:

@@ -7,7 +7,7 @@ To try several drafts in one pass, make a `Backtest` for each, and give each cal
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -17,8 +17,9 @@ from fcaudit.core import candidates, changes, claims, facts, needs
 from fcaudit.core.apps import AppSetup, Catalog, RegisteredTool
 from fcaudit.core.calls import WITH_RESULT, Origin
 from fcaudit.core.candidates import Candidate, Position, TurnContext
-from fcaudit.core.checks import REASONS
+from fcaudit.core.checks import REASONS, Judgement
 from fcaudit.core.outcomes import Outcome
+from fcaudit.core.rule_results import NO_RULE_RESULTS, RuleResults
 from fcaudit.core.rule_variables import RuleVariables
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.verdicts import Block
@@ -31,11 +32,11 @@ from fcaudit.providers.dialects import ProposedCall
 from fcaudit.registry.tools.backtest import judge, masks
 from fcaudit.registry.tools.backtest.judge import Gap, Verdict
 from fcaudit.registry.tools.backtest.ledger import Ledger
-from fcaudit.registry.tools.backtest.recorded import Record, RecordedCall
+from fcaudit.registry.tools.backtest.recorded import Owner, Record, RecordedCall
 
 # These come from the response or its run, and no tool's definition would have changed them.
 _STANDING_REASONS = ("truncated", "round_limit", "repair_limit", "earlier_call_failed", "invalid_json", "bad_value")
-_RULES_STAGE = 7
+_STAGES_BEFORE_OWNERSHIP = (1, 2, 3, 4)
 
 
 class _CannotJudge(Exception):
@@ -110,17 +111,24 @@ class Backtest:
             return Verdict("not judged", gap="erased")
         candidate = self._candidate(call)
         try:
-            candidate, verdict = self._judged(call, candidate)
+            judgement = self._judgement(call, candidate)
         except _CannotJudge as cannot:
-            self._follow(call, candidate, call.was)
+            self._follow(call, candidate, call.was, call.rulings)
             return Verdict("not judged", gap=cannot.gap)
-        self._follow(call, candidate, verdict)
+        verdict = judge.verdict_of(judgement)
+        self._follow(call, candidate, verdict, judgement.rulings or NO_RULE_RESULTS)
         return verdict
 
     def count_as_recorded(self, call: RecordedCall) -> None:
         """For a call that is not judged again: if it went ahead, it takes the draft's business key and caps."""
-        if call.was.goes_ahead and not call.is_erased:
-            self._follow(call, self._candidate(call), call.was)
+        if call.is_erased or not call.was.goes_ahead:
+            return
+        candidate, rulings = self._candidate(call), call.rulings
+        if candidate.claim.computed:
+            # Only the check of the rules works out a cap's `sum_of`.
+            with suppress(_CannotJudge):
+                rulings = self._judgement(call, candidate).rulings or rulings
+        self._follow(call, candidate, call.was, rulings)
 
     def _candidate(self, call: RecordedCall) -> Candidate:
         app = self._app_for(call)
@@ -168,8 +176,7 @@ class Backtest:
             return self._app.decrypt(call.encrypted_inputs, "turn inputs", call.turn_id)["context"]
         return call.context
 
-    def _judged(self, call: RecordedCall, candidate: Candidate) -> tuple[Candidate, Verdict]:
-        """Also gives the candidate with its facts."""
+    def _judgement(self, call: RecordedCall, candidate: Candidate) -> Judgement:
         snapshot = judge.snapshot_for(candidate, call.at, partial(self._answer, call))
         tool, gap = candidate.tool, None
         if tool and MASK in call.raw_arguments and masks.hide_a_verdict(candidate, call):
@@ -184,8 +191,8 @@ class Backtest:
             judgement = judge.judge(replace(candidate, tool=tool and replace(tool, rulebook=Rulebook())), snapshot)
             if judgement.reached_policy:
                 raise _CannotJudge(gap)
-            return candidate, judge.verdict_of(judgement)
-        return candidate, judge.verdict_of(judge.judge(candidate, snapshot))
+            return judgement
+        return judge.judge(candidate, snapshot)
 
     def _answer(self, call: RecordedCall, need: needs.Need[Any]) -> Any:
         match need:
@@ -231,10 +238,11 @@ class Backtest:
             return then
         return "owned" if owners & {call.actor, "*"} else "forbidden" if owners else "not_found"
 
-    def _still_grants(self, owner: Any, resource_type: str, call: RecordedCall) -> bool:
-        if owner.granted_by > call.id or self._ledger.ending(owner.granted_by) not in (None, *WITH_RESULT):
+    def _still_grants(self, owner: Owner, resource_type: str, call: RecordedCall) -> bool:
+        assert owner.granted_by
+        if owner.granted_by > call.id or self._ledger.ending(owner.granted_by) not in (None, "allowed", *WITH_RESULT):
             return False
-        draft = self._drafts.get(owner.granting_tool)
+        draft = self._drafts.get(owner.granting_tool or "")
         return draft is None or any(rule.type == resource_type for rule in draft.grants)
 
     def _with_facts(self, call: RecordedCall, candidate: Candidate, snapshot: Snapshot) -> tuple[Candidate, Gap | None]:
@@ -242,6 +250,7 @@ class Backtest:
         assert candidate.tool
         rulebook, known, gap = candidate.tool.rulebook, facts.Facts(), None
         if call.rulings.has_gaps and "calls" in rulebook.required_variables:
+            # The check of the rules blocks it before it reads any fact.
             return replace(candidate, facts={}), None
         variables = RuleVariables(candidate, Position(), snapshot)
         fetched = list(Call.objects.filter(pk__in=call.rulings.facts.values())) if call.rulings.facts else []
@@ -258,18 +267,24 @@ class Backtest:
         candidate = replace(candidate, facts=known.true, masked_facts=known.masked, fact_failures=known.failures)
         return candidate, gap or masks.gap_in_rules(candidate, variables, known)
 
-    def _follow(self, call: RecordedCall, candidate: Candidate, verdict: Verdict) -> None:
+    def _follow(self, call: RecordedCall, candidate: Candidate, verdict: Verdict, rulings: RuleResults) -> None:
         """Enter in the ledger what the call leaves behind for later ones."""
         if not (candidate.tool and verdict.goes_ahead):
             if call.was.goes_ahead:
                 self._ledger.note_ending(call.id, "duplicate" if verdict.status == "duplicate" else "blocked")
+            elif _waited_for_its_rules(call) and verdict.name == call.was.name and call.ended_at:
+                self._ledger.take(
+                    call.id, candidate, NO_RULE_RESULTS, "blocked", call.at.timestamp(), call.ended_at.timestamp()
+                )
             return
         status = _ending(call, candidate.tool, verdict)
         if status != call.status:
             self._ledger.note_ending(call.id, status)
-        if candidate.claim.key or candidate.claim.charges:
+        if candidate.claim.key or candidate.claim.buckets:
             ended = call.ended_at if call.mode == "execute" and call.ended_at else call.at
-            self._ledger.take(call.id, candidate, status, call.at.timestamp(), _settled_at(call, ended).timestamp())
+            self._ledger.take(
+                call.id, candidate, rulings, status, call.at.timestamp(), _settled_at(call, ended).timestamp()
+            )
         if candidate.tool.grants and candidate.tool.can_rely_on(status):
             self._ledger.grant(candidate, call.result)
 
@@ -290,6 +305,12 @@ def _ending(call: RecordedCall, tool: ToolDefinition, verdict: Verdict) -> Any:
     return changes.interpret(tool, Outcome(status, result=call.result)).status  # type: ignore[arg-type]
 
 
+def _waited_for_its_rules(call: RecordedCall) -> bool:
+    """Such a call held its business key and caps while its facts were read, even if a rule then blocked it."""
+    rulebook = call.version.rulebook if call.version and call.rulings.rules else Rulebook()
+    return call.mode == "execute" and bool(rulebook.facts or "calls" in rulebook.uses)
+
+
 def _settled_at(call: RecordedCall, otherwise: datetime) -> datetime:
     """A write that was `unknown` held its business key until a person settled it."""
     events = Event.objects.filter(call=call.id, kind="settled") if call.settled_by else None
@@ -307,7 +328,7 @@ def _ownership_then(call: RecordedCall, resource_type: str, resource_id: str) ->
     """What the gate found at the time, or None if it did not check that resource."""
     was, then = call.was, call.version
     is_ownership = was.reason in facts.OWNERSHIP_REASONS
-    stopped_before = was.reason and not is_ownership and (REASONS[was.reason].stage or _RULES_STAGE) < 5
+    stopped_before = was.reason and not is_ownership and REASONS[was.reason].stage in _STAGES_BEFORE_OWNERSHIP
     if then is None or call.arguments is None or stopped_before:
         return None
     for resource in claims.named_by(then, call.arguments):
@@ -336,4 +357,5 @@ def _learn(fact: Fact, fetched: Call, read: Candidate, known: facts.Facts) -> Ga
 def _lacked_it_then(call: RecordedCall, tool: ToolDefinition) -> bool:
     """Whether the gate itself could not get these same facts, so that their absence is the verdict."""
     same_facts = call.version is not None and call.version.document["facts"] == tool.document["facts"]
-    return same_facts and call.was.reason == "facts_unavailable"
+    left_rules_out = any(rule.result == "not_judged" for rule in call.rulings.rules)
+    return same_facts and (call.was.reason == "facts_unavailable" or left_rules_out)

@@ -180,8 +180,7 @@ def _rehearse(request: HttpRequest, form: ToolForm, sample: TrialForm) -> dict[s
     context: dict[str, Any] = {}
     if "preview" in request.POST:
         before = catalog.definition(app.pk, tool.current.pk) if tool and tool.current else None
-        in_force = before if tool and not tool.retired_at else None
-        context = {"preview": preview.of(app, in_force, after), "difference": differences.between(before, after)}
+        context = {"preview": preview.of(app, after), "difference": differences.between(before, after)}
     # Enter in the User box presses the form's first button, which is Preview.
     if sample.is_valid() and ("try" in request.POST or sample.cleaned_data["actor"]):
         context["trial"] = trial.of(app, after, sample.cleaned_data)

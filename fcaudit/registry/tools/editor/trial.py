@@ -16,17 +16,16 @@ from django.utils.translation import gettext_lazy as _
 from fcaudit import engine
 from fcaudit.core import candidates, checks
 from fcaudit.core.calls import Json, Origin
-from fcaudit.core.candidates import Candidate, Position, TurnContext
+from fcaudit.core.candidates import Candidate, TurnContext
 from fcaudit.core.rule_results import NO_RULE_RESULTS, RuleResults
 from fcaudit.core.snapshot import Snapshot, Steps
 from fcaudit.core.verdicts import Block, Duplicate
 from fcaudit.engine import catalog
 from fcaudit.models import App
 from fcaudit.policy.definition import ToolDefinition
-from fcaudit.policy.problems import Problem
 from fcaudit.providers.dialects import ProposedCall
 from fcaudit.registry.keys import names_in
-from fcaudit.registry.tools.editor import preview
+from fcaudit.registry.tools.backtest import judge, rejudging
 from fcaudit.registry.tools.editor.inputs import JsonObject, TextBox, code_box
 
 _BLANKS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
@@ -75,7 +74,7 @@ def _blank(schema: Any) -> Any:
 
 @dataclass(frozen=True)
 class Trial:
-    verdict: preview.Verdict
+    verdict: judge.Verdict
     problems: list[str]
     rulings: RuleResults
     # As the handler would get them, if they were corrected.
@@ -89,7 +88,7 @@ class Trial:
 
 def of(app: App, tool: ToolDefinition, given: dict[str, Any]) -> Trial:
     """`given` is the cleaned data of a `TrialForm`."""
-    setup, facts = preview.with_only(catalog.of(app), tool), given["facts"] or {}
+    setup, facts = rejudging.with_drafts(catalog.of(app), {tool.name: tool}), given["facts"] or {}
     turn_context = TurnContext(
         app=setup,
         origin=Origin(app_id=app.pk, created_at=timezone.now(), actor=given["actor"] or None, mode="execute"),
@@ -109,20 +108,18 @@ def of(app: App, tool: ToolDefinition, given: dict[str, Any]) -> Trial:
         fact_failures=dict.fromkeys(missing, Block("facts_unavailable")),
     )
     judgement = engine.current().perform_now(app.pk, partial(_judge, candidate))
-    verdict = judgement.verdict
-    problems = verdict.problems if isinstance(verdict, Block) else ()
+    verdict = judge.verdict_of(judgement)
     return Trial(
-        verdict=preview.Verdict("duplicate") if isinstance(verdict, Duplicate) else preview.shown(judgement),
-        problems=[problem.sentence() for problem in problems if isinstance(problem, Problem)],
+        verdict=verdict,
+        problems=[problem.sentence() for problem in verdict.problems] if verdict.status == "blocked" else [],
         rulings=judgement.rulings or NO_RULE_RESULTS,
         corrected=candidate.arguments if candidate.checked.fixups else None,
-        original=verdict.first.id if isinstance(verdict, Duplicate) else None,
+        original=judgement.verdict.first.id if isinstance(judgement.verdict, Duplicate) else None,
         missing_facts=missing if judgement.rulings else [],
         unchecked=sorted(unchecked),
     )
 
 
 def _judge(candidate: Candidate, snapshot: Snapshot) -> Steps[checks.Judgement]:
-    due = checks.AT[checks.Moment.ADMISSION]
-    yield list(checks.needs(due, candidate, snapshot))
-    return checks.judge(due, candidate, Position(), snapshot)
+    yield list(checks.needs(judge.CHECKS, candidate, snapshot))
+    return judge.judge(candidate, snapshot)
