@@ -1,8 +1,10 @@
 """A cap whose amount is an expression over arguments and facts."""
 
+import io
 import json
 
 import pytest
+from django.core.management import call_command
 
 from fcaudit.engine.store import totals
 from fcaudit.models import Call, Event
@@ -205,3 +207,28 @@ def test_calls_that_race_never_pass_the_maximum(app, shop, capped, at_once):
     ends = at_once(len(orders), lambda index: verdict(shop.refund(1, orders[index])))
     assert sorted(ends) == ["cap_exceeded"] * 13 + ["succeeded"] * 3
     assert len(shop.refunds.received) == 3
+
+
+def test_the_commands_for_files_take_it(app, shop, capped, tmp_path):
+    def run(*command):
+        call_command(*map(str, command), stdout=(out := io.StringIO()))
+        return out.getvalue()
+
+    capped(cap=LEFT | {"max": 200})
+    _, second = shop.refund(1), shop.refund(1, "B")
+    tools, cases = tmp_path / "tools.yaml", tmp_path / "cases.json"
+    tools.write_text(run("dumptools", "--app", app.name))
+    run("loadtools", "--app", app.name, tools)
+    assert ok(app.get("tools/refund"))["version"] == 1
+
+    tools.write_text(tools.read_text().replace("max: 200", "max: 150"))
+    changed = json.loads(run("backtest", "--app", app.name, tools, "--format", "json"))["changed"]
+    assert [(one["id"], one["now"]) for one in changed] == [(second["id"], "cap_exceeded")]
+
+    def call(order_id, left):
+        return {"tool": "refund", "arguments": refund(1, order_id)[1], "facts": {"order": {"left": left}}}
+
+    expected = {50: "allowed", 51: "cap_exceeded"}
+    given = {"actor": "u-7", "calls": [call("A", 100)]}
+    cases.write_text(json.dumps([call("B", left) | given | {"expect": end} for left, end in expected.items()]))
+    assert "2 passed" in run("testpolicy", tools, cases)
