@@ -188,7 +188,7 @@ def test_a_preview_judges_recent_calls_and_changes_nothing(server, app, refunds,
     editor, before = Editor(operator), server.sql(EVENTS, app.name)
     shown = editor.press("preview", {MAXIMUM: "100"})
     assert "2 of the last 4 calls would be judged differently" in shown
-    assert 'amount: 90, reason: "late" blocked out_of_range allowed' in shown
+    assert 'amount: 90, reason: "late" blocked out_of_range blocked key_conflict' in shown
     assert 'amount: 60, reason: "late" blocked out_of_range blocked forbidden' in shown
     assert (server.sql(EVENTS, app.name), len(refunds.received)) == (before, 1)
     saved = editor.press("save")

@@ -8,6 +8,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from fcaudit.models import Call, Event
+from tests.django.management.test_replay import anthropic
 from tests.support.tools import parameters
 
 SCHEMA = parameters(["id"], id="string", amount="number", card="string")
@@ -138,6 +139,27 @@ def test_observe_changes_no_verdict_and_is_listed_apart(app, shop, backtest, run
     assert "pay: allowed -> cap_exceeded ($.amount)" in text
     assert large in text
     assert text.endswith("Calls: 1 changed, 0 unchanged, 0 not judged.\n")
+
+
+def test_a_replayed_log_is_judged_by_its_own_reads_and_amounts(app, shop, backtest, tmp_path):
+    def visit(number, order):
+        read = anthropic("get", {"id": order}, "")
+        read[1]["content"][0]["content"] = json.dumps({"open": order < "5", "total": 6})
+        paid = anthropic("pay", {"id": order}, "Paid.")
+        paid[0]["content"][0]["id"] = paid[1]["content"][0]["tool_use_id"] = "second"
+        return {
+            "messages": [{"role": "user", "content": "Pay."}, *read, *paid],
+            "user": "ana",
+            "conversation": f"c{number}",
+        }
+
+    tool = shop(key=["$.id"], **IS_OPEN)
+    (tmp_path / "log.jsonl").write_text("\n".join(json.dumps(visit(*one)) for one in enumerate("1712")))
+    call_command("replay", "--app", app.name, str(tmp_path / "log.jsonl"), stdout=io.StringIO())
+    report = backtest(tool)
+    assert (report["changed"], report["verdicts"]) == ([], {"allowed": 6, "rule_failed": 1, "duplicate": 1})
+    capped = backtest(tool | {"caps": [{"sum_of": "facts.order.total", "max": 10}]})
+    assert [change[1:] for change in changes(capped)] == [("allowed", "cap_exceeded")]
 
 
 def test_a_bad_file_or_time_is_refused(shop, run):

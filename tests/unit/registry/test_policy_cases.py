@@ -78,6 +78,18 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+def test_earlier_calls_hold_their_keys_and_caps(run):
+    def after(id, status="succeeded"):
+        return f"calls: [{{tool: cancel, arguments: {{id: '{id}'}}, status: {status}}}]"
+
+    cases = [
+        cancel("duplicate", more=after(7)),
+        cancel("cap_exceeded", more=after(8)),
+        cancel("allowed", more=after(7, "refused")),
+    ]
+    assert run("".join(cases)) == (True, "Cases: 3 passed.\n")
+
+
 def test_cases_are_judged_as_the_gate_would_judge_them(run):
     cases = [
         *(cancel("allowed"), cancel("allowed"), cancel("only_pending", "sent"), cancel("rule_failed", "sent")),

@@ -47,6 +47,15 @@ class Owner(NamedTuple):
     granting_tool: str | None
 
 
+class FactRead(NamedTuple):
+    id: UUID
+    tool: str
+    arguments: Json | None
+    status: Any
+    reason: str | None
+    result: Any
+
+
 class Record:
     """One app's calls. It keeps the conversations and ownership records that were read last, so use one for a pass."""
 
@@ -190,6 +199,13 @@ class RecordedCall:
         if self._would_block:
             return Verdict("allowed", self._would_block, problems_from(_parsed(self._problems) or ()), rules)
         return ALLOWED
+
+    def fact_reads(self) -> list[FactRead]:
+        """The reads that gave its facts when it was to run. None is made for a call that is only checked."""
+        if self.mode == "check" or not self.rulings.facts:
+            return []
+        reads = Call.objects.filter(pk__in=self.rulings.facts.values())
+        return [FactRead(*row) for row in reads.values_list(*FactRead._fields)]
 
     @property
     def said(self) -> list[str]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from fcaudit.core import candidates, changes, claims, facts, needs
 from fcaudit.core.apps import AppSetup, Catalog, RegisteredTool
-from fcaudit.core.calls import WITH_RESULT, Origin
+from fcaudit.core.calls import UNENDED, WITH_RESULT, Origin
 from fcaudit.core.candidates import Candidate, Position, TurnContext
 from fcaudit.core.checks import REASONS, Judgement
 from fcaudit.core.outcomes import Outcome
@@ -23,7 +23,7 @@ from fcaudit.core.rule_results import NO_RULE_RESULTS, RuleResults
 from fcaudit.core.rule_variables import RuleVariables
 from fcaudit.core.snapshot import Snapshot
 from fcaudit.core.verdicts import Block
-from fcaudit.models import Call, Event
+from fcaudit.models import Event
 from fcaudit.policy import jsontext, omissions
 from fcaudit.policy.definition import ToolDefinition
 from fcaudit.policy.redaction import MASK
@@ -32,7 +32,7 @@ from fcaudit.providers.dialects import ProposedCall
 from fcaudit.registry.tools.backtest import judge, masks
 from fcaudit.registry.tools.backtest.judge import Gap, Verdict
 from fcaudit.registry.tools.backtest.ledger import Ledger
-from fcaudit.registry.tools.backtest.recorded import Owner, Record, RecordedCall
+from fcaudit.registry.tools.backtest.recorded import FactRead, Owner, Record, RecordedCall
 
 # These come from the response or its run, and no tool's definition would have changed them.
 _STANDING_REASONS = ("truncated", "round_limit", "repair_limit", "earlier_call_failed", "invalid_json", "bad_value")
@@ -253,16 +253,18 @@ class Backtest:
             # The check of the rules blocks it before it reads any fact.
             return replace(candidate, facts={}), None
         variables = RuleVariables(candidate, Position(), snapshot)
-        fetched = list(Call.objects.filter(pk__in=call.rulings.facts.values())) if call.rulings.facts else []
+        fetched = call.fact_reads()
         for fact in rulebook.facts:
             read = known.failure_of(fact.after) or facts.read_for(fact, candidate, variables, known)
             if isinstance(read, Block):
                 known.failures[fact.name] = read
             elif same := next((one for one in fetched if _is_the_read(one, read)), None):
                 gap = gap or _learn(fact, same, read, known)
+            elif fact.name not in call.rulings.facts and _lacked_it_then(call, candidate.tool):
+                known.failures[fact.name] = Block("facts_unavailable")
             elif failure := facts.recall(fact, read, variables.past_calls(), known):
                 known.failures[fact.name] = failure
-                if fact.name in rulebook.required_facts and not _lacked_it_then(call, candidate.tool):
+                if fact.name in rulebook.required_facts:
                     gap = gap or "no_fact"
         candidate = replace(candidate, facts=known.true, masked_facts=known.masked, fact_failures=known.failures)
         return candidate, gap or masks.gap_in_rules(candidate, variables, known)
@@ -337,21 +339,21 @@ def _ownership_then(call: RecordedCall, resource_type: str, resource_id: str) ->
     return None
 
 
-def _is_the_read(fetched: Call, read: Candidate) -> bool:
+def _is_the_read(fetched: FactRead, read: Candidate) -> bool:
     return fetched.tool == read.name and fetched.arguments == read.proposed.arguments
 
 
-def _learn(fact: Fact, fetched: Call, read: Candidate, known: facts.Facts) -> Gap | None:
+def _learn(fact: Fact, fetched: FactRead, read: Candidate, known: facts.Facts) -> Gap | None:
     assert read.tool
     status = fetched.status
-    if fetched.has_result:
-        status = changes.interpret(read.tool, Outcome(status, result=fetched.result)).status  # type: ignore[arg-type]
+    if status in WITH_RESULT:
+        status = changes.interpret(read.tool, Outcome(status, result=fetched.result)).status
     if read.tool.can_rely_on(status) and omissions.is_whole(fetched.result):
         known.add(fact.name, fetched.id, fetched.result, fetched.result)
         return None
     is_ownership = fetched.reason in facts.OWNERSHIP_REASONS
     known.failures[fact.name] = Block(fetched.reason if fetched.reason and is_ownership else "facts_unavailable")
-    return "erased" if fetched.result == omissions.ERASED else None if fetched.ended else "no_fact"
+    return "erased" if fetched.result == omissions.ERASED else "no_fact" if status in UNENDED else None
 
 
 def _lacked_it_then(call: RecordedCall, tool: ToolDefinition) -> bool:
