@@ -66,6 +66,7 @@ def _send_traffic(parent_pid: int) -> None:
     # No Celery worker runs yet, so this process hands calls to its own.
     settings.FCAUDIT_REDIS_URL = ""
     traffic.send(stopping)
+    setup.replay_unguarded_app()
     setup.add_reviewers_work()
 
 

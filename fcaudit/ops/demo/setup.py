@@ -4,16 +4,21 @@ import json
 import secrets
 import shlex
 from datetime import timedelta
+from io import StringIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from django.contrib.auth.models import User
+from django.core.management import call_command
 from django.utils import timezone
 
 from fcaudit.audit.change import Change, commit
 from fcaudit.engine.database import sql
 from fcaudit.models import SCOPES, App, Problem, ReportSchedule, Subscription
+from fcaudit.ops.demo import shop_log
 from fcaudit.ops.demo import tools as definitions
 from fcaudit.ops.demo.handlers import LESSONS
-from fcaudit.ops.demo.tools import CHAT, COURSES, SUPPORT
+from fcaudit.ops.demo.tools import CHAT, COURSES, SUPPORT, UNGUARDED
 from fcaudit.registry import apps, keys
 from fcaudit.registry.owners import records
 from fcaudit.registry.owners.records import OwnershipRecord
@@ -56,6 +61,16 @@ def create_apps() -> None:
                     app=app, name="The manager", kinds=[HELD_CALL], recipients=[_MANAGER], details=True
                 )
                 subscriptions.save(inbox, {}, by=_BY)
+
+
+def replay_unguarded_app() -> None:
+    if App.objects.filter(name=UNGUARDED).exists():
+        return
+    with TemporaryDirectory() as directory:
+        shop_log.write_to(Path(directory))
+        quietly = {"app": UNGUARDED, "stdout": StringIO(), "stderr": StringIO()}
+        call_command("replay", Path(directory, shop_log.LOG), adopt=True, **quietly)
+        call_command("loadowners", Path(directory, shop_log.OWNERS), **quietly)
 
 
 def _new_password() -> str:

@@ -3,6 +3,8 @@
 from typing import Any
 
 SUPPORT, COURSES, CHAT = "support-demo", "courses-demo", "chat-demo"
+# It has no policy: its tools are adopted from a log.
+UNGUARDED = "unguarded-demo"
 
 _DAY = 86_400
 _TEXT = {"type": "string"}
