@@ -66,6 +66,7 @@ def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode):
     assert reasons >= {"rule_failed", "user_declined"}
     assert len(models) > 3
     assert len(deployment.sql("SELECT DISTINCT date(created_at) FROM fcaudit_call")) >= 14
+    assert "79 of 80 values" in deployment.run("suggest", "--app", "unguarded-demo").stdout
     stop(demo, signal.SIGTERM)
     if mode == "embedded":
         again, printed_again = start(deployment)

@@ -78,6 +78,15 @@ def test_an_existing_api_is_guarded_in_under_ten_commands(tmp_path):
     assert len(re.sub(r"<<'EOF'.*?^EOF", "", set_up, flags=re.DOTALL | re.MULTILINE).splitlines()) < 10
 
 
+def test_a_log_becomes_an_enforced_policy_in_five_commands(tmp_path):
+    page = (ROOT / "docs/find-a-policy.md").read_text()
+    assert_prints_what_it_says(page, tmp_path)
+    steps = examples(page.partition("## The five commands")[2].partition("## See it enforced")[0])
+    assert len("".join(commands for commands, _ in steps).splitlines()) == 5
+    excerpt = re.search(r"^```yaml\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+    assert excerpt in (tmp_path / "draft.yaml").read_text()
+
+
 TEN_MINUTES_LATER = f"""
 kill $GATE; wait $GATE; export CLOCK_SKEW_S=$((${{CLOCK_SKEW_S:-0}} + 600))
 PYTHONPATH={ROOT} python -m tests.support.skewed serve --bind 127.0.0.1:8000 >> serve.log 2>&1 & GATE=$!
