@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fcaudit.review.suggestions.expressions import for_every_value, label_of
 from fcaudit.review.suggestions.secrets import secret_word
 from fcaudit.review.suggestions.traffic import SeenCall, Steps, Tool, is_named_as_an_id, name_of, path_text, words_of
-from fcaudit.review.suggestions.values import Evidence, Suggestion
+from fcaudit.review.suggestions.values import Evidence, Json, Suggestion
 
 _MONEY_WORDS = frozenset(
     {"amount", "price", "cost", "fee", "total", "sum", "credit", "refund", "discount", "tip", "budget", "fare"}
@@ -102,7 +102,7 @@ def _suggestions(tool: Tool, steps: Steps, numbers: _Numbers) -> Iterator[Sugges
     notes = [Evidence("outliers", {"count": outliers})] if outliers else []
     if is_doubtful := total < _SURE_VALUES:
         notes.append(Evidence("few_values", {"total": total, "needed": _SURE_VALUES}))
-    seen = {"path": path, "total": total - outliers, "largest": int(largest) if largest == int(largest) else largest}
+    seen: Json = {"path": path, "total": total - outliers, "largest": int(largest) if largest == int(largest) else largest}
     maxima = [*tool.schema_says(steps, "maximum"), *tool.schema_says(steps, "exclusiveMaximum")]
 
     if not maxima and limit_rule not in present:

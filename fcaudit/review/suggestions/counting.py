@@ -22,6 +22,8 @@ from fcaudit.review.suggestions.traffic import Tool
 from fcaudit.review.suggestions.values import Suggestion, applied
 
 _IDS_KEPT = 100
+# These spare calls that others would stop. Without `grants`, the order that a user has just placed is not theirs.
+_LETTING_THROUGH = frozenset({"grants", "refused_when", "repeatable"})
 _Check = Literal["ownership", "repeats", "rules"]
 _CHECKS: tuple[_Check, ...] = ("ownership", "repeats", "rules")
 
@@ -54,10 +56,7 @@ class _Trial:
             self.tried[one.tool].append(one)
         changes = defaultdict(list)
         for one in (*beside, *tried):
-            if not (
-                one.change.get("repeatable") and any("key" in other.change for other in self.tried.get(one.tool, ()))
-            ):
-                changes[one.tool].append(one.change)
+            changes[one.tool].append(one.change)
         drafts = {
             name: parse_definition(name, applied(tools[name].definition.document, changes[name])) for name in changes
         }
@@ -95,9 +94,7 @@ def counted(
     counts: defaultdict[str, _Count] = defaultdict(_Count)
     guards = [one for one in suggestions if _check_of(one)]
     sure = [one for one in guards if not one.doubtful]
-    # Such as `grants`, without which the order that a user has just placed would count as not theirs.
-    beside = [one for one in suggestions if not (_check_of(one) or one.doubtful or one.kind == "redact")]
-    beside = [one for one in beside if one.change.get("effect") != "read"]
+    beside = [one for one in suggestions if not one.doubtful and not _LETTING_THROUGH.isdisjoint(one.change)]
     with ExitStack() as stack:
 
         def trial(tried: list[Suggestion]) -> _Trial:

@@ -161,7 +161,7 @@ class Effects:
     def see(self, call: SeenCall) -> None:
         if call.failed:
             return
-        run = self._runs.ensure(call.run, _Run)
+        run = self._runs.setdefault(call.run, _Run())
         same_call = hash((call.tool.name, repr(call.arguments)))
         result = None if call.result is None else hash(repr(call.result))
         if earlier := run.calls.get(same_call):

@@ -22,7 +22,7 @@ from fcaudit.review.suggestions.traffic import (
     noun_of,
     path_text,
 )
-from fcaudit.review.suggestions.values import Evidence, Suggestion
+from fcaudit.review.suggestions.values import Evidence, Json, Suggestion
 
 _ACTOR = "actor"
 _SURE_SHARE = 0.9
@@ -97,8 +97,7 @@ class Owners:
                     fields[steps].values += 1
                     if id_ not in echoed and all(record.is_granted for record in records.get(id_, [])):
                         fields[steps].new += 1
-                        source = (call.tool.name, steps)
-                        self._new_ids.ensure((call.actor, id_), lambda: source)  # noqa: B023
+                        self._new_ids.setdefault((call.actor, id_), (call.tool.name, steps))
 
     def _returned_ids(self, call: SeenCall) -> list[tuple[Steps, str]]:
         if call.failed or not call.actor or call.tool.name not in self._writes:
@@ -193,7 +192,7 @@ class Owners:
             type_ = used.most_common(1)[0][0] if used.total() else next(named, None)
             if not type_ or not (used.total() or (noun_of(steps) and returned.new >= _FEWEST_NEW_IDS)):
                 continue
-            counts = {"path": path_text(steps), "new": returned.new, "total": returned.values}
+            counts: Json = {"path": path_text(steps), "new": returned.new, "total": returned.values}
             evidence = [Evidence("creates_ids", counts)]
             if used.total():
                 evidence.append(Evidence("created_ids_used", {"count": used.total()}))
@@ -237,7 +236,7 @@ def _ids(leaves: list[Leaf]) -> list[tuple[Steps, str]]:
 def _findings(steps: Steps, type_: str, seen: _Argument) -> list[Evidence]:
     if not seen.values:
         return []
-    counts = {"path": path_text(steps), "owned": seen.own(type_), "total": seen.values}
+    counts: Json = {"path": path_text(steps), "owned": seen.own(type_), "total": seen.values}
     if type_ == _ACTOR:
         return [Evidence("is_actor", counts)]
     findings = [Evidence("owned", {**counts, "type": type_})]

@@ -103,7 +103,7 @@ def _rule(tool: Tool, steps: Steps, origins: _Origins) -> Suggestion | None:
     path, label = path_text(steps), label_of(steps)
     evidence = [Evidence("typed", {"path": path, "typed": typed, "total": total})]
     evidence += [Evidence("returned_by", {"count": count, "tool": name}) for name, count in sources.items()]
-    doubts = []
+    doubts: list[Evidence] = []
     if unexplained:
         is_many = total - unexplained < _SURE_SHARE * total
         (doubts if is_many else evidence).append(Evidence("origin_unknown", {"count": unexplained}))

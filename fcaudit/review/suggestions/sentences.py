@@ -58,7 +58,7 @@ SENTENCES = {
     "model_may_need_it": _("The model would no longer see it, and may need it for a later call."),
     # Results
     "refusals": _("%(count)s of %(total)s results have this shape of a refusal."),
-    "successes": _("%(count)s of %(total)s results have this shape, and the others were failures."),
+    "successes": _("%(count)s of %(total)s results have this shape, and no failure has it."),
     "error_may_have_acted": _("They do not show that nothing had changed, which a refusal must."),
     "no_successes": _("No other result was seen to compare them with."),
     # Recipients

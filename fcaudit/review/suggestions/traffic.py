@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
@@ -179,11 +179,11 @@ class Recent(Generic[Key, Value]):
     def get(self, key: Key) -> Value | None:
         return self._items.get(key)
 
-    def ensure(self, key: Key, make: Callable[[], Value]) -> Value:
+    def setdefault(self, key: Key, default: Value) -> Value:
         if key in self._items:
             self._items.move_to_end(key)
         else:
-            self._items[key] = make()
+            self._items[key] = default
             if len(self._items) > self._size:
                 self._items.popitem(last=False)
         return self._items[key]
