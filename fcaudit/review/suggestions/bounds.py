@@ -102,7 +102,11 @@ def _suggestions(tool: Tool, steps: Steps, numbers: _Numbers) -> Iterator[Sugges
     notes = [Evidence("outliers", {"count": outliers})] if outliers else []
     if is_doubtful := total < _SURE_VALUES:
         notes.append(Evidence("few_values", {"total": total, "needed": _SURE_VALUES}))
-    seen: Json = {"path": path, "total": total - outliers, "largest": int(largest) if largest == int(largest) else largest}
+    seen: Json = {
+        "path": path,
+        "total": total - outliers,
+        "largest": int(largest) if largest == int(largest) else largest,
+    }
     maxima = [*tool.schema_says(steps, "maximum"), *tool.schema_says(steps, "exclusiveMaximum")]
 
     if not maxima and limit_rule not in present:
