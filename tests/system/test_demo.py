@@ -53,7 +53,7 @@ def approve_from_the_printed_email(demo):
     until(lambda: "Agent:     Your refund has been paid." in demo.log.read_text(), 60, "the agent's answer")
 
 
-def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode):
+def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode, tmp_path):
     deployment = deploy(mode)
     demo, printed = start(deployment)
     use_what_was_printed(demo, printed)
@@ -68,6 +68,9 @@ def test_the_demo_fills_the_trail_and_what_it_prints_works(deploy, mode):
     assert len(deployment.sql("SELECT DISTINCT date(created_at) FROM fcaudit_call")) >= 14
     assert "79 of 80 values" in deployment.run("suggest", "--app", "unguarded-demo").stdout
     stop(demo, signal.SIGTERM)
+    deployment.quickly("dumptools", "--app", "support-demo", str(tmp_path / "tools.yaml"))
+    backtest = deployment.quickly("backtest", "--app", "support-demo", str(tmp_path / "tools.yaml"))
+    assert re.search(r"Calls: 0 changed, [\d,]{3,} unchanged, 0 not judged", backtest), backtest
     if mode == "embedded":
         again, printed_again = start(deployment)
         assert printed_again["Password"] != printed["Password"]

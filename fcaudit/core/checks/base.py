@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence, Set
 from enum import Enum, auto
+from functools import cache
 from typing import Any, ClassVar
 
 from fcaudit.core.candidates import Candidate, Position
@@ -88,6 +89,7 @@ PHASES: dict[type, tuple[type, ...]] = {
 }
 
 
+@cache
 def phase_of(kind: type[Check]) -> type:
     phases = [phase for phase in PHASES if issubclass(kind, phase)]
     if len(phases) != 1:

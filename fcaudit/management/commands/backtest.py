@@ -45,7 +45,7 @@ class Command(base.AppFileCommand):
     def _drafts(self, app: App, file: str, encoding: str) -> dict[str, ToolDefinition]:
         found = sift_tool_file(file, encoding)
         if found.unreadable:
-            raise CommandError(listing(found.unreadable, "Nothing was judged."))
+            raise CommandError(listing(list(found.unreadable), "Nothing was judged."))
         drafts = loading.drafts(app, file_commands.entries_of(found, file))
         for warning in (*found.warnings, *(warning for one in drafts for warning in one.warnings)):
             self.warn(warning)

@@ -10,5 +10,5 @@ Every save goes through `registration.py`, from one of these:
 - the API.
 
 `keys_and_caps.py`, `references.py` and `python_handlers.py` each refuse one kind of unsafe save. `policy_cases.py`
-tests a file's policy without saving it.
+tests a file's policy without saving it, and `backtest/` tries one on the recorded calls.
 """

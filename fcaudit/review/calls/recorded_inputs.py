@@ -1,6 +1,6 @@
 """Rebuilds, from the stored record, what a call's rules could see when it was last judged.
 
-A call's page and the tool editor's preview use it. A value that was redacted stays masked.
+A call's page uses it. A value that was redacted stays masked.
 """
 
 from collections.abc import Collection, Iterator, Mapping
