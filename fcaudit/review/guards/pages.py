@@ -126,13 +126,23 @@ def _shown(row: StoredSuggestion) -> ShownSuggestion:
     standing = changes.standing(row.change, row.version.full_definition, present)
     return ShownSuggestion(
         row=row,
-        headline=str(_HEADLINES[row.kind]),
+        headline=_headline(row),
         change=yaml.safe_dump(row.change, sort_keys=False, allow_unicode=True, default_flow_style=False, width=1000),
         evidence=_sentences(row.evidence),
         standing=standing,
         is_pending=standing != "outdated" and not changes.has(present, row.change),
         why_not_observable="" if changes.observed(row.change, present) else deciding.why_not_observable(row.change),
     )
+
+
+def _headline(row: StoredSuggestion) -> str:
+    if "repeatable" in row.change:
+        return _("Let it repeat")
+    if "grants" in row.change:
+        return _("Record who owns what it makes")
+    if row.kind == "bounds" and any(rule.get("otherwise") == "review" for rule in row.change.get("rules", ())):
+        return _("Ask a reviewer about a large value")
+    return str(_HEADLINES[row.kind])
 
 
 def _sentences(findings: Iterable[dict[str, Any]]) -> list[str]:

@@ -4,12 +4,14 @@ import re
 
 import pytest
 
-from fcaudit.models import Event, StoredSuggestion
+from fcaudit.admin import paging
+from fcaudit.models import Event, StoredDraft, StoredSuggestion
 from fcaudit.review.guards import drafts
 from fcaudit.review.suggestions import drafting
 from fcaudit.review.suggestions.values import Draft, Suggestion, ToolDraft
 from tests.support.admin import text_of, visitor
 from tests.support.api import ok
+from tests.support.figures import Crawler, figures
 from tests.support.tools import parameters
 
 ARGUMENTS = parameters(order="string", user="string", amount="number")
@@ -171,3 +173,20 @@ def test_the_page_says_which_calls_a_draft_left_out(app, operator, monkeypatch):
     for amount in range(3):
         verdict(app, amount=amount)
     assert re.search("drawn from 2 calls, at .* were left out", text_of(draft_again(operator)))
+
+
+def test_a_suggestion_from_real_traffic_leads_to_every_call_that_it_would_have_stopped(app, operator, monkeypatch):
+    monkeypatch.setattr(paging, "PAGE_SIZE", 2)
+    app.tool("get_order", effect="read", parameters=parameters(order_id="string"))
+    own = [f"order-{number}" for number in range(60)]
+    app.own("ann", "order", *own)
+    app.own("bob", "order", "order-of-bob")
+    app.turn(*[("get_order", {"order_id": order}) for order in own], actor="ann", mode="check")
+    wrong = app.turn(*[("get_order", {"order_id": "order-of-bob"})] * 3, actor="ann", mode="check")["calls"]
+    page = draft_again(operator)
+    [(url, stopped)] = figures(page)
+    assert "60 of 63" in text_of(page)
+    assert (stopped, set(Crawler(operator).calls(url))) == (3, {call["id"] for call in wrong})
+    kept = str([*StoredSuggestion.objects.values(), *StoredDraft.objects.values()])
+    assert not re.search(r"\bann\b|order-", kept)
+    assert ok(app.get("tools/get_order"))["version"] == 1
