@@ -21,7 +21,8 @@ from fcaudit.registry.tools.backtest.rejudging import Backtest
 from fcaudit.review.suggestions.traffic import Tool
 from fcaudit.review.suggestions.values import Suggestion, applied
 
-_IDS_KEPT = 100
+# The admin lists the calls behind each count, and drafts from no more calls than this.
+_IDS_KEPT = 20_000
 # These spare calls that others would stop. Without `grants`, the order that a user has just placed is not theirs.
 _LETTING_THROUGH = frozenset({"grants", "refused_when", "repeatable"})
 _Check = Literal["ownership", "repeats", "rules"]

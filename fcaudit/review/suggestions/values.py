@@ -39,7 +39,7 @@ class Suggestion:
     doubtful: bool = False
     # How many recorded calls it would have blocked, held or found to be duplicates. None if they were not counted.
     stopped: int | None = None
-    # The latest of those calls, up to 100.
+    # The latest of those calls, up to 20,000.
     stopped_ids: tuple[UUID, ...] = ()
     # How many calls of the tool could not be judged again, such as erased ones.
     not_judged: int = 0
