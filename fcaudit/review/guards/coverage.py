@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from fcaudit.models import App, Tool
 from fcaudit.policy.definition import schema_of
+from fcaudit.policy.definition.effects import READ_WORDS
+from fcaudit.review.suggestions.traffic import words_of
 
 Guard = Literal["owner", "key", "cap", "bounds", "person", "rules", "redaction"]
 # `observed` is a guard that is set, but only records what it would have stopped.
@@ -26,6 +28,7 @@ class Coverage:
     tool_id: int
     name: str
     effect: str
+    is_named_as_a_read: bool
     is_repeatable: bool
     is_enabled: bool
     is_observed: bool
@@ -40,9 +43,14 @@ class Coverage:
         return self.is_enabled and self.effect != "read" and not self.strength
 
     @property
-    def rank(self) -> tuple[bool, bool, int, bool]:
-        """The riskiest sorts first: writes and undeclared tools before reads, and of those the least guarded."""
-        return not self.is_enabled, self.effect == "read", self.strength, self.effect == "undeclared"
+    def rank(self) -> tuple[int, ...]:
+        """The riskiest sorts first: writes and undeclared tools before reads, and of those the least guarded.
+
+        Among undeclared tools, `get_order` comes after `modify_order`, however much busier it is.
+        """
+        is_undeclared = self.effect == "undeclared"
+        may_only_read = is_undeclared and self.is_named_as_a_read
+        return not self.is_enabled, self.effect == "read", may_only_read, self.strength, is_undeclared
 
     @property
     def listed_guards(self) -> dict[Guard, State]:
@@ -77,6 +85,7 @@ def _coverage(tool: Tool, document: dict[str, Any]) -> Coverage:
         tool_id=tool.pk,
         name=tool.name,
         effect=document["effect"],
+        is_named_as_a_read=not READ_WORDS.isdisjoint(words_of(tool.name)),
         is_repeatable=document["repeatable"],
         is_enabled=document["enabled"],
         is_observed=document["observe"],

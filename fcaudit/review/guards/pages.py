@@ -152,6 +152,9 @@ def _sentences(findings: Iterable[dict[str, Any]]) -> list[str]:
 @site.page("guards/suggestions/<int:suggestion_id>/calls/", "suggestion_calls")
 def stopped_calls(request: HttpRequest, suggestion_id: int) -> HttpResponse:
     row = access.find(request, _stored(), suggestion_id, "tool__app")
+    if actor := request.GET.get("actor"):
+        # Each actor in the table of calls is a link to this page, with that parameter.
+        return redirect(links.calls(app=row.tool.app.name, tool=row.tool.name, actor=actor))
     before = paging.cursor(request, Call)
     ids = [one for one in row.stopped_ids if before is None or one < str(before)][: paging.PAGE_SIZE + 1]
     calls = selection.listed().filter(app=row.tool.app_id, pk__in=ids).order_by("-pk")

@@ -180,6 +180,9 @@ class Owners:
 
     def grants(self, tool: Tool, resources: list[Suggestion]) -> Iterator[Suggestion]:
         """For a write. `resources` are those that are suggested for any tool."""
+        if not self._results[tool.name]:
+            # What follows goes through every tool, and an app can have thousands that were never called.
+            return
         granted = {rule.path.steps for rule in tool.definition.grants}
         checked = list(self._checked_arguments(resources))
         for steps, returned in self._results[tool.name].items():

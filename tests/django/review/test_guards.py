@@ -68,14 +68,15 @@ def test_the_riskiest_come_first_and_the_dashboard_counts_the_unguarded(app, ope
     app.tool("e_vague", effect="undeclared")
     app.tool("f_observed", parameters=ARGUMENTS, **OWNER, **KEY, observe=True)
     app.tool("g_watched", parameters=ARGUMENTS, rules=[BOUND["rules"][0] | {"observe": True}])
+    app.tool("a_get", effect="undeclared")
     app.tool("h_busy")
     app.call("h_busy", {}, mode="check")
-    order = ["h_busy", "f_observed", "g_watched", "e_vague", "d_one", "c_two", "a_read", "b_off"]
+    order = ["h_busy", "f_observed", "g_watched", "e_vague", "d_one", "c_two", "a_get", "a_read", "b_off"]
     assert listed(operator.page("guards/")) == order
     assert "Owner check yes Business key yes Cap no" in operator.read("guards/", tool="C_")
     assert "Owner check only observed" in operator.read("guards/", tool="f_")
     dashboard = operator.read("")
-    assert "Unguarded: 3 writes · 1 undeclared tool" in dashboard
+    assert "Unguarded: 3 writes · 2 undeclared tools" in dashboard
     assert "But some tools are unguarded" in dashboard
 
 
