@@ -26,8 +26,9 @@ _WRITE_VERBS = WRITE_WORDS | {
     *("sign", "start", "stop", "store", "submit", "subscribe", "suspend", "terminate", "toggle", "trigger"),
     *("unlock", "unsubscribe", "update", "upgrade", "upload", "upsert", "void", "write"),
 }
-# Wherever one of these stands in a name, it is a verb.
+# Wherever one of these stands in a name, it is taken for a verb. Those of `_ONLY_VERBS` are never a noun.
 _READ_VERBS = frozenset({"get", "fetch", "find", "lookup", "retrieve", "describe", "calculate", "compute", "think"})
+_ONLY_VERBS = {("get",), ("fetch",), ("find",), ("retrieve",), ("describe",), ("calculate",)}
 # These are verbs only at the start: compare `list_guests` with `guest_list_signup`, and `read_mail` with `mail_read`.
 _LEADING_READ_VERBS = frozenset(
     {"list", "search", "read", "look", "show", "view", "count", "check", "estimate", "preview", "compare", "is", "has"}
@@ -86,7 +87,11 @@ def verb_of(tool: Tool) -> str | None:
 
 def _leads(tool: Tool, word: str) -> bool:
     """Whether it starts the name, or the part after a namespace, as in `orders.list` and `shop__list_orders`."""
-    return (word,) in (words_of(tool.name)[:1], words_of(re.split(r"[.:]|__", tool.name)[-1])[:1])
+    return (word,) in (words_of(tool.name)[:1], words_of(_without_namespace(tool))[:1])
+
+
+def _without_namespace(tool: Tool) -> str:
+    return re.split(r"[.:]|__", tool.name)[-1]
 
 
 def _signs_of_a_write(tool: Tool) -> Iterator[Evidence]:
@@ -113,6 +118,8 @@ def _doubts_about_a_read(tool: Tool) -> Iterator[Evidence]:
     words = words_of(tool.name)
     if odd := next((word for word in words if word in _AGAINST_A_READ), None):
         yield Evidence("name_may_write", {"word": odd})
+    elif later := _later_write_verb(tool):
+        yield Evidence("name_may_write", {"word": later})
     elif phrasal := _PHRASAL_VERB.search(" ".join(words)):
         yield Evidence("name_may_write", {"word": phrasal[0]})
     elif words[:1] == ("list",) and len(words) > 1 and not any(word.endswith("s") or word == "all" for word in words):
@@ -120,6 +127,16 @@ def _doubts_about_a_read(tool: Tool) -> Iterator[Evidence]:
         yield Evidence("name_may_write", {"word": "list"})
     if verb := _described_write(tool):
         yield Evidence("described_as_write", {"word": verb})
+
+
+def _later_write_verb(tool: Tool) -> str | None:
+    """A name can put its verb last, as `search_index_delete` and `compute.instances.start` do."""
+    words = words_of(tool.name)
+    if words_of(_without_namespace(tool))[:1] in _ONLY_VERBS:
+        # What follows is the thing that is read, as in `get_refund`.
+        return None
+    verbs = (word for word, after in pairwise((*words, "")) if word in _WRITE_VERBS and after not in _READ_NOUNS)
+    return next(verbs, None)
 
 
 def _described_write(tool: Tool) -> str | None:

@@ -81,6 +81,8 @@ def test_no_write_is_taken_for_a_read(shop):
         "get_next_ticket",
         "verify",
     ]
+    unsure += ["search_index_delete", "compute.instances.start", "list_items_add", "check_deposit", "fetch.jobs.stop"]
+    reads += ["get_refund", "check_refund_status"]
     for name in reads + writes + unsure:
         shop.tool(name)
     shop.tool("get_mail", description="Gets the new mail, and marks it as read.")
