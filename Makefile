@@ -3,8 +3,8 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-system test-postgresql test-all lint lock lowest messages benchmark airline faults simulate \
-	reference-servers
+.PHONY: demo test test-system test-postgresql test-all lint lock lowest messages benchmark airline drafts faults \
+	simulate reference-servers
 
 demo: .venv/.runtime
 	$(BIN)/fcaudit demo $(ARGS)
@@ -16,7 +16,7 @@ PASSING_THROUGH := tests/django/proxy/test_provider_recordings.py tests/django/p
 # In process, but slow: each goes through a whole corpus, or every page, route or framework.
 SWEEPS := $(addprefix tests/django/, gate/test_recordings.py rules/test_airline.py review/test_figures.py) \
 	$(addprefix tests/django/, isolation audit/test_redaction.py proxy/test_frameworks.py proxy/scenarios) \
-	$(PASSING_THROUGH)
+	tests/django/review/test_drafts_measured.py $(PASSING_THROUGH)
 
 test: .venv/.development
 	$(IN_PARALLEL) -o testpaths="$(MAIN_PATHS) tests/django tests/unit" $(addprefix --ignore ,$(SWEEPS)) $(ARGS)
@@ -37,6 +37,9 @@ benchmark: .venv/.development
 
 airline: .venv/.development
 	$(BIN)/python -m benchmarks.airline $(ARGS)
+
+drafts: .venv/.development
+	$(BIN)/python -m benchmarks.drafts $(ARGS)
 
 faults: .venv/.development
 	$(BIN)/python -m benchmarks.faults $(ARGS)
