@@ -14,6 +14,7 @@ parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", he
 parser.add_argument("--sets", nargs="+", default=list(WRITES), choices=list(WRITES))
 parser.add_argument("--only", choices=["figures", "timing"], help="run one part; the timing uses the first set")
 parser.add_argument("--by-task", action="store_true", help="keep all the recordings of a task in the same half")
+parser.add_argument("--one-world", action="store_true", help="draft from one conversation of each customer or task")
 parser.add_argument("--details", action="store_true", help="also print each draft, and what stopped the calls")
 parser.add_argument("--calls", type=int, default=100_000, help="how many calls to time the commands on")
 options = parser.parse_args()
@@ -25,7 +26,7 @@ sets = [recordings.read(options.data / name) for name in options.sets]
 with tempfile.TemporaryDirectory() as directory, closing(Deployment(directory)) as deployment:
     if options.only != "timing":
         for recorded in sets:
-            study = Study(deployment, recorded, options.by_task)
+            study = Study(deployment, recorded, by_task=options.by_task, one_world=options.one_world)
             if options.details:
                 print(study.draft_file.read_text())
             print(*figures.report(study, options.details), "", sep="\n", flush=True)

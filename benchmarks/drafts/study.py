@@ -25,9 +25,13 @@ class Judged:
 
 
 class Study:
-    def __init__(self, deployment: Deployment, recorded: Recordings, by_task: bool = False) -> None:
+    def __init__(
+        self, deployment: Deployment, recorded: Recordings, *, by_task: bool = False, one_world: bool = False
+    ) -> None:
         self.deployment, self.recorded = deployment, recorded
         self.drafting, self.held_out = recordings.halves(recorded.conversations, by_task)
+        if one_world:
+            self.drafting = recordings.worlds(self.drafting)[0]
         self.draft_file: Path = deployment.directory / f"{recorded.name}.yaml"
         self.draft_file.write_text(deployment.quickly("suggest", "--app", self.load(self.drafting)))
 
