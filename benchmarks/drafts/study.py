@@ -38,8 +38,7 @@ class Study:
     @property
     def draft(self) -> dict[str, dict]:
         """Each tool's drafted policy, by name."""
-        drafted = yaml.safe_load(self.draft_file.read_text())
-        return {tool["name"]: tool for tool in drafted["tools"]}
+        return {tool["name"]: tool for tool in yaml.safe_load(self.draft_file.read_text())}
 
     def load(self, conversations: list[Conversation]) -> str:
         """Gives the name of a new app that has recorded these conversations."""
