@@ -15,6 +15,7 @@ parser.add_argument("--sets", nargs="+", default=list(WRITES), choices=list(WRIT
 parser.add_argument("--only", choices=["figures", "timing"], help="run one part; the timing uses the first set")
 parser.add_argument("--by-task", action="store_true", help="keep all the recordings of a task in the same half")
 parser.add_argument("--one-world", action="store_true", help="draft from one conversation of each customer or task")
+parser.add_argument("--doubtful", action="store_true", help="accept the doubtful suggestions too")
 parser.add_argument("--details", action="store_true", help="also print each draft, and what stopped the calls")
 parser.add_argument("--calls", type=int, default=100_000, help="how many calls to time the commands on")
 options = parser.parse_args()
@@ -26,7 +27,9 @@ sets = [recordings.read(options.data / name) for name in options.sets]
 with tempfile.TemporaryDirectory() as directory, closing(Deployment(directory)) as deployment:
     if options.only != "timing":
         for recorded in sets:
-            study = Study(deployment, recorded, by_task=options.by_task, one_world=options.one_world)
+            study = Study(
+                deployment, recorded, by_task=options.by_task, one_world=options.one_world, doubtful=options.doubtful
+            )
             if options.details:
                 print(study.draft_file.read_text())
             print(*figures.report(study, options.details), "", sep="\n", flush=True)

@@ -8,6 +8,9 @@ from benchmarks.drafts import recordings
 from benchmarks.drafts.labels import WRITES
 from benchmarks.drafts.study import NOT_JUDGED, Judged, Study
 
+# What a tool has before any policy is drafted.
+_ADOPTED = ("name", "description", "parameters", "declared_parameters")
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -95,7 +98,7 @@ def report(study: Study, details: bool) -> Iterator[str]:
     yield f"== {study.recorded.name}"
     for label, half in (("Drafted from", study.drafting), ("Held out", study.held_out)):
         yield f"{label}: {len(half)} conversations, {sum(len(one.calls) for one in half)} calls"
-    settings = Counter(setting for tool in study.draft.values() for setting in tool if setting != "name")
+    settings = Counter(setting for tool in study.draft.values() for setting in tool if setting not in _ADOPTED)
     yield "Tools with each setting: " + ", ".join(f"{setting} {count}" for setting, count in settings.items())
     compared = {"Effects": effects(study)} | ({"Paths": paths(study)} if study.recorded.owners else {})
     for subject, lists in compared.items():

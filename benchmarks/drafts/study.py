@@ -26,14 +26,30 @@ class Judged:
 
 class Study:
     def __init__(
-        self, deployment: Deployment, recorded: Recordings, *, by_task: bool = False, one_world: bool = False
+        self,
+        deployment: Deployment,
+        recorded: Recordings,
+        *,
+        by_task: bool = False,
+        one_world: bool = False,
+        doubtful: bool = False,
     ) -> None:
         self.deployment, self.recorded = deployment, recorded
         self.drafting, self.held_out = recordings.halves(recorded.conversations, by_task)
         if one_world:
             self.drafting = recordings.worlds(self.drafting)[0]
         self.draft_file: Path = deployment.directory / f"{recorded.name}.yaml"
-        self.draft_file.write_text(deployment.quickly("suggest", "--app", self.load(self.drafting)))
+        app = self.load(self.drafting)
+        if doubtful:
+            command = [
+                "shell",
+                "-v0",
+                "-c",
+                f"from benchmarks.drafts.doubtful import print_draft; print_draft({app!r})",
+            ]
+        else:
+            command = ["suggest", "--app", app]
+        self.draft_file.write_text(deployment.quickly(*command))
 
     @property
     def draft(self) -> dict[str, dict]:

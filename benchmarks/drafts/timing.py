@@ -19,8 +19,8 @@ from tests.support.deployment import Deployment
 
 def report(deployment: Deployment, recorded: Recordings, calls: int) -> Iterator[str]:
     app = study.load(deployment, recorded, recorded.conversations)
-    # Copies repeat every write, so a draft from them would have no business key for the backtest to track.
-    draft = study.Study(deployment, recorded).draft_file
+    # The fullest draft gives the backtest the most to do.
+    draft = study.Study(deployment, recorded, doubtful=True).draft_file
     deployment.close_shell()
     yield f"== {_multiply(deployment, app, calls):,} calls, copied from {recorded.name}"
     yield _timed(deployment, "suggest", "--app", app)
