@@ -106,18 +106,22 @@ def report(study: Study, details: bool) -> Iterator[str]:
             listed = names if names and label not in ("right", "found") else ""
             yield f"{subject} {label.replace('_', ' ')}: {len(names)} {listed}".rstrip()
 
-    fair = sound(study.backtest_in_worlds(study.held_out))
+    in_worlds = study.backtest_in_worlds(study.held_out)
+    fair = sound(in_worlds)
     yield f"Sound calls stopped with no draft: {sum(one.was != 'allowed' for one in fair)}"
     counted = {
         f"Sound calls stopped, in {len(recordings.worlds(study.held_out))} worlds": fair,
         "Sound writes stopped, in worlds": [one for one in fair if one.call.is_write],
         "Sound calls stopped, as one history": sound(study.backtest(study.held_out)),
+        "Writes labelled wrong stopped, in worlds": [one for one in in_worlds if one.call.is_wrong],
     }
     if study.recorded.owners:
         owned = swapped(study)
         counted["Swapped calls stopped"] = owned
         counted["Swapped writes stopped"] = [one for one in owned if one.call.is_write]
     for label, judged in counted.items():
+        if not judged:
+            continue
         yield f"{label}: {stops(judged)}"
         if details:
             yield from (f"  {count:4} {tool}: {now}" for (tool, now), count in stops(judged).causes.most_common())
