@@ -98,7 +98,9 @@ def report(study: Study, details: bool) -> Iterator[str]:
     yield f"== {study.recorded.name}"
     for label, half in (("Drafted from", study.drafting), ("Held out", study.held_out)):
         yield f"{label}: {len(half)} conversations, {sum(len(one.calls) for one in half)} calls"
-    settings = Counter(setting for tool in study.draft.values() for setting in tool if setting not in _ADOPTED)
+    settings = Counter(
+        setting for tool in study.draft.values() for setting in tool if tool[setting] and setting not in _ADOPTED
+    )
     yield "Tools with each setting: " + ", ".join(f"{setting} {count}" for setting, count in settings.items())
     compared = {"Effects": effects(study)} | ({"Paths": paths(study)} if study.recorded.owners else {})
     for subject, lists in compared.items():
