@@ -14,11 +14,12 @@ class FcauditConfig(AppConfig):
 
     def ready(self) -> None:
         from fcaudit.engine.database import sql
-        from fcaudit.engine.tracing import spans
 
         sql.close_at_exit()
         pre_delete.connect(_before_deleting_a_user, sender="auth.User")
         if settings.FCAUDIT_TRACING:
+            from fcaudit.engine.tracing import spans
+
             spans.start()
 
 
@@ -28,6 +29,6 @@ def _before_deleting_a_user(instance: Any, **signal: Any) -> None:
     users.before_deleting(instance)
 
 
-class AdminConfig(admin.AdminConfig):
+class AdminConfig(admin.SimpleAdminConfig):
     default = False
     default_site = "fcaudit.admin.site.default_site"

@@ -1,5 +1,6 @@
 """The `fcaudit` command."""
 
+import gc
 import os
 import sys
 from contextlib import ExitStack
@@ -68,6 +69,8 @@ def main(settings: str = "fcaudit.settings") -> None:
         print(_overview())
         return
 
+    # Loading makes many objects and no garbage. At the default of 700, a fifth of the start goes on looking for some.
+    gc.set_threshold(100_000)
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line
 

@@ -5,11 +5,14 @@ from django.views import defaults
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularJSONAPIView, SpectacularSwaggerView
 
+from fcaudit.admin import pages
 from fcaudit.api import monitoring
 from fcaudit.api.formats import error_answer
 from fcaudit.api.mcp.app_view import METADATA_PATH, McpAppView, resource_metadata
 from fcaudit.api.mcp.view import McpView
 from fcaudit.api.proxy.view import ProxyView
+
+pages.load()
 
 urlpatterns = [
     path("api/v1/", include("fcaudit.api.urls")),

@@ -1,6 +1,6 @@
 """The admin site: its pages, its navigation, and what is done around every view.
 
-A module adds a page like this, and is then imported in `fcaudit/admin/__init__.py`:
+A module adds a page like this, and is then listed in `fcaudit/admin/pages.py`:
 
     @site.page("problems/", "problems", nav=Entry("Review", 20, gettext_lazy("Problems")))
     def problems(request):

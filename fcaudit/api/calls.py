@@ -18,9 +18,9 @@ from fcaudit.api.lists import NewestFirstPagination
 from fcaudit.api.serializers import CallRecordSerializer, CallSummarySerializer
 from fcaudit.audit import sizes
 from fcaudit.core import outcomes
+from fcaudit.core.ids import first_id_at
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.settling import Reporter
-from fcaudit.core.turns import first_id_at
 from fcaudit.engine import decisions
 from fcaudit.engine.handlers import attempts
 from fcaudit.engine.store import records

@@ -1,7 +1,7 @@
 """The triggers that keep the trail append-only. Each `Guard` is one trigger, written once for both databases.
 
 No migration creates them, because SQLite drops a table's triggers whenever a migration rebuilds it, and PostgreSQL
-cannot alter a column that a trigger names. `ops/migrating.py` takes them off and puts them back around the migrations.
+cannot alter a column that a trigger names. `fcaudit migrate` takes them off and puts them back around the migrations.
 """
 
 import logging

@@ -2,13 +2,11 @@
 
 import base64
 import json
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any
-
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from fcaudit.policy.jsontext import plain
 
@@ -24,7 +22,8 @@ _MOST_MESSAGES = 100
 
 def unpacked(response: Any) -> Any:
     """An SDK's object as dicts and lists. Not pydantic's JSON mode, which would turn a NaN argument into null."""
-    if isinstance(response, BaseModel):
+    # An app that has not loaded pydantic holds none of its models.
+    if (pydantic := sys.modules.get("pydantic")) and isinstance(response, pydantic.BaseModel):
         return response.model_dump(by_alias=True, exclude_none=True, exclude=_NOT_THE_MODELS, warnings=False)
     if isinstance(response, dict):
         return {name: unpacked(value) for name, value in response.items()}
@@ -32,6 +31,9 @@ def unpacked(response: Any) -> Any:
 
 
 def _jsonable(value: Any) -> Any:
+    """Only for what `json` cannot write, such as a date. So most programs never load pydantic for it."""
+    from pydantic_core import to_jsonable_python
+
     return base64.b64encode(value).decode() if isinstance(value, bytes) else to_jsonable_python(value, fallback=str)
 
 

@@ -8,7 +8,6 @@ import httpx2
 from fcaudit.client import following, loop
 from fcaudit.client.connection import GateConnection
 from fcaudit.client.core import Core, Functions
-from fcaudit.client.functions import TypedFunction
 from fcaudit.client.loop import Ask, Fallback
 from fcaudit.client.values import Answer, HeldCall, OnQuestion, Policy, Question, Synced, Turn, TurnOptions
 from fcaudit.client.waiting import AsyncIo, BlockingIo, run_now
@@ -35,6 +34,8 @@ class _Declaring:
 
     def tool(self, function: Any = None, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Any:
         """Declare a tool from a function's type hints and docstring. The function itself is left as it is."""
+        # Not at the top: it loads pydantic, which an app that declares its tools in another way does not need.
+        from fcaudit.client.typed_functions import TypedFunction
 
         def register(function: Function) -> Function:
             typed, tool_name = TypedFunction(function), name or function.__name__

@@ -1,13 +1,17 @@
 """What an app has set up, as the checks see it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from uuid import UUID
 
-from fcaudit.policy.definition import Handler, ToolDefinition
-from fcaudit.policy.redaction import Redaction
+# The models import this module, so every command would load the policy's libraries with it.
+if TYPE_CHECKING:
+    from fcaudit.policy.definition import Handler, ToolDefinition
+    from fcaudit.policy.redaction import Redaction
 
 DEFAULT_MAX_ROUNDS = 50
 # The fields of a definition that hold expressions.

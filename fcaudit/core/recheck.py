@@ -16,7 +16,6 @@ from fcaudit.core import (
     present_version,
     resource_queues,
     rule_variables,
-    turns,
     verdict_effects,
 )
 from fcaudit.core.calls import FIRST_FACT_POSITION, Call, Ended, Ready, Waiting
@@ -25,6 +24,7 @@ from fcaudit.core.changes import Change
 from fcaudit.core.checks import Moment
 from fcaudit.core.checks.approval import hold_s
 from fcaudit.core.facts import FRESH_FOR
+from fcaudit.core.ids import id_at
 from fcaudit.core.needs import (
     CallById,
     CallIdsInTurn,
@@ -255,7 +255,7 @@ def _fetch(change: Change, gathered: facts.FactPlan) -> Steps[Call]:
 def _fact_call(parent: Call, read: Candidate, number: int, snapshot: Snapshot) -> Call:
     block, place = divmod(number, _FACTS_IN_A_BLOCK)
     return Call(
-        id=turns.id_at(snapshot.now, number, int(snapshot.app.digest("fact", parent.id.hex, number), 16)),
+        id=id_at(snapshot.now, number, int(snapshot.app.digest("fact", parent.id.hex, number), 16)),
         turn_id=parent.turn_id,
         position=FIRST_FACT_POSITION + (block * FIRST_FACT_POSITION + parent.position) * _FACTS_IN_A_BLOCK + place,
         origin=replace(parent.origin, created_at=snapshot.now),

@@ -1,8 +1,7 @@
-"""A turn, what its run carries from one turn to the next, and the ids of turns and calls."""
+"""A turn, and what its run carries from one turn to the next."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
 from typing import Literal
 from uuid import UUID
 
@@ -10,8 +9,6 @@ from fcaudit.core.calls import Json, Origin
 
 Conclusion = Literal["continue", "final", "regenerate", "stop"]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-RANDOM_BITS = 54
 # All unknown names share one count of repairs. No tool can have this name.
 ANY_UNKNOWN_NAME = "?"
 
@@ -83,17 +80,3 @@ class Turn:
     run: Run = Run()
     # What `next` is once every call has ended.
     conclusion: Conclusion = "final"
-
-
-def first_id_at(moment: datetime) -> UUID:
-    """The least id that `id_at` can give at this moment."""
-    milliseconds, micro = divmod(max(0, (moment - _EPOCH) // timedelta(microseconds=1)), 1000)
-    return UUID(int=milliseconds << 80 | 7 << 76 | micro * 4 << 64 | 2 << 62)
-
-
-def id_at(moment: datetime, position: int, unguessable: int) -> UUID:
-    """A version 7 UUID. These sort by time, so a period is a range of ids.
-
-    Within one microsecond they sort by `position`, which is under 256.
-    """
-    return UUID(int=first_id_at(moment).int | position << RANDOM_BITS | unguessable % 2**RANDOM_BITS)

@@ -1,5 +1,6 @@
 """What the commands share: a migrated database, and errors as one line."""
 
+import gc
 import getpass
 import os
 from argparse import ArgumentParser
@@ -29,6 +30,11 @@ class Command(BaseCommand):
             return f"command line ({getpass.getuser()})"
         except (KeyError, OSError):
             return f"command line (uid {os.getuid()})"
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # What is loaded by now stays until the end, so the collector need not search it, not even at the exit.
+        gc.freeze()
+        super().run_from_argv(argv)
 
     def execute(self, *args: Any, **options: Any) -> Any:
         with self.database():

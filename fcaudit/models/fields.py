@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.db import models
 
-from fcaudit.core import turns
+from fcaudit.core import ids
 
 ID_LENGTH = 255
 
@@ -38,4 +38,4 @@ def reference(to: str, **options: Any) -> Any:
 
 def new_id(moment: datetime, position: int = 0) -> UUID:
     # As unguessable as `secrets`, without a system call.
-    return turns.id_at(moment, position, int.from_bytes(ssl.RAND_bytes(7)))
+    return ids.id_at(moment, position, int.from_bytes(ssl.RAND_bytes(7)))

@@ -12,9 +12,7 @@ from django.utils.translation import gettext_lazy
 
 from fcaudit import vault
 from fcaudit.core.apps import DEFAULT_MAX_ROUNDS, SigningSecret
-from fcaudit.core.definitions import with_defaults
 from fcaudit.models.fields import ID_LENGTH, JsonText, reference, to_json
-from fcaudit.policy.definition import ADOPT
 
 SCOPES = ("turns", "tools", "ownership", "audit", "settle")
 # A key that is bound to an actor may be in that actor's hands.
@@ -208,6 +206,10 @@ class ToolVersion(models.Model):
     @property
     def full_definition(self) -> dict[str, Any]:
         """With the defaults of the fields that did not exist when it was saved."""
+        # Not at the top: these load every check, which a command such as `createkey` has no use for.
+        from fcaudit.core.definitions import with_defaults
+        from fcaudit.policy.definition import ADOPT
+
         full = with_defaults(self.definition)
         # Before there was `"parameters": "adopt"`, only its author showed that a version was adopted.
         if "declared_parameters" not in self.definition and self.created_by in ("proxy", "replay"):

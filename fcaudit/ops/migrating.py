@@ -1,27 +1,21 @@
-"""Upgrades the database, in one transaction.
-
-The trail's triggers come off, the migrations run, and the triggers go back on, all before one commit. So an upgrade
-that fails or is killed leaves the database as it was, with its triggers, and the old version can still serve from it.
-"""
+"""Whether the schema is current, and the lock that `fcaudit migrate` holds while it makes it so."""
 
 import fcntl
+import pkgutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from importlib.util import find_spec
 
+from django.apps import apps
 from django.conf import settings
 from django.core.management import CommandError
-from django.core.management.commands import migrate
-from django.db import OperationalError, connection, transaction
-from django.db.migrations.executor import MigrationExecutor
-from psycopg.errors import LockNotAvailable
+from django.db import connection, transaction
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
 
 from fcaudit import __version__
-from fcaudit.audit import guards, inheritance
-from fcaudit.audit.change import commit
 from fcaudit.engine.database import sql
-from fcaudit.ops import datadir, other_versions, preflight
-from fcaudit.review.reports import schedules
+from fcaudit.ops import datadir
 
 # "fcaudit" in ASCII. Every release takes the advisory lock of this number.
 _LOCK_NUMBER = 0x66636175646974
@@ -29,16 +23,25 @@ _LOCK_NUMBER = 0x66636175646974
 
 def is_migrated() -> bool:
     """Raises for a database that a later version has migrated."""
-    executor = MigrationExecutor(connection)
-    loader = executor.loader
-    if unknown := sorted(
-        name for app, name in loader.applied_migrations - loader.graph.nodes.keys() if app == "fcaudit"
-    ):
+    applied, known = MigrationRecorder(connection).applied_migrations().keys(), _known_migrations()
+    if unknown := sorted(name for app, name in applied - known if app == "fcaudit"):
         raise CommandError(
             f"The database is from a later version than fcaudit {__version__}: it has the migration {unknown[-1]}. "
             "Install that version, or restore a backup from before the upgrade."
         )
-    return not executor.migration_plan(loader.graph.leaf_nodes())
+    return known <= applied
+
+
+def _known_migrations() -> set[tuple[str, str]]:
+    """Each app's label with each of its migrations. The names of the files tell that, so none is imported."""
+    known = set()
+    for app in apps.get_app_configs():
+        package, _ = MigrationLoader.migrations_module(app.label)
+        if package and (spec := find_spec(package)):
+            files = pkgutil.iter_modules(spec.submodule_search_locations or [])
+            # Those that Django takes for migrations.
+            known |= {(app.label, file.name) for file in files if not file.ispkg and file.name[0] not in "_~"}
+    return known
 
 
 @contextmanager
@@ -57,58 +60,3 @@ def migration_lock() -> Iterator[None]:
         with datadir.private_file(settings.FCAUDIT_DATA_DIR / "migrate.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
-
-
-class Migrate(migrate.Command):
-    help = "Upgrade the database, all or nothing. It refuses while processes of another version are using it."
-
-    def handle(self, *args: Any, **options: Any) -> None:
-        preflight.database_answers()
-        if options["plan"] or options["check_unapplied"]:
-            super().handle(*args, **options)
-            return
-        try:
-            with migration_lock():
-                schema_will_change = not is_migrated() or options["migration_name"] is not None
-                if "fcaudit_app" in connection.introspection.table_names():
-                    other_versions.require_none(schema_will_change=schema_will_change)
-                    preflight.secret_key_matches()
-                with _upgrading() if schema_will_change else nullcontext():
-                    super().handle(*args, **options)
-        except OperationalError as error:
-            if isinstance(error.__cause__, LockNotAvailable):
-                raise CommandError(
-                    "A long transaction, such as a backup, is in the way. Nothing was changed. Try again once it ends."
-                ) from None
-            raise
-        guards.restore()
-
-    def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
-        if sql.POSTGRES and action in ("apply_success", "unapply_success"):
-            # PostgreSQL cannot alter a table while checks of its foreign keys are waiting for the commit.
-            connection.check_constraints()
-        super().migration_progress_callback(action, migration, fake)
-
-
-@contextmanager
-def _upgrading() -> Iterator[None]:
-    """The transaction around the migrations."""
-    # SQLite rebuilds tables with its foreign keys off, and they cannot be switched off within a transaction.
-    with connection.constraint_checks_disabled(), transaction.atomic():
-        had_guards = guards.remove()
-        yield
-        if guards.schema_is_current():
-            guards.install()
-            _protect_old_data()
-        elif had_guards:
-            raise CommandError(
-                "The trail's triggers fit only the latest schema, so stopping short of it would leave them off. "
-                "Nothing was changed. To go back to an earlier version, restore a backup."
-            )
-
-
-def _protect_old_data() -> None:
-    """The part of an upgrade from 0.1 or 0.2 that needs the secret key."""
-    if inheritance.is_due():
-        commit("upgrade", inheritance.record)
-        schedules.encrypt_old_webhooks()

@@ -4,7 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
 from fcaudit import vault
-from fcaudit.engine.database import pooler, sql
+from fcaudit.engine.database import sql
 from fcaudit.models import App
 
 
@@ -17,6 +17,9 @@ def database_answers() -> None:
                 f"Cannot open {connection.settings_dict['NAME']}: {error}. Check FCAUDIT_DATA_DIR, or restore a backup."
             ) from None
         return
+    # Not at the top: on SQLite, a command never loads psycopg.
+    from fcaudit.engine.database import pooler
+
     try:
         # Not through the pool, which tries for ten seconds and then reports only that time ran out.
         with sql.separate_connection() as separate, connection.wrap_database_errors:

@@ -13,7 +13,6 @@ from django.utils.translation import gettext as _
 
 from fcaudit import vault
 from fcaudit.audit.change import Change, commit
-from fcaudit.engine.handlers import hosts
 from fcaudit.errors import Conflict, NotFound, RequestError
 from fcaudit.models import App
 from fcaudit.policy.jsontext import printable
@@ -161,6 +160,9 @@ def is_secure_url(url: str) -> bool:
 
 
 def _check_issuer(issuer: str) -> None:
+    # Not at the top: it loads the HTTP client, and nearly every command imports this module.
+    from fcaudit.engine.handlers import hosts
+
     is_plain = re.fullmatch(r"[!-~]+", issuer) and not re.search(r"[?#@]|/\.well-known/", issuer)
     if not (is_plain and len(issuer) <= _LONGEST_ISSUER and is_secure_url(issuer)):
         raise RequestError(

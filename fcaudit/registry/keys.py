@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Exists, OuterRef, Q, QuerySet, Value
@@ -21,12 +21,14 @@ from django.utils.translation import gettext as _
 from fcaudit import engine
 from fcaudit.audit.change import Change, commit
 from fcaudit.engine.store import bulk
-from fcaudit.engine.store.stores import BlockingSession
 from fcaudit.errors import ApiKeyExpired, Conflict, Forbidden, NotFound, RequestError
 from fcaudit.models import BOUND_SCOPES, BY_ACCESS_TOKEN, SCOPES, Allowance, ApiKey, App, Turn
 from fcaudit.models.fields import ID_LENGTH
 from fcaudit.policy.jsontext import printable
 from fcaudit.registry import times
+
+if TYPE_CHECKING:
+    from fcaudit.engine.store.stores import BlockingSession
 
 _APP_COLUMNS = [field.attname for field in App._meta.fields]
 _KEY_COLUMNS = ("id", "prefix", "scopes", "actor", "roles", "rate_per_minute", "expires_at")
@@ -236,7 +238,7 @@ async def read_on_the_loop(token: str) -> KeyRow | None:
     return await engine.current().read(None, _read_all, _digest(token))
 
 
-async def _read_all(digests: list[str], session: BlockingSession) -> list[KeyRow | None]:
+async def _read_all(digests: list[str], session: "BlockingSession") -> list[KeyRow | None]:
     distinct = list(set(digests))
     [rows] = await session.read([bulk.Query(_KEY_AND_APP, [{"digest": digest} for digest in distinct])])
     found = {distinct[row[0]]: row[1:] for row in rows}

@@ -8,7 +8,7 @@ from django.utils import timezone
 from fcaudit.audit import proofs
 from fcaudit.audit.change import commit
 from fcaudit.audit.privacy.emptying import Tally, erase_turns, flush_log
-from fcaudit.core.turns import first_id_at
+from fcaudit.core.ids import first_id_at
 from fcaudit.models import UNENDED, App, RetentionMark, Status, Turn
 
 _BY = "retention"

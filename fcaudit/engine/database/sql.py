@@ -9,17 +9,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-import psycopg
 from django.conf import settings
 from django.db import Error, IntegrityError, InterfaceError, OperationalError, connections, transaction
 
-from fcaudit.engine.database.postgres import numbered
 from fcaudit.models.fields import to_json
 
 POSTGRES = settings.DATABASES["default"]["ENGINE"] == "django.db.backends.postgresql"
+
+# Loading it would be a fifth of a command's time on SQLite.
+if POSTGRES or TYPE_CHECKING:
+    import psycopg
+
+    from fcaudit.engine.database.postgres import numbered
 
 # SQLite makes a waiting writer sleep and poll. Threads that queue here instead take over at once.
 _one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else threading.RLock()
@@ -39,7 +43,7 @@ def connection() -> Any:
         return _thread.connection
 
 
-def separate_connection() -> psycopg.Connection[Any]:
+def separate_connection() -> "psycopg.Connection[Any]":
     """To PostgreSQL, outside the pool. It leaves nothing in its session, and the caller closes it."""
     parameters = connection().get_connection_params() | {"autocommit": True, "prepare_threshold": None}
     with connection().wrap_database_errors:
@@ -118,7 +122,7 @@ def is_race(error: Error) -> bool:
     """Whether another transaction got there first, so that trying again from the start will see its work."""
     cause = error.__cause__
     # `statements.EXPECT_DOUBTS` and `EXPECT_OWNED` lose their race by storing a null there.
-    if isinstance(cause, psycopg.errors.NotNullViolation):
+    if POSTGRES and isinstance(cause, psycopg.errors.NotNullViolation):
         return cause.diag.table_name == "fcaudit_runmark"
     if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_CONSTRAINT_NOTNULL:
         return "fcaudit_runmark" in str(cause)
@@ -130,8 +134,12 @@ def is_race(error: Error) -> bool:
 
 def is_outage(error: Exception) -> bool:
     """Whether the database itself failed, so that any other statement would have failed too."""
+    if not isinstance(error, OperationalError | InterfaceError):
+        return False
+    if not POSTGRES:
+        return True
     refused = psycopg.errors.DeadlockDetected | psycopg.errors.LockNotAvailable | psycopg.errors.ProgramLimitExceeded
-    return isinstance(error, OperationalError | InterfaceError) and not isinstance(error.__cause__, refused)
+    return not isinstance(error.__cause__, refused)
 
 
 def release() -> None:
@@ -143,9 +151,9 @@ def release() -> None:
 
 def recover() -> None:
     """After a lost connection, drop the others that the same restart broke."""
-    with suppress(Error, psycopg.Error):
-        release()
-        if POSTGRES:
+    if POSTGRES:
+        with suppress(Error, psycopg.Error):
+            release()
             connection().pool.check()
 
 

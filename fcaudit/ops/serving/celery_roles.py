@@ -21,6 +21,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 
+from fcaudit.admin import pages
 from fcaudit.engine import broker
 from fcaudit.engine.database import sql
 from fcaudit.engine.handlers import python
@@ -34,6 +35,9 @@ from fcaudit.ops.serving import processes, redis_check, worker_monitor
 from fcaudit.ops.serving.tasks import app
 
 log = logging.getLogger(__name__)
+
+# Alerts and reports link to the admin's pages. Load them now, and not in each process and thread that sends one.
+pages.load()
 
 _STALLED_AFTER_S = 5
 _HEARTBEAT_FILE_EVERY_S = 5

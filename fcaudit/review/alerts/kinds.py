@@ -18,7 +18,7 @@ from django.utils import timezone
 from django.utils.translation import gettext, gettext_lazy, ngettext
 
 from fcaudit.admin.site import link
-from fcaudit.core.turns import first_id_at
+from fcaudit.core.ids import first_id_at
 from fcaudit.engine.worker import worker
 from fcaudit.models import App, Call, Problem, Rejection, ServerChange, Status, Tool, ToolVersion, Watch
 from fcaudit.policy.definition.effects import is_named_as_a_write

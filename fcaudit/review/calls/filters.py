@@ -27,7 +27,7 @@ from fcaudit.admin.filters import (
 )
 from fcaudit.admin.vocabulary import WORDS
 from fcaudit.core.checks import REASONS
-from fcaudit.core.turns import first_id_at
+from fcaudit.core.ids import first_id_at
 from fcaudit.models import Call, Problem, Status
 from fcaudit.reasons import FAULTS, RULE_REASONS
 from fcaudit.review.calls import selection

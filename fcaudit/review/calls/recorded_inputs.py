@@ -14,8 +14,8 @@ from django.db.models import Q
 from fcaudit.core import rule_variables
 from fcaudit.core.apps import AppSetup
 from fcaudit.core.checks import REASONS
+from fcaudit.core.ids import first_id_at
 from fcaudit.core.needs import Conversation, PastCall, Said
-from fcaudit.core.turns import first_id_at
 from fcaudit.engine import catalog
 from fcaudit.engine.store import columns, conversations
 from fcaudit.engine.store.said import as_sent

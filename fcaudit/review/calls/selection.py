@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from fcaudit.admin import paging
 from fcaudit.core.calls import WITH_RESULT
 from fcaudit.core.checks import REASONS
-from fcaudit.core.turns import first_id_at
+from fcaudit.core.ids import first_id_at
 from fcaudit.engine.database import sql
 from fcaudit.models import UNENDED, App, Call
 from fcaudit.models.fields import to_json

@@ -16,7 +16,7 @@ from django.utils import translation
 
 from fcaudit.audit import sealing
 from fcaudit.core.checks import REASONS
-from fcaudit.core.turns import first_id_at
+from fcaudit.core.ids import first_id_at
 from fcaudit.engine.database import sql
 from fcaudit.models import App, Call, Problem, Rejection
 from fcaudit.review.counts import buckets

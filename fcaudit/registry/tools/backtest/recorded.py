@@ -14,9 +14,9 @@ from django.db.models.functions import Cast
 
 from fcaudit.core import end_states, rule_variables
 from fcaudit.core.calls import Json, Mode
+from fcaudit.core.ids import first_id_at
 from fcaudit.core.needs import Conversation, PastCall, Said
 from fcaudit.core.rule_results import RuleResults
-from fcaudit.core.turns import first_id_at
 from fcaudit.engine import catalog
 from fcaudit.engine.database import sql
 from fcaudit.engine.store import columns, conversations
