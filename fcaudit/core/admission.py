@@ -16,7 +16,7 @@ from fcaudit.core import (
     rule_variables,
     verdict_effects,
 )
-from fcaudit.core.apps import DEFAULT_MAX_ROUNDS
+from fcaudit.core.app_values import DEFAULT_MAX_ROUNDS
 from fcaudit.core.calls import SUCCESSES, Call, Ended, Waiting
 from fcaudit.core.candidates import Candidate, Position, TurnContext
 from fcaudit.core.checks import Judgement, Moment

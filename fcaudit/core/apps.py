@@ -1,19 +1,14 @@
 """What an app has set up, as the checks see it."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
-# The models import this module, so every command would load the policy's libraries with it.
-if TYPE_CHECKING:
-    from fcaudit.policy.definition import Handler, ToolDefinition
-    from fcaudit.policy.redaction import Redaction
+from fcaudit.core.app_values import SigningSecret
+from fcaudit.policy.definition import Handler, ToolDefinition
+from fcaudit.policy.redaction import Redaction
 
-DEFAULT_MAX_ROUNDS = 50
 # The fields of a definition that hold expressions.
 _SOURCES = ("rules", "facts", "confirm")
 
@@ -99,13 +94,6 @@ class Catalog:
 class Digest(Protocol):
     def __call__(self, *parts: Any) -> str:
         """A keyed hash, so that values can be compared without being stored."""
-
-
-@dataclass(frozen=True, slots=True)
-class SigningSecret:
-    value: str = field(repr=False)
-    # In Unix seconds. A secret that was replaced signs until then, so that handlers have time to follow.
-    until: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

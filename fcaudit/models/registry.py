@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy
 
 from fcaudit import vault
-from fcaudit.core.apps import DEFAULT_MAX_ROUNDS, SigningSecret
+from fcaudit.core.app_values import DEFAULT_MAX_ROUNDS, SigningSecret
 from fcaudit.models.fields import ID_LENGTH, JsonText, reference, to_json
 
 SCOPES = ("turns", "tools", "ownership", "audit", "settle")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fcaudit.core import outcomes
-from fcaudit.core.apps import SigningSecret
+from fcaudit.core.app_values import SigningSecret
 from fcaudit.core.outcomes import Outcome, not_done
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine import loop

@@ -14,7 +14,7 @@ import httpx2
 from standardwebhooks import Webhook
 
 from fcaudit.core import outcomes
-from fcaudit.core.apps import SigningSecret
+from fcaudit.core.app_values import SigningSecret
 from fcaudit.core.outcomes import Outcome
 from fcaudit.engine.handlers import attempts, hosts, oauth
 from fcaudit.engine.handlers.attempts import Attempt, Exchange

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from fcaudit import engine
-from fcaudit.core.apps import SigningSecret
+from fcaudit.core.app_values import SigningSecret
 from fcaudit.engine.handlers import by_type, hosts
 from fcaudit.engine.handlers.attempts import Attempt
 
