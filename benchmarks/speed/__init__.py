@@ -1,1 +1,1 @@
-"""What a call costs, beside a bare DRF view and IBM's ContextForge. Everything runs on loopback."""
+"""What a call costs, beside DBOS and a bare DRF view. Everything runs on loopback."""

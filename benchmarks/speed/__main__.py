@@ -13,8 +13,8 @@ parser.add_argument("--seconds", type=float, default=10, help="a multiple of the
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--rows", type=int, default=1_000_000, help="calls and records for `full`; spends for `neighbours`")
 parser.add_argument("--loads", nargs="+", choices=LOADS, help="for `neighbours` (default: all)")
+parser.add_argument("--sustain", type=float, default=60, help="seconds of unbroken load from 64 clients, for `dbos`")
 parser.add_argument("--minutes", type=int, default=10, help="for `soak`")
-parser.add_argument("--peer-python", default="3.12", help="the version or path of a Python 3.12, for ContextForge")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part named {unknown.pop()}")

@@ -37,11 +37,11 @@ class _Connection(Messages):
 
 
 async def _client(target, until: float, load: Load) -> None:
-    loop, transport = asyncio.get_running_loop(), None
-    head = f"POST {target.path} HTTP/1.1\r\nHost: 127.0.0.1:{target.port}\r\nAuthorization: Bearer {target.key}\r\n"
+    loop, transport, port = asyncio.get_running_loop(), None, target.port
+    head = f"POST {target.path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nAuthorization: Bearer {target.key}\r\n"
     while time.monotonic() < until:
         if transport is None or transport.is_closing():
-            transport, connection = await loop.create_connection(_Connection, "127.0.0.1", target.port)
+            transport, connection = await loop.create_connection(_Connection, "127.0.0.1", port)
         body = json.dumps(target.body())
         connection.answer, began = loop.create_future(), time.monotonic()
         transport.write(f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 
 from benchmarks.speed import load
 from benchmarks.speed.load import Load
@@ -11,11 +12,13 @@ _TURN_S = 0.7
 _WARM_UP_PAIRS = 2
 
 
-def checked(target, tool: Tool, clients: int, seconds: float, *, catch_up: bool = True) -> Load:
+def checked(target, tool: Tool, clients: int, seconds: float, *, catch_up: bool = True, during=None) -> Load:
+    """`during` is a context manager to hold around the load alone, without the checks."""
     ours = isinstance(target, Turns)
     calls_before, rows_before = tool.calls(), target.audit_rows() if ours else 0
     used_before = target.gate.processor_seconds() if ours else None
-    result = load.apply(target, clients, seconds)
+    with during or nullcontext():
+        result = load.apply(target, clients, seconds)
     answered = len(result.latencies) * getattr(target, "calls", 1)
     if ours:
         assert not result.failures, f"{len(result.failures)} answers failed, such as {result.failures[0]!r}"

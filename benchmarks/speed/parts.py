@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.neighbours.loads import neighbours
-from benchmarks.speed import peer
 from benchmarks.speed.load import Load
 from benchmarks.speed.measuring import checked, in_pairs, interleaved, latency, processor_ms, processor_s, rate, verdict
+from benchmarks.speed.peer_race import dbos
 from benchmarks.speed.profiles import profile
 from benchmarks.speed.streams import proxy
 from benchmarks.speed.targets import TEN_RULES, Bare, Gate, Tool, Turns
@@ -24,29 +24,16 @@ from tests.support.tools import REFUND
 
 
 def compare(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
-    peer.install(options.peer_python)
-    fastest, audited = (peer.Peer(stack, tool, postgres, fast=True, audit=audit) for audit in (False, True))
     gate, embedded, seconds = Gate(stack, tool, postgres), Gate(stack, tool), options.seconds
     cases = {
-        "executed, 16 clients": (Turns(gate), 16, seconds),
-        "ContextForge fastest, 16 clients": (fastest, 16, seconds),
-        "embedded, 16 clients": (Turns(embedded), 16, seconds),
-        "executed, 64 clients": (Turns(gate), 64, seconds),
-        "ContextForge fastest, 64 clients": (fastest, 64, seconds),
-        "ContextForge fastest with audit, 16 clients": (audited, 16, seconds / 2),
-        "executed, 1 client": (Turns(gate), 1, seconds / 4),
-        "ContextForge fastest, 1 client": (fastest, 1, seconds / 4),
+        "executed, 16 clients": (Turns(gate), 16, seconds / 2),
+        "embedded, 16 clients": (Turns(embedded), 16, seconds / 2),
         "check mode, 16 clients": (Turns(gate, "check"), 16, seconds / 2),
         "bare DRF view, 16 clients": (Bare(stack), 16, seconds / 4),
     }
-    results = interleaved(cases, tool, options.rounds).values()
-    ours, theirs, alone, crowd, their_crowd, with_audit, one, their_one, check, bare = results
-    verdict("16 clients, times ContextForge's fastest", rate(ours) / rate(theirs), least=4)
-    verdict("64 clients, times ContextForge's fastest", rate(crowd) / rate(their_crowd), least=6)
-    print(f"       16 clients, times ContextForge's fastest with audit: {rate(ours) / rate(with_audit):.3g}")
-    verdict("latency, share of ContextForge's", latency(one) / latency(their_one), most=0.4)
+    executed, alone, check, bare = interleaved(cases, tool, options.rounds).values()
+    print(f"       embedded, as a multiple of PostgreSQL and Redis: {rate(alone) / rate(executed):.3g}")
     verdict("check mode, share of the bare view", rate(check) / rate(bare), least=0.2)
-    verdict("embedded, times ContextForge's fastest", rate(alone) / rate(theirs), least=4)
     errors = [line for line in embedded.deployment.logs().splitlines() if '"level": "error"' in line]
     verdict("embedded, errors logged", len(errors), most=0)
     for error in errors[:5]:
@@ -183,4 +170,6 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     verdict("memory at the end, times that after a minute", readings[-1] / readings[0], most=1.05)
 
 
-PARTS = {part.__name__: part for part in (release, neighbours, compare, cost, profile, rules, slow, proxy, full, soak)}
+PARTS = {
+    part.__name__: part for part in (dbos, release, neighbours, compare, cost, profile, rules, slow, proxy, full, soak)
+}

@@ -1,73 +1,68 @@
-"""IBM's ContextForge, in a virtual environment of its own, with all that reaches out switched off."""
+"""DBOS, which makes a step durable on PostgreSQL with no checks and no audit, in a virtual environment of its own."""
 
+import itertools
 import os
-import secrets
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
+import psycopg
 
-from benchmarks.speed.targets import SCHEMA, Tool, arguments, spawn
+from benchmarks.speed.targets import Tool, arguments, spawn
 from tests.support import services
 from tests.support.deployment import ROOT
 
-_PACKAGES = ("mcp-contextforge-gateway[redis]==1.1.0", "psycopg[binary]")
-_VENV = ROOT / ".venv/peer"
+VERSION = "3.9.0"
+_PACKAGES = (f"dbos=={VERSION}", "fastapi", "uvicorn", "uvloop", "httptools", "urllib3")
+_VENV = ROOT / ".venv/dbos"
 _PYTHON = _VENV / "bin/python"
-_OFF = (
-    *("RATE_LIMITING_ENABLED", "MCPGATEWAY_CATALOG_ENABLED", "MCPGATEWAY_A2A_ENABLED", "LLMCHAT_ENABLED"),
-    *("DCR_ENABLED", "OAUTH_DISCOVERY_ENABLED", "OTEL_ENABLE_OBSERVABILITY"),
-)
-_AUDIT = ("AUDIT_TRAIL_ENABLED", "STRUCTURED_LOGGING_DATABASE_ENABLED", "OBSERVABILITY_ENABLED")
-_SECRETS = ("JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET", "BASIC_AUTH_PASSWORD", "PLATFORM_ADMIN_PASSWORD")
+# Such variables could point DBOS at its cloud, or at a collector of traces.
+_NOT_INHERITED = ("DBOS", "OTEL_")
 
 
-def install(python: str) -> None:
+def install() -> None:
     uv = Path(sys.executable).with_name("uv")
     if not _PYTHON.exists():
-        subprocess.run([uv, "venv", "-q", "--no-python-downloads", "--python", python, _VENV], check=True)
+        subprocess.run([uv, "venv", "-q", "--python", sys.executable, _VENV], check=True)
     subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "--python", _PYTHON, *_PACKAGES], check=True)
 
 
-class Peer:
-    """`fast` skips the TLS set-up that it otherwise does for each call, even to a plain HTTP tool."""
+def start(stack: ExitStack, database_url: str, tool_url: str, port: int) -> subprocess.Popen:
+    """One process. Its port names it, so that after a restart it recovers its own workflows and no others."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    env |= {"DATABASE_URL": database_url, "TOOL_URL": tool_url, "EXECUTOR_ID": f"port-{port}"}
+    server = ["uvicorn", "benchmarks.speed.peer_app:app", "--host", "127.0.0.1", "--port", port]
+    server += ["--loop", "uvloop", "--http", "httptools", "--no-access-log", "--log-level", "warning"]
+    return spawn(stack, [_PYTHON, "-m", *server], f"http://127.0.0.1:{port}/", env=env)
 
-    path, runs_tool = "/rpc", True
 
-    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres, *, fast: bool, audit: bool) -> None:
-        self.port = services.free_port()
-        url = f"http://127.0.0.1:{self.port}"
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        env = os.environ | dict.fromkeys(_OFF, "false") | dict.fromkeys(_AUDIT, str(audit).lower())
-        env |= {name: f"Aa1!{secrets.token_urlsafe(40)}" for name in (*_SECRETS, "DEFAULT_USER_PASSWORD")}
-        env |= {
-            "DATABASE_URL": postgres.new_database().replace("postgresql:", "postgresql+psycopg:"),
-            "REDIS_URL": stack.enter_context(closing(services.Redis())).url,
-            "CACHE_TYPE": "redis",
-            "SSRF_ALLOW_LOCALHOST": "true",
-            "SKIP_SSL_VERIFY": str(fast).lower(),
-            "LOG_LEVEL": "ERROR",
-        }
-        log = stack.enter_context((directory / "log").open("w"))
-        options = {"env": env, "cwd": directory, "stderr": log}
-        subprocess.run([_PYTHON, "-m", "mcpgateway.bootstrap_db"], check=True, stdout=log, **options)
-        server = ["gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "-w", 2]
-        # On one shared socket a single worker often accepts every client, which would leave the peer one core.
-        server += ["--reuse-port", "--bind", f"127.0.0.1:{self.port}", "--timeout", 240]
-        spawn(stack, [_PYTHON, "-m", *server], f"{url}/health", stdout=log, **options)
+class Dbos:
+    """Two processes, each on its own port. On a shared socket, one of them often accepts most of the clients."""
 
-        token = [_PYTHON, "-m", "mcpgateway.utils.create_jwt_token", "-u", "admin@example.com", "--admin"]
-        self.key = subprocess.check_output(token, text=True, **options).split()[-1]
-        rest = {"url": f"{tool.url}/noop", "integration_type": "REST", "request_type": "POST"}
-        declaration = {"tool": {"name": "noop", "input_schema": SCHEMA, **rest}}
-        headers = {"Authorization": f"Bearer {self.key}"}
-        httpx.post(f"{url}/tools", json=declaration, headers=headers, timeout=60).raise_for_status()
+    path, key, runs_tool = "/refunds", "none", True
+
+    def __init__(self, stack: ExitStack, tool: Tool, postgres: services.Postgres) -> None:
+        self.database_url = postgres.new_database()
+        ports = []
+        for _ in range(2):
+            ports.append(services.free_port())
+            start(stack, self.database_url, f"{tool.url}/noop", ports[-1])
+        self._ports = itertools.cycle(ports)
+
+    @property
+    def port(self) -> int:
+        """Clients are dealt to the two processes in turn."""
+        return next(self._ports)
 
     def body(self) -> dict:
-        return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "noop", "arguments": arguments()}}
+        return arguments()
 
     def succeeded(self, answer: bytes) -> bool:
-        return b"done" in answer and b'"isError":true' not in answer
+        return answer == b'{"done":true}'
+
+    def workflows_by_process(self) -> dict[str, int]:
+        """Those that are stored as having succeeded."""
+        query = "SELECT executor_id, count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS' GROUP BY 1 ORDER BY 1"
+        with psycopg.connect(self.database_url) as connection:
+            return dict(connection.execute(query).fetchall())
