@@ -31,6 +31,8 @@ _one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else thread
 _TRANSACTION_LIMITS = (
     "SELECT set_config('lock_timeout', '60s', true), set_config('idle_in_transaction_session_timeout', %s, true)"
 )
+# Django's loader parses each time in Python, a third of the cost of sealing. psycopg's gives the same UTC times, in C.
+_TIME_LOADER = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 _thread = threading.local()
 
 
@@ -58,7 +60,10 @@ def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]
             return database.connection.execute(
                 with_question_marks(statement), [*map(for_sqlite, parameters)]
             ).fetchall()
-        cursor = psycopg.RawCursor(database.connection).execute(numbered(statement, len(parameters)), parameters)
+        cursor = psycopg.RawCursor(database.connection)
+        if _TIME_LOADER:
+            cursor.adapters.register_loader("timestamptz", _TIME_LOADER)
+        cursor.execute(numbered(statement, len(parameters)), parameters)
         return [] if cursor.rownumber is None else cursor.fetchall()
 
 

@@ -5,6 +5,7 @@ latest event. New calls always come first, and older ones are added in between. 
 at a cost that does not depend on how many calls there are.
 """
 
+import json
 import math
 import threading
 import time
@@ -18,7 +19,8 @@ from django.db.models import Max
 from fcaudit.admin.paging import all_of, among
 from fcaudit.audit import sealing, tombstones
 from fcaudit.engine.database import sql
-from fcaudit.models import App, Call, Event, SearchCursor, SearchEntry, Status
+from fcaudit.engine.store import bulk
+from fcaudit.models import App, Event, SearchCursor, SearchEntry, Status
 from fcaudit.models.fields import to_json
 from fcaudit.review.search import terms
 
@@ -27,14 +29,23 @@ _EVENTS_IN_A_STEP = 2000
 _ENTRIES_IN_A_STEP = 5000
 # Each may be megabytes long.
 _CALLS_IN_MEMORY = 50
-_READ = ("app", "is_write", "status", *terms.COLUMNS)
 _NEVER_CLAIMS = (Status.BLOCKED, Status.DUPLICATE, Status.ALLOWED)
 _LOCK = "search index"
 
 # Only one thread's result for a step can be saved, so letting several work on it would waste their time.
 _one_at_a_time = threading.Lock()
 
-_IndexEntry = tuple[int, UUID]
+# In plain SQL, since making a model of each call and entry would take longer than all the rest.
+_GIVEN_CALLS = "FROM {given} CROSS JOIN fcaudit_call call WHERE call.id = given.id"
+_CALLS = bulk.Statement(
+    {"id": "uuid"}, f"SELECT call.id, app_id, is_write, status, {', '.join(terms.COLUMNS)} {_GIVEN_CALLS}"
+)
+_ERASED = bulk.Statement({"id": "uuid", "wire": "text"}, f"SELECT call.id {_GIVEN_CALLS} AND call.wire = given.wire")
+_ADD_ENTRIES = bulk.Statement(
+    {"term": "bigint", "call_id": "uuid"},
+    "INSERT INTO fcaudit_searchentry (term, call_id) SELECT term, call_id FROM {given} WHERE TRUE"
+    " ON CONFLICT DO NOTHING",
+)
 
 # SQL about a row of fcaudit_call, and its parameters.
 Test = tuple[str, Sequence[Any]]
@@ -80,8 +91,8 @@ def _first_cursor(last: int) -> SearchCursor:
 def _step(cursor: SearchCursor) -> None:
     """Up to one batch of newer events, and once they are all in, one of older events."""
     newest, first, last = _last_sealed(), cursor.first, cursor.last
-    newer: list[_IndexEntry] = []
-    older: list[_IndexEntry] = []
+    newer: list[bulk.Row] = []
+    older: list[bulk.Row] = []
     if last < newest:
         newer, last = _read(last + 1, min(newest, last + _EVENTS_IN_A_STEP))
     if last >= newest and first > 1:
@@ -90,41 +101,32 @@ def _step(cursor: SearchCursor) -> None:
         sql.lock(_LOCK)
         # Nothing is saved if another process got there first.
         if SearchCursor.objects.filter(first=cursor.first, last=cursor.last).update(first=first, last=last):
-            _insert(_without_erased([*newer, *older]))
+            bulk.write({_ADD_ENTRIES: _without_erased([*newer, *older])})
 
 
-def _read(start: int, end: int) -> tuple[list[_IndexEntry], int]:
+def _read(start: int, end: int) -> tuple[list[bulk.Row], int]:
     """The entries of the calls recorded from event `start` towards `end`, either way, and the event that it reached."""
     events = Event.objects.filter(seq__range=sorted((start, end)), revision=0).values_list("seq", "call")
     recorded = sorted(events, reverse=end < start)
     apps = App.objects.in_bulk()
-    entries: list[_IndexEntry] = []
+    entries: list[bulk.Row] = []
     for offset in range(0, len(recorded), _CALLS_IN_MEMORY):
         some = recorded[offset : offset + _CALLS_IN_MEMORY]
-        for call in Call.objects.filter(pk__in=[call_id for _, call_id in some]).only(*_READ):
-            app, may_hold_key = apps[call.app_id], call.is_write and call.status not in _NEVER_CLAIMS
-            entries += ((terms.term(app, value, may_hold_key=may_hold_key), call.pk) for value in terms.values_of(call))
+        calls = bulk.read(_CALLS, [{"id": call_id} for _, call_id in some])
+        for call_id, app_id, is_write, status, actor, conversation, raw_arguments, arguments in calls:
+            app, may_hold_key = apps[app_id], bool(is_write) and status not in _NEVER_CLAIMS
+            for value in terms.values_of(actor, conversation, raw_arguments, json.loads(arguments or "null")):
+                entries.append({"term": terms.term(app, value, may_hold_key=may_hold_key), "call_id": call_id})
         if len(entries) >= _ENTRIES_IN_A_STEP:
             return entries, some[-1][0]
     return entries, end
 
 
-def _without_erased(entries: list[_IndexEntry]) -> list[_IndexEntry]:
+def _without_erased(entries: list[bulk.Row]) -> list[bulk.Row]:
     """A call may have been erased since it was read. One that is erased from now on waits for the lock."""
-    calls = Call.objects.filter(pk__in={call_id for _, call_id in entries})
-    erased = set(calls.filter(wire=tombstones.CALL["wire"]).values_list("pk", flat=True))
-    return [(term, call_id) for term, call_id in entries if call_id not in erased]
-
-
-def _insert(entries: list[_IndexEntry]) -> None:
-    """In plain SQL, since making a model of each entry would take longer than all the rest."""
-    insert = "INSERT INTO fcaudit_searchentry (term, call_id) {} ON CONFLICT DO NOTHING"
-    if sql.POSTGRES:
-        columns = [[term for term, _ in entries], [call_id for _, call_id in entries]]
-        sql.run(insert.format("SELECT * FROM unnest(%s::bigint[], %s::uuid[])"), columns)
-        return
-    with sql.connection().cursor() as cursor:
-        cursor.executemany(insert.format("VALUES (%s, %s)"), [(term, call_id.hex) for term, call_id in entries])
+    calls, wire = {entry["call_id"] for entry in entries}, to_json(tombstones.CALL["wire"])
+    erased = {call_id for (call_id,) in bulk.read(_ERASED, [{"id": call_id, "wire": wire} for call_id in calls])}
+    return [entry for entry in entries if entry["call_id"] not in erased]
 
 
 # The primary key is (term, call). The query reads the newest calls of each term and merges them, as in admin/paging.py.

@@ -66,8 +66,8 @@ def _newest(walk: paging.Walk) -> list[Call]:
 def _spellings(text: str, calls: list[Call]) -> set[str]:
     """Ownership records are indexed by their exact text, so they are sought as typed, and as the calls spell it."""
     spellings = {text, text.lower(), text.upper()}
-    for call in Call.objects.filter(pk__in=[one.pk for one in calls]).only(*terms.COLUMNS):
-        spellings.add(terms.values_of(call).get(terms.folded(text), text))
+    for columns in Call.objects.filter(pk__in=[one.pk for one in calls]).values_list(*terms.COLUMNS):
+        spellings.add(terms.values_of(*columns).get(terms.folded(text), text))
     # PostgreSQL refuses to compare what it could not store.
     return {one for one in spellings if one.isprintable() or one == text}
 

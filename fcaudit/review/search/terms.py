@@ -5,16 +5,17 @@ import re
 import unicodedata
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from fcaudit.admin.filters import trimmed
 from fcaudit.audit.tombstones import ERASED
-from fcaudit.models import App, Call
+from fcaudit.models import App
 from fcaudit.policy import jsontext
 from fcaudit.policy.redaction import MASK
 
 MOST_VALUES = 1000
-# All that `values_of` reads of a call.
+# What `values_of` takes of a call, in order.
 COLUMNS = ("actor", "conversation", "raw_arguments", "arguments")
 # How often JSON may be encoded as text within JSON, and still be looked into.
 _MOST_LAYERS = 4
@@ -44,10 +45,10 @@ def term(app: App, folded_value: str, *, may_hold_key: bool) -> int:
     return int.from_bytes(bytes.fromhex(app.digest("search", may_hold_key, folded_value))[:8], signed=True)
 
 
-def values_of(call: Call) -> dict[str, str]:
-    """Each folded value, and how the call spells it. It reads what is stored, where a redacted value is a mask."""
+def values_of(actor: str | None, conversation: str | None, raw_arguments: str, arguments: Any) -> dict[str, str]:
+    """Each folded value of a call, and how the call spells it. In what is stored, a redacted value is a mask."""
     found: dict[str, str] = {}
-    for value in _values(call):
+    for value in chain(filter(None, (actor, conversation)), _values(raw_arguments, arguments)):
         if (key := folded(value)) not in ("", MASK, ERASED):
             found.setdefault(key, value)
             if len(found) == MOST_VALUES:
@@ -55,13 +56,12 @@ def values_of(call: Call) -> dict[str, str]:
     return found
 
 
-def _values(call: Call) -> Iterator[str]:
+def _values(raw_arguments: str, arguments: Any) -> Iterator[str]:
     """The outermost come first, so that a long list cannot crowd out the id beside it."""
-    yield from filter(None, (call.actor, call.conversation))
-    raw = jsontext.loads(call.raw_arguments or "null")
+    raw = jsontext.loads(raw_arguments or "null")
     sent = _inside(raw) if isinstance(raw, str) and raw not in (MASK, ERASED) else [raw]
     # Fixups may have changed a value, and either form finds the call.
-    waiting = deque((value, 0) for value in (*sent, call.arguments))
+    waiting = deque((value, 0) for value in (*sent, arguments))
     while waiting:
         value, layer = waiting.popleft()
         if isinstance(value, dict | list | jsontext.TooDeep):

@@ -2,7 +2,6 @@
 
 import json
 from datetime import UTC, datetime
-from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -49,17 +48,17 @@ def entries(call_id):
     ids=range(12),
 )
 def test_the_values_of_arguments(raw, values):
-    assert set(terms.values_of(Call(raw_arguments=raw))) == set(filter(None, values.split("|")))
+    assert set(terms.values_of(None, None, raw, None)) == set(filter(None, values.split("|")))
 
 
 @given(st.lists(st.sampled_from([*"{}[]\"'\\:,= \0\ud800a1", "1e999", "NaN", "\\u12", '{"a":'])).map("".join))
 def test_no_text_that_a_model_sends_can_stall_the_index(text):
     for sent in (text, {"a": text}):
-        assert all(terms.values_of(Call(raw_arguments=json.dumps(sent))))
+        assert all(terms.values_of(None, None, json.dumps(sent), None))
 
 
 def test_a_long_list_is_cut_and_does_not_crowd_out_the_id_after_it():
-    values = terms.values_of(Call(raw_arguments=f'{{"items": {list(range(5000))}, "id": "X"}}'))
+    values = terms.values_of(None, None, f'{{"items": {list(range(5000))}, "id": "X"}}', None)
     assert "x" in values
     assert len(values) == terms.MOST_VALUES
 
@@ -129,10 +128,10 @@ def test_erasure_and_retention_remove_a_calls_entries(server, app, look):
 def test_a_call_that_is_erased_while_it_is_being_indexed_gets_no_entries(server, app, look, monkeypatch):
     call, values_of = look({"id": "A"}, actor="ann"), terms.values_of
 
-    def erased_once_read(row):
-        if row.pk == UUID(call):
+    def erased_once_read(actor, *others):
+        if actor == "ann":
             server.quickly("eraseactor", "--app", app.name, "ann")
-        return values_of(row)
+        return values_of(actor, *others)
 
     monkeypatch.setattr(terms, "values_of", erased_once_read)
     assert index.catch_up(30)
