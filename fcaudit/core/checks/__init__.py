@@ -54,7 +54,11 @@ __all__ = ["AT", "CHECKS", "REASONS", "SETTINGS", "Check", "Judgement", "Moment"
 
 def in_order(checks: Iterable[Check]) -> list[Check]:
     """Phase by phase, wherever each was listed."""
-    return sorted(checks, key=lambda check: list(PHASES).index(phase_of(type(check))))
+
+    def place(check: Check) -> int:
+        return list(PHASES).index(phase_of(type(check)))
+
+    return sorted(checks, key=place)
 
 
 AT = {moment: in_order(check for check in CHECKS if moment in check.moments) for moment in Moment}
