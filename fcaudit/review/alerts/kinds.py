@@ -222,7 +222,7 @@ def adopted_tools(watch: Watch) -> News:
     new = sorted(names.keys() - told, key=lambda pk: (not is_named_as_a_write(names[pk]), names[pk]))
     named = Tool.objects.select_related("current").in_bulk(new[:MOST_ITEMS])
     items = [_adopted_line(named[pk]) for pk in new[:MOST_ITEMS]]
-    return _news_of(watch, sorted(names), len(new), items, "fcaudit_tool_changelist")
+    return _news_of(watch, sorted(names), len(new), items, "guards")
 
 
 def _adopted_line(tool: Tool) -> AlertLine:

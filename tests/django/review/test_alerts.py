@@ -158,6 +158,7 @@ def test_a_burst_of_adopted_tools_gives_one_message_that_names_the_writes_first(
     adopt("replayed", by="replay")
     [alert] = desk.told(after_s=5)
     assert (alert["kind"], alert["text"], len(alert["items"])) == ("tool_adopted", "500 new tools were adopted", 10)
+    assert alert["url"].endswith(f"/guards/?app={app.name}")
     named = [(item["tool"], item["effect"], item["effect_assumed"]) for item in alert["items"]]
     assert named[:2] == [("refund", "write", True), ("get_000", "undeclared", False)]
     text = delivery.as_email(Alert.objects.get(pk=alert["id"])).text
