@@ -3,7 +3,7 @@
 One pass gathers the evidence for every kind of suggestion, and a second counts the calls that each would have stopped.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -20,7 +20,7 @@ from fcaudit.review.suggestions import counting
 from fcaudit.review.suggestions.bounds import Bounds
 from fcaudit.review.suggestions.effects import Effects, looks_like_a_read
 from fcaudit.review.suggestions.keys import Keys
-from fcaudit.review.suggestions.ownership import Owners
+from fcaudit.review.suggestions.ownership import CheckedTypes, Owners
 from fcaudit.review.suggestions.recipients import Recipients
 from fcaudit.review.suggestions.results import Results, sign_of
 from fcaudit.review.suggestions.secrets import Secrets
@@ -51,11 +51,18 @@ def draft(app: App, *, since: datetime | None = None, progress: Callable[[str], 
             progress(f"{number:,} calls judged under the draft")
 
     suggestions = counting.counted(record, tools, study.suggestions(), since=since, progress=judged)
-    drafts = []
+    drafts, by_tool = [], _by_tool(suggestions)
     for tool in tools.values():
-        own = tuple(one for one in suggestions if one.tool == tool.name)
+        own = tuple(by_tool[tool.name])
         drafts.append(ToolDraft(tool.name, tool.written, tool.calls, own, tuple(study.notes_on(tool, own))))
     return Draft(app.name, done, tuple(drafts), tuple(study.notes()))
+
+
+def _by_tool(suggestions: list[Suggestion]) -> defaultdict[str, list[Suggestion]]:
+    by_tool = defaultdict(list)
+    for one in suggestions:
+        by_tool[one.tool].append(one)
+    return by_tool
 
 
 class _Study:
@@ -97,31 +104,37 @@ class _Study:
     def suggestions(self) -> list[Suggestion]:
         tools = [tool for tool in self._tools.values() if not tool.definition.mismatch]
         resources = [one for tool in tools for one in self._owners.resources(tool)]
-        return [one for tool in tools for one in _those_that_load(tool, list(self._suggestions_for(tool, resources)))]
+        checked, by_tool = self._owners.checked_types(resources), _by_tool(resources)
+        return [
+            one
+            for tool in tools
+            for one in _those_that_load(tool, list(self._suggestions_for(tool, checked, by_tool[tool.name])))
+        ]
 
-    def _suggestions_for(self, tool: Tool, resources: list[Suggestion]) -> Iterator[Suggestion]:
+    def _suggestions_for(
+        self, tool: Tool, checked: CheckedTypes, own_resources: list[Suggestion]
+    ) -> Iterator[Suggestion]:
         effect: str = tool.definition.effect
         if suggested := self._effects.effect(tool):
             effect = effect if suggested.doubtful else suggested.change["effect"]
             yield suggested
-        own_resources = [one for one in resources if one.tool == tool.name]
         yield from own_resources
         if effect == "write":
-            yield from self._for_a_write(tool, resources, own_resources)
+            yield from self._for_a_write(tool, checked, own_resources)
         elif tool.name not in self._reads:
             # It may write, so these may matter. They wait for a person, who will settle the effect too.
-            for one in self._for_a_write(tool, resources, own_resources):
+            for one in self._for_a_write(tool, checked, own_resources):
                 if one.kind != "effect":
                     yield replace(one, evidence=(*one.evidence, Evidence("only_if_write")), doubtful=True)
         yield from self._secrets.redactions(tool)
         yield from self._results.schemas(tool, is_read=effect == "read")
 
-    def _for_a_write(self, tool: Tool, resources: list[Suggestion], own: list[Suggestion]) -> Iterator[Suggestion]:
+    def _for_a_write(self, tool: Tool, checked: CheckedTypes, own: list[Suggestion]) -> Iterator[Suggestion]:
         unsettled = Call.objects.filter(app=self._app, tool=tool.name, status__in=[Status.RUNNING, Status.UNKNOWN])
         # A write cannot have both.
         if repeats := self._keys.key(tool, has_unsettled_calls=unsettled.exists()) or self._effects.repeatable(tool):
             yield repeats
-        yield from self._owners.grants(tool, resources)
+        yield from self._owners.grants(tool, checked)
         yield from self._bounds.bounds(tool)
         owned = [one.change["resources"][0]["path"] for one in own if not one.doubtful]
         yield from self._recipients.rules(tool, [*owned, *(rule.path.text for rule in tool.definition.resources)])

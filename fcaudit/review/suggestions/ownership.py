@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ _IDS_IN_A_QUERY = 900
 
 # A tool's name, and a path in its results.
 _Source = tuple[str, Steps]
+_ANY_SOURCE: _Source = ("", ())
 
 
 class _Record(NamedTuple):
@@ -73,7 +75,22 @@ class _ResultField:
     new: int = 0
 
 
+@dataclass
+class CheckedTypes:
+    """What is known of the resource types whose owner some tool checks, or is suggested to check."""
+
+    # For the ids that a write had returned: how often each was then given as each type.
+    uses: defaultdict[_Source, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # By the type's own name, and by the noun of each argument that has it.
+    named: dict[str, str] = field(default_factory=dict)
+    in_force: set[str] = field(default_factory=set)
+    # In force, or suggested without doubt.
+    sure: set[str] = field(default_factory=set)
+
+
 class Owners:
+    """Give it all the calls before you ask for a suggestion."""
+
     def __init__(self, app: App, tools: list[Tool]) -> None:
         self._app, self._tools = app, tools
         self.has_records = Ownership.objects.filter(app=app).exists()
@@ -167,67 +184,78 @@ class Owners:
     def _elsewhere(self, tool: Tool, steps: Steps) -> _Argument:
         """The sum over the other tools' ids of the same thing, such as every `order_id`."""
         total = _Argument()
-        if not (noun := noun_of(steps)) or not is_named_as_an_id(steps):
-            return total
-        for name, arguments in self._arguments.items():
-            for other_steps, other in arguments.items():
-                if name != tool.name and noun_of(other_steps) == noun and is_named_as_an_id(other_steps):
-                    total.values += other.values
-                    total.owned += other.owned
-                    total.personal += other.personal
-                    total.created += other.created
+        if is_named_as_an_id(steps) and (noun := noun_of(steps)) in self._ids_by_noun:
+            _add(total, self._ids_by_noun[noun])
+            for own_steps, own in self._arguments[tool.name].items():
+                if is_named_as_an_id(own_steps) and noun_of(own_steps) == noun:
+                    _subtract(total, own)
         return total
 
-    def grants(self, tool: Tool, resources: list[Suggestion]) -> Iterator[Suggestion]:
-        """For a write. `resources` are those that are suggested for any tool."""
-        if not self._results[tool.name]:
-            # What follows goes through every tool, and an app can have thousands that were never called.
-            return
+    @cached_property
+    def _ids_by_noun(self) -> dict[str, _Argument]:
+        totals: defaultdict[str, _Argument] = defaultdict(_Argument)
+        for arguments in self._arguments.values():
+            for steps, seen in arguments.items():
+                if is_named_as_an_id(steps) and (noun := noun_of(steps)):
+                    _add(totals[noun], seen)
+        return totals
+
+    def grants(self, tool: Tool, checked: CheckedTypes) -> Iterator[Suggestion]:
+        """For a write."""
         granted = {rule.path.steps for rule in tool.definition.grants}
-        checked = list(self._checked_arguments(resources))
         for steps, returned in self._results[tool.name].items():
             if steps in granted or returned.new < _SURE_SHARE * returned.values:
                 continue
-            used: Counter[str] = Counter()
-            for one in checked:
-                used[one.type] += one.seen.created[tool.name, steps]
-            named = (one.type for one in checked if noun_of(steps) in (noun_of(one.steps), one.type))
-            type_ = used.most_common(1)[0][0] if used.total() else next(named, None)
+            used = checked.uses[tool.name, steps]
+            type_ = used.most_common(1)[0][0] if used.total() else checked.named.get(noun_of(steps))
             if not type_ or not (used.total() or (noun_of(steps) and returned.new >= _FEWEST_NEW_IDS)):
                 continue
             counts: Json = {"path": path_text(steps), "new": returned.new, "total": returned.values}
             evidence = [Evidence("creates_ids", counts)]
             if used.total():
                 evidence.append(Evidence("created_ids_used", {"count": used.total()}))
-            of_type = [one for one in checked if one.type == type_]
             # A grant lets calls through that the present policy stops, so that is for a person to decide.
-            doubts = [Evidence("loosens")] if any(one.is_in_force for one in of_type) else []
-            if all(one.is_doubtful for one in of_type):
+            doubts = [Evidence("loosens")] if type_ in checked.in_force else []
+            if type_ not in checked.sure:
                 doubts.append(Evidence("type_not_checked", {"type": type_}))
             change = {"grants": [{"path": path_text(steps), "type": type_}]}
             subject = f"grants {path_text(steps)}"
             yield tool.suggest("ownership", subject, change, *evidence, *doubts, doubtful=bool(doubts))
 
-    def _checked_arguments(self, resources: list[Suggestion]) -> Iterator["_Checked"]:
+    def checked_types(self, resources: list[Suggestion]) -> CheckedTypes:
+        """`resources` are those that are suggested for any tool."""
+        checked = CheckedTypes()
         suggested = {(one.tool, one.change["resources"][0]["path"]): one for one in resources}
         for tool in self._tools:
             in_force = {rule.path.steps: rule.type for rule in tool.definition.resources}
             for steps in tool.arguments:
                 one = suggested.get((tool.name, path_text(steps)))
                 type_ = one.change["resources"][0]["type"] if one else in_force.get(steps)
-                if type_ and type_ != _ACTOR:
-                    seen = self._arguments[tool.name].get(steps) or _Argument()
-                    yield _Checked(steps, type_, seen, is_in_force=not one, is_doubtful=bool(one and one.doubtful))
+                if not type_ or type_ == _ACTOR:
+                    continue
+                for source, count in (self._arguments[tool.name].get(steps) or _Argument()).created.items():
+                    checked.uses[source][type_] += count
+                for noun in (noun_of(steps), type_):
+                    checked.named.setdefault(noun, type_)
+                if not one:
+                    checked.in_force.add(type_)
+                if not (one and one.doubtful):
+                    checked.sure.add(type_)
+        return checked
 
 
-class _Checked(NamedTuple):
-    """An argument whose owner is checked, or is suggested to be."""
+def _add(total: _Argument, part: _Argument) -> None:
+    total.values += part.values
+    total.owned += part.owned
+    total.personal += part.personal
+    total.created[_ANY_SOURCE] += part.created.total()
 
-    steps: Steps
-    type: str
-    seen: _Argument
-    is_in_force: bool
-    is_doubtful: bool
+
+def _subtract(total: _Argument, part: _Argument) -> None:
+    total.values -= part.values
+    total.owned -= part.owned
+    total.personal -= part.personal
+    total.created[_ANY_SOURCE] -= part.created.total()
 
 
 def _ids(leaves: list[Leaf]) -> list[tuple[Steps, str]]:
