@@ -9,13 +9,15 @@ from fcaudit.review.suggestions.expressions import for_every_value, label_of, me
 from fcaudit.review.suggestions.traffic import SeenCall, Steps, Tool, name_of, path_text, words_of
 from fcaudit.review.suggestions.values import Evidence, Suggestion
 
+# `e-mail` and `eMail` are the words `e` and `mail`.
 _RECIPIENT_WORDS = frozenset(
     {"recipient", "payee", "beneficiary", "receiver", "iban", "address", "street", "email", "phone", "url", "wallet"}
-    | {"cc", "bcc", "participant", "attendee", "invitee"}
+    | {"cc", "bcc", "participant", "attendee", "invitee", "mail", "mailto", "mobile", "telephone", "tel"}
 )
 # These name a recipient only by themselves, as `to` does and `valid_to` does not.
 _RECIPIENT_NAMES = frozenset(
     {("to",), ("to", "account"), ("destination", "account"), ("target", "account"), ("account", "number")}
+    | {(verb, "to") for verb in ("send", "pay", "ship", "deliver", "forward", "reply", "transfer")}
 )
 # `email_body` and `recipient_name` do not say where something goes.
 _OTHER_ENDINGS = frozenset({"body", "subject", "text", "content", "message", "name", "type", "note", "template"})
