@@ -1,7 +1,7 @@
 """Suggests whether a tool reads or writes, and whether a write is `repeatable`.
 
 A write that is taken for a read would lose every guard against repeats. So one sign of a write is enough for `write`,
-and `read` needs a plain sign of a read with nothing against it.
+and `read` needs more than a name, with nothing against it.
 """
 
 import re
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from fcaudit.policy.definition.effects import READ_WORDS, WRITE_WORDS
+from fcaudit.review.suggestions.results import is_acknowledgement
 from fcaudit.review.suggestions.traffic import Recent, SeenCall, Tool, words_of
 from fcaudit.review.suggestions.values import Evidence, Suggestion
 
@@ -25,16 +26,19 @@ _WRITE_VERBS = WRITE_WORDS | {
     *("reschedule", "reset", "restart", "restore", "return", "rotate", "save", "schedule", "set", "share", "ship"),
     *("sign", "start", "stop", "store", "submit", "subscribe", "suspend", "terminate", "toggle", "trigger"),
     *("unlock", "unsubscribe", "update", "upgrade", "upload", "upsert", "void", "write"),
+    *("ack", "dispense", "prescribe", "spend", "settle", "deduct", "wipe", "mint", "provision", "unblock"),
 }
-# Wherever one of these stands in a name, it is taken for a verb. Those of `_ONLY_VERBS` are never a noun.
+# Wherever one of these stands in a name, it is taken for a verb.
 _READ_VERBS = frozenset({"get", "fetch", "find", "lookup", "retrieve", "describe", "calculate", "compute", "think"})
-_ONLY_VERBS = {("get",), ("fetch",), ("find",), ("retrieve",), ("describe",), ("calculate",)}
 # These are verbs only at the start: compare `list_guests` with `guest_list_signup`, and `read_mail` with `mail_read`.
 _LEADING_READ_VERBS = frozenset(
     {"list", "search", "read", "look", "show", "view", "count", "check", "estimate", "preview", "compare", "is", "has"}
 )
 # `find_and_fix`, `check_in` and `get_next_ticket` all start as reads do.
-_AGAINST_A_READ = frozenset({"and", "or", "then", "next", "new", "sql", "token", "otp", "lock", "lease", "sale"})
+_AGAINST_A_READ = frozenset(
+    {"and", "or", "then", "next", "new", "sql", "token", "otp", "lease", "sale", "once", "funds", "money", "cash"}
+    | {"bill", "refill", "fill", "hold", "run", "sync", "generate"}
+)
 _PHRASAL_VERB = re.compile(r"\b(check|count) (in|out|off|into|down)\b")
 # A noun that makes the verb before it a noun too, as in `refund_status`.
 _READ_NOUNS = READ_WORDS - {"read", "list", "view", "can", "is", "has"} | {"rate", "rates"}
@@ -46,11 +50,14 @@ _CAN_BE_NOUNS = frozenset(
 _CUMULATIVE_VERBS = frozenset({"add", "append", "increment", "decrement", "toggle", "push", "pop"})
 _MONEY_NOUNS = frozenset({"funds", "money", "credit", "payment", "balance", "charge", "fee", "refund"})
 # The word that starts a sentence or a clause of a description, where its verb is.
-_CLAUSE_START = re.compile(r"(?:^|[.;]\s+|\b(?:and|or|then|also|will|it)\s+(?:also\s+|then\s+)?)([a-z]+)")
+_CLAUSE_START = re.compile(r"(?:^|[.;,]\s+|\b(?:and|or|then|also|will|it|this|which)\s+)(?=([a-z]+))")
+# As in "The message is deleted afterwards".
+_PASSIVE = re.compile(r"\b(?:is|are|be|gets?)\s+(?:[a-z]+ly\s+|then\s+|also\s+)?([a-z]+ed)\b")
 # In a description these tell of the answer, as in "Returns the price".
 _OF_THE_ANSWER = frozenset({"return", "make", "start", "stop", "credit", "debit", "schedule", "exchange"})
 
 _FEWEST_REPEATS = 3
+_SURE_CALLS = 20
 _REMEMBERED_RUNS = 2_000
 _REMEMBERED_CALLS_OF_A_RUN = 100
 
@@ -116,10 +123,9 @@ def _signs_of_a_read(tool: Tool) -> Iterator[Evidence]:
 
 def _doubts_about_a_read(tool: Tool) -> Iterator[Evidence]:
     words = words_of(tool.name)
-    if odd := next((word for word in words if word in _AGAINST_A_READ), None):
+    # `get_refund` may show a refund, or obtain one.
+    if odd := next((word for word in words if word in _AGAINST_A_READ or word in _WRITE_VERBS), None):
         yield Evidence("name_may_write", {"word": odd})
-    elif later := _later_write_verb(tool):
-        yield Evidence("name_may_write", {"word": later})
     elif phrasal := _PHRASAL_VERB.search(" ".join(words)):
         yield Evidence("name_may_write", {"word": phrasal[0]})
     elif words[:1] == ("list",) and len(words) > 1 and not any(word.endswith("s") or word == "all" for word in words):
@@ -129,24 +135,25 @@ def _doubts_about_a_read(tool: Tool) -> Iterator[Evidence]:
         yield Evidence("described_as_write", {"word": verb})
 
 
-def _later_write_verb(tool: Tool) -> str | None:
-    """A name can put its verb last, as `search_index_delete` and `compute.instances.start` do."""
-    words = words_of(tool.name)
-    if words_of(_without_namespace(tool))[:1] in _ONLY_VERBS:
-        # What follows is the thing that is read, as in `get_refund`.
-        return None
-    verbs = (word for word, after in pairwise((*words, "")) if word in _WRITE_VERBS and after not in _READ_NOUNS)
-    return next(verbs, None)
-
-
 def _described_write(tool: Tool) -> str | None:
-    for word in _CLAUSE_START.findall(tool.definition.description[:1_000].lower()):
-        verb = next(
-            (one for one in (word, word.removesuffix("s"), word.removesuffix("es")) if one in _WRITE_VERBS), None
-        )
-        if verb and verb not in _OF_THE_ANSWER and not _is_denied(verb, tool.definition.description.lower()):
+    description = tool.definition.description[:1_000].lower()
+    for word in (*_CLAUSE_START.findall(description), *_PASSIVE.findall(description)):
+        verb = next((one for one in _stems(word) if one in _WRITE_VERBS), None)
+        if verb and verb not in _OF_THE_ANSWER and not _is_denied(verb, description):
             return verb
     return None
+
+
+def _described_read(tool: Tool) -> str | None:
+    """The verb that starts its description, if that is one such as "Gets" or "Returns"."""
+    stems = (stem for word in words_of(tool.definition.description[:40])[:1] for stem in _stems(word))
+    return next((one for one in stems if one in _READ_VERBS | _LEADING_READ_VERBS | {"return"}), None)
+
+
+def _stems(word: str) -> list[str]:
+    """What it may be a form of. `marks`, `deleted` and `cancelled` each lose another ending."""
+    endings = ("", "s", "es", "d", "ed", word[-3:]) if word.endswith("ed") else ("", "s", "es")
+    return [word.removesuffix(ending) for ending in endings]
 
 
 def _is_denied(verb: str, description: str) -> bool:
@@ -166,7 +173,7 @@ def looks_like_a_read(tool: Tool) -> bool:
     """Before any call is seen."""
     if tool.definition.effect != "undeclared":
         return tool.definition.effect == "read"
-    return any(_signs_of_a_read(tool)) and not any(_signs_of_a_write(tool))
+    return any(_signs_of_a_read(tool)) and not any((*_signs_of_a_write(tool), *_doubts_about_a_read(tool)))
 
 
 class Effects:
@@ -174,10 +181,16 @@ class Effects:
         self._reads = {tool.name for tool in tools if looks_like_a_read(tool)}
         self._runs: Recent[Hashable, _Run] = Recent(_REMEMBERED_RUNS)
         self._repeats: defaultdict[str, _Repeats] = defaultdict(_Repeats)
+        # By tool: how many results there were, other than failures, and how many only said that the call had worked.
+        self._results: Counter[str] = Counter()
+        self._acknowledgements: Counter[str] = Counter()
 
     def see(self, call: SeenCall) -> None:
         if call.failed:
             return
+        if call.result is not None:
+            self._results[call.tool.name] += 1
+            self._acknowledgements[call.tool.name] += is_acknowledgement(call)
         run = self._runs.setdefault(call.run, _Run())
         same_call = hash((call.tool.name, repr(call.arguments)))
         result = None if call.result is None else hash(repr(call.result))
@@ -206,8 +219,7 @@ class Effects:
         changing = [Evidence("repeats_differ", counts)] if results[False] > results[True] else []
         steady = [Evidence("repeats_agree", counts)] if results[True] and not changing else []
         if of_a_read:
-            doubts = [*_doubts_about_a_read(tool), *changing]
-            return _suggest(tool, "read", [*of_a_read, *steady, *doubts], doubtful=bool(doubts))
+            return self._read(tool, [*of_a_read, *steady], [*_doubts_about_a_read(tool), *changing])
         if verb := _described_write(tool):
             return _suggest(tool, "write", [Evidence("described_as_write", {"word": verb})], doubtful=True)
         if changing:
@@ -215,6 +227,21 @@ class Effects:
         if results[True] >= _FEWEST_REPEATS:
             return _suggest(tool, "read", [*steady, Evidence("may_be_idempotent")], doubtful=True)
         return None
+
+    def _read(self, tool: Tool, signs: list[Evidence], doubts: list[Evidence]) -> Suggestion:
+        """A hint or a GET is the word of the tool's author. A name needs enough calls, and a second sign."""
+        total, acknowledgements = self._results[tool.name], self._acknowledgements[tool.name]
+        support = [Evidence("described_as_read", {"word": verb})] if (verb := _described_read(tool)) else []
+        if acknowledgements and 2 * acknowledgements >= total:
+            doubts = [*doubts, Evidence("only_acknowledges", {"count": acknowledgements, "total": total})]
+        elif total and 2 * total >= min(tool.calls, _SURE_CALLS):
+            support.append(Evidence("returns_data", {"count": total - acknowledgements, "total": total}))
+        if not any(sign.code in ("hinted_read", "http_method") for sign in signs):
+            if tool.calls < _SURE_CALLS:
+                doubts = [*doubts, Evidence("few_calls_for_a_read", {"total": tool.calls, "needed": _SURE_CALLS})]
+            elif not (support or doubts):
+                doubts = [Evidence("only_its_name")]
+        return _suggest(tool, "read", [*signs, *support, *doubts], doubtful=bool(doubts))
 
     def repeatable(self, tool: Tool) -> Suggestion | None:
         """For a write."""

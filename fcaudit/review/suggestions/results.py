@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fcaudit.review.suggestions.traffic import MOST_PATHS, SeenCall, Tool, is_field_name
+from fcaudit.review.suggestions.traffic import MOST_PATHS, SeenCall, Tool, is_field_name, is_named_as_an_id
 from fcaudit.review.suggestions.values import Evidence, Json, Suggestion
 
 # The first say that the tool would not act. The others leave open whether it had begun.
@@ -69,6 +69,22 @@ def sign_of(result: Any, *, is_read: bool) -> Sign | None:
         if isinstance(status := result.get(name), str) and _FIRST_WORD.fullmatch(status):
             return Sign(name, status)
     return Sign("error", None) if result.get("error") and isinstance(result["error"], str | dict) else None
+
+
+def is_acknowledgement(call: SeenCall) -> bool:
+    """Whether the result tells only that the call worked, as `{"ok": true, "id": 7}` and "Done." do."""
+    result = call.result
+    if not isinstance(result, dict):
+        return result is True or result == "" or sign_of(result, is_read=False) is not None
+    if any(isinstance(value, dict | list) for value in result.values()):
+        return False
+    given = [value for _, value in call.argument_leaves]
+    news = {name: value for name, value in result.items() if value is not None and value not in given}
+    # `"dispensed": true` and `"message": "Sent."` say the same as `"ok": true`.
+    data = [name for name, value in news.items() if value is not True and not sign_of(value, is_read=False)]
+    if len(data) == len(news):
+        return not news
+    return all(name in ("message", "timestamp") or is_named_as_an_id((name,)) for name in data)
 
 
 @dataclass

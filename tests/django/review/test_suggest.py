@@ -8,7 +8,8 @@ from django.core.management import CommandError, call_command
 
 from fcaudit.engine import catalog
 from fcaudit.models import App, Call, Event
-from fcaudit.review.suggestions import drafting
+from fcaudit.review.suggestions import drafting, effects, ownership
+from fcaudit.review.suggestions.traffic import noun_of
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 CARDS = ["4111111111111111", "5555 5555 5555 4444", "378282246310005"]
@@ -69,8 +70,9 @@ def sure(found):
     return {name for name, one in found.items() if not one.doubtful}
 
 
-def test_no_write_is_taken_for_a_read(shop):
-    reads = ["get_refund_status", "orders.list", "searchFlights", "shop__list_orders", "get_scheduled_transfers"]
+def test_no_write_is_taken_for_a_read(shop, monkeypatch):
+    monkeypatch.setattr(effects, "_SURE_CALLS", 2)
+    reads = ["get_order_status", "orders.list", "searchFlights", "shop__list_orders", "get_scheduled_transfers"]
     writes = ["update_password", "get_or_create_cart", "mark_read", "delete_history", "set_status", "read_and_delete"]
     unsure = [
         "check_in",
@@ -82,17 +84,58 @@ def test_no_write_is_taken_for_a_read(shop):
         "verify",
     ]
     unsure += ["search_index_delete", "compute.instances.start", "list_items_add", "check_deposit", "fetch.jobs.stop"]
-    reads += ["get_refund", "check_refund_status"]
+    unsure += ["get_refund_status", "getSetDose", "find_book_slot", "fetch_dispense_drug", "lookup_bill_patient"]
+    unsure += ["retrieve_funds", "get_refill", "view_once_message"]
     for name in reads + writes + unsure:
         shop.tool(name)
+    shop.tool("get_letter", description="Gets a letter. The letter is deleted afterwards.")
+    shop.tool("get_seat", description="Finds a seat, reserves it and gives its number.")
     shop.tool("get_mail", description="Gets the new mail, and marks it as read.")
     shop.tool("get_voucher", mcp={"annotations": {"readOnlyHint": False}})
     shop.tool("get_number")
+    for name in [*reads, *unsure, "get_letter", "get_seat", "get_mail", "get_number"]:
+        shop.talk(name, *[(name, {}, {"colour": "red"})] * (1 if name == "get_number" else 2))
     shop.talk("ann", *(("get_number", {}, {"number": number}) for number in range(3)))
     found = shop.draft()
     assert sure(found) == {(name, "read") for name in reads} | {(name, "write") for name in [*writes, "get_voucher"]}
     assert "Nothing shows whether it reads or writes" in shop.text
     assert "too little traffic" in shop.text
+
+
+@pytest.mark.parametrize(
+    ("fields", "calls", "result", "doubt"),
+    [
+        ({}, 20, {"dose": 5}, None),
+        ({}, 20, {"ok": True, "doses": []}, None),
+        ({"description": "Returns the dose."}, 20, None, None),
+        ({"mcp": {"annotations": {"readOnlyHint": True}}}, 0, None, None),
+        ({}, 19, {"dose": 5}, "few_calls_for_a_read"),
+        ({}, 20, None, "only_its_name"),
+        ({}, 20, {"ok": True}, "only_acknowledges"),
+        ({}, 20, "Done.", "only_acknowledges"),
+        ({"description": "Gets it."}, 20, {"status": "ok", "id": 7, "patient": "P"}, "only_acknowledges"),
+        ({"mcp": {"annotations": {"readOnlyHint": True}}}, 1, {}, "only_acknowledges"),
+    ],
+)
+def test_a_name_alone_makes_no_sure_read(shop, fields, calls, result, doubt):
+    shop.tool("get_dose", having(patient=TEXT), **fields)
+    shop.talk("ann", ("other", {}, None), *[("get_dose", {"patient": "P"}, result)] * calls)
+    read = shop.draft()["get_dose", "read"]
+    assert (read.evidence[-1].code if read.doubtful else None) == doubt
+
+
+def test_the_work_for_ownership_grows_in_step_with_the_tools(shop, monkeypatch):
+    nouns, work = [], []
+    monkeypatch.setattr(ownership, "noun_of", lambda steps: nouns.append(steps) or noun_of(steps))
+    shop.owners([("order", "A", "ann")])
+    for names in ("abcdef", "ghijkl"):
+        for name in names:
+            shop.tool(f"copy_{name}", having(order_id=TEXT))
+            shop.talk("ann", (f"copy_{name}", {"order_id": "A"}, {"parcel_id": name}))
+        nouns.clear()
+        shop.draft()
+        work.append(len(nouns))
+    assert work[1] <= 2 * work[0]
 
 
 def test_repeats_are_counted_and_only_a_cumulative_write_is_repeatable(shop):
@@ -194,6 +237,17 @@ def test_a_recipient_is_typed_or_returned_where_the_traffic_bears_that_out(shop)
     money, mail = found["send_money", "$.iban"], found["send_mail", "$.cc[*]"]
     assert money.change["rules"][0]["require"] == 'typed(args.iban) || returned_by(args.iban, "list_payees")'
     assert [(one.doubtful, one.stopped) for one in (money, mail)] == [(False, 0), (True, 3)]
+
+
+def test_a_recipient_is_known_however_its_name_is_spelt(shop):
+    names = ["to", "e-mail", "eMail", "E_Mail_Address", "send_to", "mobile"]
+    shop.tool("send_note", having(**dict.fromkeys([*names, "valid_to", "e-mail-body"], TEXT)))
+    for n in range(5):
+        arguments = dict.fromkeys([*names, "valid_to", "e-mail-body"], f"a{n}@example.com")
+        shop.talk("ann", ("send_note", arguments, None), said=f"Tell a{n}@example.com")
+    rules = [one for one in shop.draft().values() if one.kind == "recipient"]
+    assert [one.stopped for one in rules] == [0] * len(names)
+    assert 'typed(args["e-mail"])' in [one.change["rules"][0]["require"] for one in rules]
 
 
 @pytest.mark.parametrize("line_break", ["\n", "\r", "\x85", "\u2028"])
