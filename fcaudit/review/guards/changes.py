@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from fcaudit.core.definitions import fields_of, with_defaults
+from fcaudit.review.guards.coverage import guards_of
 from fcaudit.review.suggestions.values import Json, applied
 
 Standing = Literal["open", "accepted", "observed", "outdated"]
@@ -56,11 +57,24 @@ def accepted(change: Json, present: Json) -> Json:
 def observed(change: Json, present: Json) -> Json | None:
     """The definition under which the change only records what it would stop, or None if there is none.
 
-    It never sets the tool's own `observe`, which would also let through what its schema and its other guards stop.
+    The tool's own `observe` lets through all that its other checks stop, so it is set only where there is no guard.
     """
     if rules := _observing_rules(change):
         return applied(present, [{"rules": rules}])
-    return accepted(change, present) if present["observe"] and can_stop_calls(change) else None
+    if starts_observing_the_tool(change, present) or (present["observe"] and can_stop_calls(change)):
+        return accepted(change, present) | {"observe": True}
+    return None
+
+
+def starts_observing_the_tool(change: Json, present: Json) -> bool:
+    """Whether observing the change sets the tool's own `observe`. No rule can stand in for these two."""
+    needs_the_tool = not change.keys().isdisjoint({"resources", "key"}) and not _observing_rules(change)
+    return needs_the_tool and not present["observe"] and not has_a_guard(present)
+
+
+def has_a_guard(present: Json) -> bool:
+    """One that `observe` would switch off. Values are masked under it too."""
+    return any(state == "enforced" for guard, state in guards_of(present).items() if guard != "redaction")
 
 
 def _observing_rules(change: Json) -> list[Json]:

@@ -21,18 +21,33 @@ def accept(suggestion: StoredSuggestion, *, by: str) -> list[str]:
 
 def observe(suggestion: StoredSuggestion, *, by: str) -> list[str]:
     """Save a version that only records what the change would stop. Returns warnings."""
+    cost = ""
 
     def edit(change: Json, present: Json) -> Json:
+        nonlocal cost
+        cost = cost_of_observing(change, present)
         if (document := changes.observed(change, present)) is None:
-            raise Conflict(why_not_observable(change))
+            raise Conflict(why_not_observable(change, present))
         return document
 
-    return _save(suggestion, edit, "suggestion_observed", by)
+    warnings = _save(suggestion, edit, "suggestion_observed", by)
+    return [*warnings, cost] if cost else warnings
 
 
-def why_not_observable(change: Json) -> str:
+def cost_of_observing(change: Json, present: Json) -> str:
+    """Empty if it weakens nothing."""
+    if not changes.starts_observing_the_tool(change, present):
+        return ""
+    if present["effect"] == "write" and not present["repeatable"]:
+        return _("Observing covers the whole tool: a call that breaks its schema runs, and so does a repeat.")
+    return _("Observing covers the whole tool: a call that breaks its schema runs.")
+
+
+def why_not_observable(change: Json, present: Json) -> str:
     if not changes.can_stop_calls(change):
         return _("It stops no call, so there is nothing to observe.")
+    if not changes.has_a_guard(present):
+        return _("It cannot be observed alone, and observing the whole tool would let calls that break its schema run.")
     return _("It cannot be observed alone, and observing the whole tool would switch off the checks that it has now.")
 
 

@@ -56,6 +56,8 @@ class ShownSuggestion(NamedTuple):
     is_pending: bool
     # Empty if it can be observed.
     why_not_observable: str
+    # Empty if observing it weakens nothing.
+    cost_of_observing: str
 
     @property
     def calls_url(self) -> str:
@@ -124,6 +126,7 @@ def _shown(row: StoredSuggestion) -> ShownSuggestion:
     assert row.tool.current
     present = row.tool.current.full_definition
     standing = changes.standing(row.change, row.version.full_definition, present)
+    is_observable = changes.observed(row.change, present) is not None
     return ShownSuggestion(
         row=row,
         headline=_headline(row),
@@ -131,7 +134,8 @@ def _shown(row: StoredSuggestion) -> ShownSuggestion:
         evidence=_sentences(row.evidence),
         standing=standing,
         is_pending=standing != "outdated" and not changes.has(present, row.change),
-        why_not_observable="" if changes.observed(row.change, present) else deciding.why_not_observable(row.change),
+        why_not_observable="" if is_observable else deciding.why_not_observable(row.change, present),
+        cost_of_observing=deciding.cost_of_observing(row.change, present),
     )
 
 

@@ -143,15 +143,31 @@ def test_observing_stops_nothing_and_weakens_nothing_until_it_is_accepted(
     assert not any(rule["observe"] for rule in stored(app)["rules"])
 
 
-def test_what_no_rule_can_say_is_observed_only_on_an_observed_tool(app, operator, suggest):
+@pytest.mark.parametrize("change", [OWNER, KEY])
+def test_a_tool_with_no_guard_is_observed_whole_and_the_page_says_the_cost(app, operator, suggest, change):
+    [suggestion] = suggest(change)
+    page, cost = operator.page("guards/"), "a call that breaks its schema runs, and so does a repeat"
+    assert "/observe/" in page
+    assert cost in page
+    assert "checks that it has now" not in page
+    after = press(operator, suggestion, "observe")
+    assert cost in after
+    assert "To enforce it, switch off" in after
+    assert stored(app)["observe"]
+    assert stored(app).items() >= change.items()
+    assert verdict(app, amount="ten") == (None, "wrong_type")
+
+
+def test_what_no_rule_can_say_is_not_observed_at_the_cost_of_a_guard(app, operator, suggest):
+    app.tool("refund", parameters=ARGUMENTS, **KEY)
     [owner] = suggest(OWNER)
     page = operator.page("guards/")
     assert "/observe/" not in page
     assert "would switch off the checks that it has now" in page
     press(operator, owner, "observe")
-    assert stored(app)["version"] == 1
+    assert stored(app)["version"] == 2
 
-    app.tool("refund", parameters=ARGUMENTS, observe=True)
+    app.tool("refund", parameters=ARGUMENTS, **KEY, observe=True)
     press(operator, owner, "observe")
     assert verdict(app) == (None, "not_found")
 
