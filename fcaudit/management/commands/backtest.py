@@ -9,14 +9,14 @@ from django.utils import timezone
 
 from fcaudit.management import base
 from fcaudit.models import App
-from fcaudit.policy.definition import ToolDefinition
 from fcaudit.policy.definition.loads import listing
 from fcaudit.registry import apps, times
 from fcaudit.registry.tools import file_commands, loading
-from fcaudit.registry.tools.backtest import rejudging, report
+from fcaudit.registry.tools.backtest import cautions, rejudging, report
 from fcaudit.registry.tools.backtest.judge import Verdict
 from fcaudit.registry.tools.backtest.recorded import Record, RecordedCall
 from fcaudit.registry.tools.file_reader import sift_tool_file
+from fcaudit.registry.tools.registration import Saved
 
 _PROGRESS_EVERY_S = 2
 
@@ -35,21 +35,25 @@ class Command(base.AppFileCommand):
         drafts, record = self._drafts(found, file, encoding), Record(found)
         if not (total := record.count(since=start)):
             self.warn(f"{app} has no recorded calls{' since then' if start else ''}, so the file was not tried.")
-        judged = self._with_progress(rejudging.verdicts(record, drafts, since=start), total)
+        for warning in cautions.of_untried_tools(record, drafts, start) if total else ():
+            self.warn(warning)
+        changed = {one.tool.name: one.definition for one in drafts if one.changed}
+        judged = self._with_progress(rejudging.verdicts(record, changed, since=start), total)
         if options["format"] == "json":
             report.write_json(judged, lambda text: self.stdout.write(text, ending=""))
         else:
             for line in report.text_lines(judged):
                 self.stdout.write(line)
 
-    def _drafts(self, app: App, file: str, encoding: str) -> dict[str, ToolDefinition]:
+    def _drafts(self, app: App, file: str, encoding: str) -> list[Saved]:
         found = sift_tool_file(file, encoding)
         if found.unreadable:
             raise CommandError(listing(list(found.unreadable), "Nothing was judged."))
-        drafts = loading.drafts(app, file_commands.entries_of(found, file))
-        for warning in (*found.warnings, *(warning for one in drafts for warning in one.warnings)):
+        entries = file_commands.entries_of(found, file)
+        drafts = loading.drafts(app, entries)
+        for warning in dict.fromkeys([*found.warnings, *cautions.of_loading(app, entries, drafts, by=self.by)]):
             self.warn(warning)
-        return {one.tool.name: one.definition for one in drafts if one.changed}
+        return drafts
 
     def _with_progress(self, judged: report.Judged, total: int) -> Iterator[tuple[RecordedCall, Verdict]]:
         next_report = time.monotonic() + _PROGRESS_EVERY_S

@@ -55,8 +55,8 @@ class Command(ToolFileCommand):
 
     def _summarize(self, report: LoadReport, prune: bool, skipped: int) -> None:
         for change in report.changes:
-            for field in change.removed:
-                self.stdout.write(f"{change.name}: removed `{field}`, which its entry does not set.")
+            for line in file_commands.removals(change.name, change.removed):
+                self.stdout.write(line)
         new = sum(change.before is None for change in report.changes)
         retired = [change.name for change in report.changes if change.after is None]
         counts = f"{new} new, {len(report.changes) - new - len(retired)} changed, {len(report.unchanged)} unchanged"

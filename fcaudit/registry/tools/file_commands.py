@@ -6,6 +6,7 @@ inside `InDatabase`.
 
 import os
 from argparse import ArgumentParser
+from collections.abc import Iterable
 from contextlib import closing
 from difflib import unified_diff
 from typing import Any, TypeVar
@@ -117,6 +118,10 @@ def entries_of(found: ParsedToolFile, file: str, *, replace: bool = False) -> li
         )
         for one in found.tools
     ]
+
+
+def removals(tool: str, fields: Iterable[str], verb: str = "removed") -> list[str]:
+    return [f"{tool}: {verb} `{field}`, which its entry does not set." for field in fields]
 
 
 def diff_of(change: LoadedTool) -> str:

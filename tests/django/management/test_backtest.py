@@ -162,6 +162,42 @@ def test_a_replayed_log_is_judged_by_its_own_reads_and_amounts(app, shop, backte
     assert [change[1:] for change in changes(capped)] == [("allowed", "cap_exceeded")]
 
 
+def test_it_warns_of_what_loading_would_remove_or_refuse(app, shop, run, capsys):
+    tool = shop(key=["$.id"], redact=["$.arguments.card"])
+    pay(app, "1")
+    run([tool])
+    assert capsys.readouterr().err == ""
+    run([{"name": "pay", "handler": tool["handler"], "parameters": SCHEMA | {"required": ["card"]}, "key": ["$.card"]}])
+    warnings = capsys.readouterr().err
+    assert "pay: loading this would remove `redact`, which its entry does not set." in warnings
+    assert "loadtools would refuse this file" in warnings
+    assert "cannot change while calls hold keys" in warnings
+    run([tool | {"caps": [{"max": 9}]}])
+    assert "this cap does not count the calls that were made without it" in capsys.readouterr().err
+    assert app.get("tools/pay").json()["version"] == 2
+
+
+def test_it_says_which_tools_of_the_file_were_not_tried(app, shop, run, capsys):
+    pay(app, "1")
+    run([{"name": "payy", "parameters": SCHEMA, "key": ["$.id"]}, {"name": "get", "effect": "read"}])
+    warnings = capsys.readouterr().err
+    assert "payy is new and has no recorded calls, so it was not tried. Did you mean pay?" in warnings
+    assert "These have no recorded calls, so their changes were not tried: get." in warnings
+
+
+def test_a_call_that_is_queued_for_its_rules_is_not_judged(app, shop, backtest):
+    tool = shop(rules=[{"name": "ask", "require": "size(calls) > 9", "otherwise": "confirm", "message": "Sure?"}])
+    held, queued = (pay(app, id, conversation="c", run=id, wait_s=0) for id in "12")
+    assert [Call.objects.get(pk=one).status for one in (held, queued)] == ["held", "queued"]
+    report = backtest(tool)
+    assert (report["changed"], [(one["id"], one["cause"]) for one in report["not_judged"]]) == (
+        [],
+        [(queued, "queued")],
+    )
+    # A check that comes before the rules is made all the same.
+    assert changes(backtest(tool | {"caps": [{"max": 1}]})) == [(queued, "allowed", "cap_exceeded")]
+
+
 def test_a_bad_file_or_time_is_refused(shop, run):
     with pytest.raises(CommandError, match=r"(?s)tools\.json.*key\[0\]"):
         run([{"name": "pay", "key": ["$.nothing"]}])

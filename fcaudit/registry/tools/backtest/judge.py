@@ -18,7 +18,7 @@ CHECKS = checks.AT[checks.Moment.ADMISSION]
 _POSITION = Position()
 
 # What the record lacks, where a call cannot be judged again.
-Gap = Literal["masked", "erased", "no_fact", "resolver", "too_long"]
+Gap = Literal["masked", "erased", "no_fact", "resolver", "too_long", "queued"]
 
 
 @dataclass(frozen=True, slots=True)

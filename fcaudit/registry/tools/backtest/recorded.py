@@ -69,6 +69,9 @@ class Record:
     def count(self, *, since: datetime | None = None, tools: Collection[str] | None = None) -> int:
         return self._selected(since, None, tools).count()
 
+    def called_among(self, tools: Collection[str], *, since: datetime | None = None) -> set[str]:
+        return set(self._selected(since, None, tools).order_by().values_list("tool", flat=True).distinct())
+
     def start_of_last(self, count: int, tool: str) -> datetime | None:
         """The time of the first of a tool's last `count` calls, or None if it has fewer."""
         times = self._selected(None, None, [tool]).order_by("-id").values_list("created_at", flat=True)

@@ -178,10 +178,13 @@ class Backtest:
 
     def _judgement(self, call: RecordedCall, candidate: Candidate) -> Judgement:
         snapshot = judge.snapshot_for(candidate, call.at, partial(self._answer, call))
-        tool, gap = candidate.tool, None
+        tool = candidate.tool
+        gap: Gap | None = None
         if tool and MASK in call.raw_arguments and masks.hide_a_verdict(candidate, call):
             raise _CannotJudge("masked")
-        if tool and tool.rulebook and candidate.checked.arguments is not None:
+        if _has_not_reached_its_rules(call):
+            gap = "queued"
+        elif tool and tool.rulebook and candidate.checked.arguments is not None:
             try:
                 candidate, gap = self._with_facts(call, candidate, snapshot)
             except _CannotJudge as cannot:
@@ -309,7 +312,17 @@ def _ending(call: RecordedCall, tool: ToolDefinition, verdict: Verdict) -> Any:
 
 def _waited_for_its_rules(call: RecordedCall) -> bool:
     """Such a call held its business key and caps while its facts were read, even if a rule then blocked it."""
-    rulebook = call.version.rulebook if call.version and call.rulings.rules else Rulebook()
+    return bool(call.rulings.rules) and _has_rules_that_wait(call)
+
+
+def _has_not_reached_its_rules(call: RecordedCall) -> bool:
+    """Such as a payment behind an unanswered question. What its rules will read has not all happened yet."""
+    is_waiting = call.status == "queued" or call.reason == "expired"
+    return is_waiting and call.was.status != "held" and not call.rulings.rules and _has_rules_that_wait(call)
+
+
+def _has_rules_that_wait(call: RecordedCall) -> bool:
+    rulebook = call.version.rulebook if call.version else Rulebook()
     return call.mode == "execute" and bool(rulebook.facts or "calls" in rulebook.uses)
 
 

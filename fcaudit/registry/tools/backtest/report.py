@@ -22,6 +22,7 @@ _GAPS: dict[Gap, str] = {
     "no_fact": "a fact was never read",
     "resolver": "only the app's resolver knows the owner",
     "too_long": "its conversation is too long to read",
+    "queued": "it was queued behind another call, and its rules have not been judged",
 }
 _HEADINGS: dict[Kind, str] = {
     "changed": "Judged differently",

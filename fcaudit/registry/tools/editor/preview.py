@@ -24,7 +24,7 @@ _LONGEST_ARGUMENTS = 65_536
 @dataclass(frozen=True)
 class Preview:
     judged: int
-    # Erased, too long, or with an owner that only a resolver knows.
+    # Erased, too long, still queued, or with an owner that only a resolver knows.
     unreadable: int
     without_fact: int
     masked: int
@@ -57,7 +57,7 @@ def of(app: App, after: ToolDefinition) -> Preview:
     calls = selection.listed(_LONGEST_ARGUMENTS + 1).filter(pk__in=changed).order_by("-pk")
     return Preview(
         judged=gaps[None],
-        unreadable=gaps["erased"] + gaps["too_long"] + gaps["resolver"],
+        unreadable=gaps["erased"] + gaps["too_long"] + gaps["resolver"] + gaps["queued"],
         without_fact=gaps["no_fact"],
         masked=gaps["masked"],
         changed=[(call, *changed[call.pk]) for call in calls],
