@@ -25,14 +25,15 @@ if POSTGRES or TYPE_CHECKING:
 
     from fcaudit.engine.database.postgres import numbered
 
+    # Django's loader parses each time in Python, a third of sealing's cost. psycopg's gives the same UTC times, in C.
+    _TIME_LOADER = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
+
 # SQLite makes a waiting writer sleep and poll. Threads that queue here instead take over at once.
 _one_writer: AbstractContextManager[Any] = nullcontext() if POSTGRES else threading.RLock()
 # A transaction may wait longer than a single statement may. If its process freezes, it is ended and its locks go.
 _TRANSACTION_LIMITS = (
     "SELECT set_config('lock_timeout', '60s', true), set_config('idle_in_transaction_session_timeout', %s, true)"
 )
-# Django's loader parses each time in Python, a third of the cost of sealing. psycopg's gives the same UTC times, in C.
-_TIME_LOADER = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 _thread = threading.local()
 
 
