@@ -19,18 +19,18 @@ from fcaudit.models import BY_ACCESS_TOKEN
 MOST_BYTES = 16 * 2**20
 
 
-def _is_by_a_bound_key(row: str) -> str:
+def is_by_a_bound_key(row: str) -> str:
     """For the turn, or an event of one of its calls. It is `keys.SENT_BY_A_BOUND_KEY` in SQL."""
     return f"""({row}."by" = '{BY_ACCESS_TOKEN}' OR EXISTS (SELECT 1 FROM fcaudit_apikey apikey
         WHERE apikey.app_id = turn.app_id AND apikey.actor = turn.actor AND 'key ' || apikey.prefix = {row}."by"))"""
 
 
 # A bound key's turns and the app's are two conversations, even under one name.
-_SAME_SENDER = f"""{_is_by_a_bound_key("turn")} = given.bound_key"""
+_SAME_SENDER = f"""{is_by_a_bound_key("turn")} = given.bound_key"""
 # A repeat has the outcome of its first call.
 _REPORTED_BY_THE_ACTOR = f"""call.handler_type = 'app' AND EXISTS (
     SELECT 1 FROM fcaudit_event report WHERE report.call_id = coalesce(call.duplicate_of_id, call.id)
-    AND report.kind IN ('succeeded', 'returned', 'refused', 'failed', 'settled') AND {_is_by_a_bound_key("report")})"""
+    AND report.kind IN ('succeeded', 'returned', 'refused', 'failed', 'settled') AND {is_by_a_bound_key("report")})"""
 
 
 # Past this, a conversation is not read, and a rule that needs it gives an error.

@@ -128,6 +128,42 @@ def test_a_session_over_http_is_kept_until_the_server_forgets_it(shop, endpoint)
     assert shop.call("pay", {}, actor="ana")["result"] == "s2"
 
 
+@pytest.fixture
+def lasting_spares(monkeypatch):
+    monkeypatch.setattr("fcaudit.engine.handlers.mcp.sessions._SPARE_FOR_S", 600)
+
+
+def handshakes(server):
+    return sum(received.body.get("method") == "initialize" for received in server.received)
+
+
+@pytest.mark.usefixtures("lasting_spares")
+def test_a_connection_without_a_session_is_used_again_until_it_fails(shop, endpoint):
+    def call(received):
+        return (500, b"") if received.body["params"]["arguments"] else text(received, "5")
+
+    server = older_server(endpoint, call)
+    shop.tool("look", handler=server.handler, effect="read", extra_fields="allow", retries=0)
+    assert [shop.call("look", {}, actor=actor)["result"] for actor in ("ana", "ben", "cai", "dee")] == [5] * 4
+    # The first call only finds out that the server keeps no sessions.
+    assert handshakes(server) == 2
+    assert shop.call("look", {"then": "break"})["status"] == "failed"
+    assert (shop.call("look", {})["result"], handshakes(server), len(server.calls)) == (5, 3, 6)
+
+
+@pytest.mark.usefixtures("lasting_spares")
+@pytest.mark.parametrize(("given", "sent_back"), [("Set-Cookie", "cookie"), ("Mcp-Session-Id", "mcp-session-id")])
+def test_no_user_gets_a_connection_that_the_server_has_marked(shop, endpoint, given, sent_back):
+    def call(received):
+        status, body, headers = text(received, received.headers.get(sent_back, "a stranger"))
+        return status, body, headers | {given: "user=known"}
+
+    server = older_server(endpoint, call)
+    shop.tool("look", handler=server.handler, effect="read")
+    assert [shop.call("look", {}, actor=actor)["result"] for actor in ("ana", "ben", "cai")] == ["a stranger"] * 3
+    assert handshakes(server) == 3
+
+
 def test_a_server_serves_the_apps_that_it_lists_or_else_the_first(shop, embedded_server, browse, configure):
     other = embedded_server.new_app()
     refused = other.put("tools/browse", json={"handler": {"type": "mcp", "server": shop.name}})

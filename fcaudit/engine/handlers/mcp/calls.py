@@ -43,11 +43,13 @@ class McpRunner:
         if refusal := _why_not(handler, app):
             yield partial(_not_done, refusal)
             return
-        caller = None
-        if job and handler.url not in self._sessionless:
-            caller = await threads.run(routing.caller_of, job.app_id, job.call_id, handler)
+        if handler.url in self._sessionless:
+            with self.sessions.borrow(handler, app) as session:
+                yield partial(self._run, handler, session, None)
+            return
+        caller = await routing.caller_of(job.app_id, job.call_id, handler) if job else None
         is_stateless = handler.server and servers.named(handler.server).stateless
-        if caller and not is_stateless and not await threads.run(routing.claim, caller, self._worker_id):
+        if caller and not is_stateless and not (caller := await routing.claim(caller, self._worker_id)):
             yield None
             return
         async with self.sessions.use(caller.session_key if caller else None, handler, app) as session:
@@ -66,8 +68,10 @@ class McpRunner:
         session.exchanges[call_id] = exchange
         # This task may outlast the reservation, to hear a late answer.
         with session.in_use():
+            session.was_answered = False
             try:
                 exchange.end(await self._send(handler, session, caller, exchange))
+                session.was_answered = True
             except Exception as error:
                 if isinstance(error, ConnectionClosedError) or session.has_ended:
                     # The session's own task has the cause.
@@ -82,13 +86,13 @@ class McpRunner:
         name = handler.name or attempt.tool
         if handler.url:
             await self._note_whether_sessionless(session, caller)
-            if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            if client.protocol_version in MODERN_PROTOCOL_VERSIONS and name not in session.listed:
                 # The listing tells the SDK which arguments this revision wants repeated in headers.
-                await list_tools(client, until=name)
-        if caller and session.has_state:
-            may_send = await threads.run(routing.begin_call, caller, self._worker_id, session.id)
-            if not may_send:
-                return _LOST
+                tools = await list_tools(client, until=name)
+                if session.is_spare:
+                    session.listed = {tool.name for tool in tools}
+        if caller and session.has_state and not await routing.begin_call(caller, self._worker_id, session.id):
+            return _LOST
         meta: Any = {CALL_ID: attempt.id, "fcaudit/actor": attempt.actor, "fcaudit/not_after": exchange.not_after}
         meta |= attempt.trace_headers
         try:
@@ -109,7 +113,8 @@ class McpRunner:
             self._sessionless.discard(session.handler.url)
             return
         self._sessionless.add(session.handler.url)
-        session.keep = False
+        if not session.is_spare:
+            session.keep = False
         if caller:
             await threads.run(routing.release, caller)
 

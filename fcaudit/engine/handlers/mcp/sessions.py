@@ -18,12 +18,15 @@ from mcp.client import MCPMessage, SendNext
 from fcaudit.engine import loop
 from fcaudit.engine.handlers.attempts import Exchange, TooLate
 from fcaudit.engine.handlers.http_client import before_each_write
-from fcaudit.engine.handlers.mcp import servers
+from fcaudit.engine.handlers.mcp import routing, servers
 from fcaudit.engine.handlers.mcp.connections import BadReply, connect
 from fcaudit.policy.definition import Handler
 
 CALL_ID = "fcaudit/call_id"
 _CLOSING_S = 5
+# How long after its opening a spare connection is used again. It goes by the revision and the tools that the server had
+# then, and a write that an upgraded server turns away for that would end `unknown`.
+_SPARE_FOR_S = 5
 
 
 class Ended(BadReply):
@@ -37,7 +40,9 @@ class Session:
     The SDK's client must be entered and left by one task, so the session has a task of its own.
     """
 
-    def __init__(self, handler: Handler, app: str, *, keep: bool, on_change: Callable[["Session"], None]) -> None:
+    def __init__(
+        self, handler: Handler, app: str, *, keep: bool, on_change: Callable[["Session"], None], is_spare: bool = False
+    ) -> None:
         self.id = uuid4()
         self.handler = handler
         self.app = app
@@ -45,8 +50,15 @@ class Session:
         self.keep = keep
         # Whether the server may remember something from one call to the next. Known once the session is open.
         self.has_state = False
+        # A connection to a server that keeps no sessions. It belongs to no caller, and serves one call after another.
+        self.is_spare = is_spare
+        # The tools that a spare connection has listed, and need not list again.
+        self.listed: set[str] = set()
+        # Whether the latest call ran to its end. After an error or a timeout, the connection may be broken.
+        self.was_answered = False
+        self._has_cookies = False
         self.users = 0
-        self.used_at = time.monotonic()
+        self.opened_at = self.used_at = time.monotonic()
         # What broke the connection.
         self.error: Exception | None = None
         # The calls under way, by id.
@@ -66,6 +78,12 @@ class Session:
     def is_closed(self) -> bool:
         return self.has_ended and (self._task is None or self._task.done())
 
+    @property
+    def may_serve_anyone(self) -> bool:
+        """Not once the server has given a session id or a cookie, by which it would take the next user for the last."""
+        is_fresh = time.monotonic() - self.opened_at < _SPARE_FOR_S
+        return is_fresh and self.was_answered and not (self.has_state or self._has_cookies or self.has_ended)
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
         self.users += 1
@@ -76,8 +94,10 @@ class Session:
         finally:
             self.users -= 1
             self.used_at = time.monotonic()
-            if not self.users and self.keep and self._client.done() and not self.has_ended:
-                self._idle_timer = asyncio.get_running_loop().call_later(settings.FCAUDIT_MCP_IDLE_S, self.end)
+            is_wanted = self.keep and (self.may_serve_anyone or not self.is_spare)
+            if not self.users and is_wanted and self._client.done() and not self.has_ended:
+                idle_s = _SPARE_FOR_S if self.is_spare else settings.FCAUDIT_MCP_IDLE_S
+                self._idle_timer = asyncio.get_running_loop().call_later(idle_s, self.end)
                 self._on_change(self)
             elif not self.users:
                 self.end()
@@ -144,6 +164,7 @@ class Session:
 
     async def _on_response(self, response: httpx2.Response) -> None:
         self.has_state |= "Mcp-Session-Id" in response.headers
+        self._has_cookies |= "Set-Cookie" in response.headers
         # Many servers answer 400 for a session that they have forgotten, where the specification says 404.
         if response.status_code == 400 and self._client.done() and response.request.method == "POST":
             self.keep = False
@@ -156,6 +177,8 @@ class SessionPool:
         self._kept: dict[str, Session] = {}
         # Also those that serve a single call, and those that are closing.
         self._all: set[Session] = set()
+        # The spare connections, each with its app and server.
+        self._spares: dict[Session, tuple[str, dict[str, Any]]] = {}
         self._changed = asyncio.Event()
 
     @property
@@ -176,6 +199,19 @@ class SessionPool:
         with session.in_use():
             yield session
 
+    @contextmanager
+    def borrow(self, handler: Handler, app: str) -> Iterator[Session]:
+        """A spare connection, which saves the handshake. No other call has it meanwhile: a bad reply ends it."""
+        wanted = (app, routing.server_of(handler))
+        idle = (one for one, serves in self._spares.items() if not one.users and serves == wanted)
+        session = next((one for one in idle if one.may_serve_anyone), None)
+        if session is None:
+            session = Session(handler, app, keep=True, on_change=self._note_change, is_spare=True)
+            self._all.add(session)
+            self._spares[session] = wanted
+        with session.in_use():
+            yield session
+
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in list(self._all)))
 
@@ -186,7 +222,7 @@ class SessionPool:
     def _make_room(self, handler: Handler) -> bool:
         """At the limit, end an idle session. False if the call must wait, as every process is busy or still exiting."""
         limit = settings.FCAUDIT_MCP_PROCESSES if handler.server else settings.FCAUDIT_MCP_SESSIONS
-        alike = [one for one in self._all if bool(one.handler.server) == bool(handler.server)]
+        alike = [one for one in self._all if bool(one.handler.server) == bool(handler.server) and not one.is_spare]
         live = [one for one in alike if not one.has_ended and (one.keep or handler.server)]
         per_app = Counter(one.app for one in live)
         # The app that holds most gives way, so that a busy app does not cost a quiet one its state.
@@ -198,6 +234,7 @@ class SessionPool:
     def _note_change(self, session: Session) -> None:
         if session.has_ended:
             self._kept = {key: one for key, one in self._kept.items() if one is not session}
+            self._spares.pop(session, None)
         if session.is_closed:
             self._all.discard(session)
         self._changed.set()
