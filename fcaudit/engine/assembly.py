@@ -10,7 +10,7 @@ from uuid import UUID
 
 from django.conf import settings
 
-from fcaudit.core.calls import Call
+from fcaudit.core.calls import Call, Ready, Running
 from fcaudit.core.needs import Need, ResolvedOwnership
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine import catalog, progress, resolvers
@@ -28,6 +28,8 @@ from fcaudit.policy.definition import Handler
 
 # How soon a waiting request notices a change if the message about it was lost.
 _POLL_S = 0.5
+# The same, for a call that may be running in the process that holds its MCP session.
+_MCP_POLL_S = 0.05
 # If a server reports progress faster than Redis takes it, the oldest reports are dropped.
 _MOST_UNSENT_PROGRESS = 1000
 _MOST_HANDLERS_CACHED = 10_000
@@ -69,6 +71,7 @@ class LocalDelivery:
     def listen(self, wakeups: Wakeups) -> None:
         """Another process, such as the admin's, may still change a call. Only polling finds that."""
         Periodic().every(_POLL_S, _poll_for_progress_and_news, wakeups)
+        Periodic().every(_MCP_POLL_S, _poll_for_mcp_news, wakeups)
 
 
 class RedisDelivery:
@@ -124,7 +127,17 @@ def _poll_for_progress_and_news(wakeups: Wakeups) -> None:
 
 
 def _poll_for_news(wakeups: Wakeups) -> None:
-    if awaited := wakeups.awaited_calls():
+    _wake_if_changed(wakeups, wakeups.awaited_calls())
+
+
+def _poll_for_mcp_news(wakeups: Wakeups) -> None:
+    """Without Redis, no message says that another process has run such a call."""
+    under_way = (call for call in wakeups.awaited_calls() if isinstance(call.state, Ready | Running))
+    _wake_if_changed(wakeups, [call for call in under_way if call.proposed.handler_type == "mcp"])
+
+
+def _wake_if_changed(wakeups: Wakeups, awaited: list[Call]) -> None:
+    if awaited:
         wakeups.wake_those_awaiting({call.id for call in following.with_news(awaited)})
 
 
