@@ -48,6 +48,9 @@ class RegisteredTool:
         has_role = not self.document["roles"] or any(role in roles for role in self.document["roles"])
         return has_role and (allowed_tools is None or self.name in allowed_tools)
 
+    def is_permitted(self, roles: Collection[str], allowed_tools: Collection[str] | None) -> bool:
+        return self.enabled and not self.internal and self.is_offered(roles, allowed_tools)
+
 
 class Resolver(NamedTuple):
     handler: Handler
@@ -79,8 +82,7 @@ class Catalog:
         self.types_with_facts = {one["type"] for document in (*reads, *writes) for one in document["resources"]}
 
     def permitted(self, roles: Collection[str], allowed_tools: Collection[str] | None) -> list[str]:
-        public = (tool for tool in self.tools.values() if tool.enabled and not tool.internal)
-        return [tool.name for tool in public if tool.is_offered(roles, allowed_tools)]
+        return [tool.name for tool in self.tools.values() if tool.is_permitted(roles, allowed_tools)]
 
     @property
     def any_redaction(self) -> Redaction:

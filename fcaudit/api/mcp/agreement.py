@@ -55,7 +55,7 @@ def find_fault(request: HttpRequest, message: Json, asker: calls.McpCaller) -> "
     tool = catalog.of(asker.caller.app).catalog.tools.get(name) if isinstance(name, str) else None
     schema = schema_of(tool.document) if tool else {}
     # A tool that this caller may not use is blocked anyway, and a refusal here would reveal its arguments' names.
-    if not (inbound.x_mcp_header_map(schema) and name in calls.offered(asker)):
+    if not (inbound.x_mcp_header_map(schema) and calls.is_offered(asker, name)):
         return None
     if not isinstance(arguments, dict | None):
         # Such as a string that holds JSON, whose values could not be compared with the headers.

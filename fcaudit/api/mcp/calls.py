@@ -24,12 +24,13 @@ from fcaudit.api.mcp.elicitation import SignedQuestion, Ticket
 from fcaudit.audit.change import Change, commit
 from fcaudit.core import claims, end_states
 from fcaudit.core.admission import Admitted, Submission
+from fcaudit.core.apps import RegisteredTool
 from fcaudit.core.calls import Call, Ended, Json
 from fcaudit.core.snapshot import OpenCall
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine import catalog, turns
 from fcaudit.engine.database import sql, threads
-from fcaudit.engine.store import following
+from fcaudit.engine.store import following, lookups, statements
 from fcaudit.engine.tracing import spans
 from fcaudit.engine.waiting import Waiter
 from fcaudit.engine.wakeups import Headway
@@ -79,13 +80,29 @@ class CallReply:
 
 def offered(asker: McpCaller) -> list[str]:
     """The tools that this caller may call. Those that the app runs are left out: an MCP client cannot run one."""
-    tools = catalog.of(asker.caller.app).catalog
-    return [name for name in tools.permitted(asker.roles or (), None) if not tools.tools[name].run_by_app]
+    return [name for name, tool in catalog.of(asker.caller.app).catalog.tools.items() if _may_call(asker, tool)]
 
 
-async def call(asker: McpCaller, message: Json, wait_s: float, hung_up: asyncio.Future[None]) -> CallReply:
-    """Raises RequestError to refuse the request."""
-    submission, open_call = await threads.run(_prepare, asker, message)
+def is_offered(asker: McpCaller, name: Any) -> bool:
+    """Like `name in offered(asker)`, without going through a thousand tools."""
+    tool = catalog.of(asker.caller.app).catalog.tools.get(name) if isinstance(name, str) else None
+    return tool is not None and _may_call(asker, tool)
+
+
+def _may_call(asker: McpCaller, tool: RegisteredTool) -> bool:
+    return tool.is_permitted(asker.roles or (), None) and not tool.run_by_app
+
+
+async def call(
+    asker: McpCaller, message: Json, wait_s: float, hung_up: asyncio.Future[None], *, is_small: bool
+) -> CallReply:
+    """Raises RequestError to refuse the request. A message that `is_small` is read on the event loop."""
+    run = threads.run_if_it_blocks if is_small else threads.run
+    submission, open_call = await run(_prepare, asker, message)
+    if submission.open_call and (asker.conversation or asker.caller.is_bound):
+        older = await run(_fingerprint, asker, message)
+        if await lookups.find(statements.OPEN_TURN, {"fingerprint": older}):
+            await threads.run(_rename_stored_row, asker, older, open_call)
     asks_again = False
     wakeups = engine.current().wakeups
     with (
@@ -149,7 +166,7 @@ async def _deliver(
     # If the tool's version cannot be read, the model gets the more careful words.
     is_remembered = made.proposed.is_write
     with suppress(Error):
-        is_remembered = is_remembered and await threads.run(_runs_once, made)
+        is_remembered = is_remembered and await threads.run_if_it_blocks(_runs_once, made)
         has_outcome = not made.is_open if is_remembered else made.ended
         if asks_again:
             await threads.run(_note_asked_again, asker, made)
@@ -177,7 +194,7 @@ def cancel(asker: McpCaller, request_id: Any) -> None:
 
 def _prepare(asker: McpCaller, message: Json) -> tuple[Submission, OpenCall]:
     params = message.get("params")
-    name, names = field(params, "name"), offered(asker)
+    name = field(params, "name")
     body = {
         "actor": asker.actor,
         "dialect": "mcp",
@@ -185,7 +202,7 @@ def _prepare(asker: McpCaller, message: Json) -> tuple[Submission, OpenCall]:
         "conversation": asker.conversation,
         "run": asker.run or (asker.conversation and (asker.idempotency_key or str(uuid4()))),
         # The list is stored with the turn, and only a wrong name needs all of it, for the suggestion.
-        "allowed_tools": [name] if name in names else names,
+        "allowed_tools": [name] if is_offered(asker, name) else offered(asker),
         "roles": asker.roles,
         "context": asker.context,
     }
@@ -196,7 +213,6 @@ def _prepare(asker: McpCaller, message: Json) -> tuple[Submission, OpenCall]:
     open_call = _open_call(asker, message)
     if asker.is_anonymous and asker.idempotency_key:
         return submission, open_call
-    _rename_stored_row(asker, message, open_call)
     return replace(submission, open_call=open_call), open_call
 
 
@@ -212,14 +228,14 @@ def _fingerprint(asker: McpCaller, message: Json) -> str:
     return asker.caller.app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
 
 
-def _rename_stored_row(asker: McpCaller, message: Json, open_call: OpenCall) -> None:
+def _rename_stored_row(asker: McpCaller, older: str, open_call: OpenCall) -> None:
     """A retry across the upgrade must find its write.
 
     Releases up to 0.2 left the conversation, and that the key is bound, out of a fingerprint.
     """
-    stored = OpenMcpCall.objects.filter(pk=_fingerprint(asker, message))
+    stored = OpenMcpCall.objects.filter(pk=older)
     its_turn = asker.caller.own_turns().filter(pk__in=stored.values("turn_id"), conversation=asker.conversation)
-    if (asker.conversation or asker.caller.is_bound) and its_turn.exists():
+    if its_turn.exists():
         with sql.atomic():
             stored.update(fingerprint=open_call.fingerprint)
 
@@ -236,10 +252,7 @@ def _take_over(open_call: OpenCall) -> bool:
 
 
 def _forget(open_call: OpenCall, turn_id: UUID) -> bool:
-    with sql.atomic():
-        return bool(
-            OpenMcpCall.objects.filter(pk=open_call.fingerprint, request=open_call.request, turn_id=turn_id).delete()[0]
-        )
+    return bool(sql.change(statements.FORGET_OPEN_CALL, [open_call.fingerprint, open_call.request, turn_id]))
 
 
 def _forget_turn(turn_id: UUID) -> None:

@@ -1,6 +1,9 @@
 """Answers `tools/list`: the tools that the caller may call. An imported one is declared as its server declared it."""
 
+from weakref import WeakKeyDictionary
+
 from fcaudit.api.mcp import calls
+from fcaudit.core.apps import RegisteredTool
 from fcaudit.core.calls import Json
 from fcaudit.engine import catalog
 from fcaudit.policy.definition import schema_of
@@ -9,13 +12,23 @@ from fcaudit.providers import dialects
 
 # These describe a tool that writes. A server that says "read-only" has given no thought to them.
 _HINTS_ABOUT_WRITES = ("destructiveHint", "idempotentHint")
+# Converting a thousand schemas is slow, and a version of a tool never changes. An entry goes when its version does.
+_declared: WeakKeyDictionary[RegisteredTool, list[Json]] = WeakKeyDictionary()
 
 
 def declarations(asker: calls.McpCaller) -> list[Json]:
     registered = catalog.of(asker.caller.app).catalog.tools
-    documents = {name: registered[name].document for name in calls.offered(asker) if name in registered}
-    tools = [document | {"name": name, "parameters": schema_of(document)} for name, document in documents.items()]
-    return [_as_served(one, documents[one["name"]]) for one in dialects.get("mcp").write_tools(tools).tools]
+    return [one for name in calls.offered(asker) if name in registered for one in _declare(registered[name])]
+
+
+def _declare(tool: RegisteredTool) -> list[Json]:
+    """The tool's declaration, or none if MCP cannot take it."""
+    if tool not in _declared:
+        written = dialects.get("mcp").write_tools(
+            [tool.document | {"name": tool.name, "parameters": schema_of(tool.document)}]
+        )
+        _declared[tool] = [_as_served(one, tool.document) for one in written.tools]
+    return _declared[tool]
 
 
 def _as_served(declaration: Json, tool: Json) -> Json:

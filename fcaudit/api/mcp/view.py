@@ -202,7 +202,7 @@ class McpView(BaseTurnView):
             answered = await self._pass_on(ticket, elicitation.answer_in(params))
             reply = await calls.follow(asker, message, ticket, wait_s if answered else 0, self.hung_up)
         else:
-            reply = await calls.call(asker, message, wait_s, self.hung_up)
+            reply = await calls.call(asker, message, wait_s, self.hung_up, is_small=self.request.has_small_body)
         self.question = reply.question
         if reply.question and has_round_trips and elicitation.is_declared_in(params):
             return elicitation.input_required(reply.question)

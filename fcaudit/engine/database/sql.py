@@ -68,6 +68,12 @@ def run(statement: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]
         return [] if cursor.rownumber is None else cursor.fetchall()
 
 
+def change(statement: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Runs one statement that writes. It is atomic by itself, which saves a transaction's three round trips."""
+    with _one_writer:
+        return run(statement, parameters)
+
+
 def run_for_each(statement: str, rows: Iterable[Iterable[Any]]) -> None:
     """On SQLite: runs the statement once for each row of parameters."""
     database = _usable_connection()

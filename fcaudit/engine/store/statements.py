@@ -231,6 +231,9 @@ FORGET_TRUE_RESULTS = Statement(
     "DELETE FROM fcaudit_trueresult WHERE fact_for_id IN (SELECT call_id FROM {given})",
 )
 REMEMBER_OPEN_CALLS = _insert("fcaudit_openmcpcall", {"fingerprint": "text", "turn_id": "uuid", "request": "text"})
+FORGET_OPEN_CALL = (
+    "DELETE FROM fcaudit_openmcpcall WHERE fingerprint = %s AND request = %s AND turn_id = %s RETURNING 1"
+)
 
 # Following calls.
 
