@@ -123,9 +123,15 @@ class Gate:
     """A running fcaudit, with the measured write registered at three speeds. `source` holds its code."""
 
     def __init__(
-        self, stack: ExitStack, tool: Tool, postgres: services.Postgres | None = None, stored_calls=0, source=ROOT
+        self,
+        stack: ExitStack,
+        tool: Tool,
+        postgres: services.Postgres | None = None,
+        stored_calls=0,
+        source=ROOT,
+        settings=None,
     ) -> None:
-        self.postgres, settings = postgres, {"FCAUDIT_HANDLERS": "", "PYTHONPATH": str(source)}
+        self.postgres, settings = postgres, {"FCAUDIT_HANDLERS": "", "PYTHONPATH": str(source), **(settings or {})}
         if postgres:
             self.redis = stack.enter_context(closing(services.Redis()))
             settings |= {"database_url": postgres.new_database(), "redis_url": self.redis.url}
