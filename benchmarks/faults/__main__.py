@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 import psycopg
 
 from benchmarks.faults import __doc__ as description
+from benchmarks.faults import beside_dbos
 from benchmarks.faults.run import SKEWED, run
 from tests.support import services
 from tests.support.deployment import Deployment
@@ -25,13 +26,18 @@ def _through(pooler: services.PgBouncer, database_url: str) -> dict[str, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=description)
     parser.add_argument("--writes", type=int, default=10_000)
-    parser.add_argument("--faults", type=int, default=120)
+    parser.add_argument("--faults", type=int, help="default: 120, or 10 with --dbos")
     parser.add_argument("--seed", type=int, default=1)
     layout = parser.add_mutually_exclusive_group()
     layout.add_argument("--embedded", action="store_true", help="on SQLite, not PostgreSQL and Redis")
     layout.add_argument("--pooler", action="store_true", help="through PgBouncer in transaction mode, killed too")
+    layout.add_argument("--dbos", action="store_true", help="only kills, with 100 writes for each, beside DBOS")
     parser.add_argument("--break-claims", action="store_true", help="switch keys off, to see the run fail")
     options = parser.parse_args()
+    if options.faults is None:
+        options.faults = 10 if options.dbos else 120
+    if options.dbos:
+        return beside_dbos.compare(options.faults, options.seed)
 
     began = time.monotonic()
     with ExitStack() as stack:
