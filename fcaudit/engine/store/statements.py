@@ -292,13 +292,14 @@ READY_FOR_A_WORKER = f"""SELECT id, app_id, tool, tool_version_id {_UNENDED} sta
     AND due_at <= %s AND (attempts > 0 OR due_at <= %s) ORDER BY due_at"""
 READY_MCP_CALLS = f"""SELECT id, app_id, tool, tool_version_id {_UNENDED} status = 'queued' AND handler_type = 'mcp'
     AND due_at <= %s ORDER BY due_at"""
+# Not a join: planned while the table is small, that would go on reading every call, twice a second.
+_THAT_STOOD = "FROM fcaudit_call WHERE id = stood.call_id"
 # A call that the app runs after a hold has time limits of its own, which `lifecycle.is_overdue` applies.
 OVERDUE = f"""SELECT app_id, id {_UNENDED} status IN ('held', 'running') AND due_at <= %s
     UNION ALL SELECT app_id, id {_UNENDED} status = 'queued' AND due_at <= %s
     AND (due_at <= %s OR (handler_type = 'app' AND recheck))
-    UNION ALL SELECT DISTINCT call.app_id, call.id FROM fcaudit_placeinline stood CROSS JOIN fcaudit_call call
-    WHERE stood.left_at IS NULL AND call.id = stood.call_id
-    AND call.status <> 'unknown' AND call.listening_until <= %s"""
+    UNION ALL SELECT DISTINCT (SELECT app_id {_THAT_STOOD}), stood.call_id FROM fcaudit_placeinline stood
+    WHERE stood.left_at IS NULL AND (SELECT listening_until {_THAT_STOOD} AND status <> 'unknown') <= %s"""
 TURNS_WITH_WAITING_CALLS = f"""SELECT DISTINCT app_id, turn_id {_UNENDED}
     ((status = 'queued' AND due_at IS NULL) OR (status = 'held' AND sequential))"""
 REPEATS_OF_SETTLED_CALLS = """SELECT repeat.app_id, repeat.id

@@ -17,6 +17,7 @@ from fcaudit.core.checks import REASONS
 from fcaudit.core.claims import comparable
 from fcaudit.engine import catalog
 from fcaudit.engine.database import sql
+from fcaudit.engine.store import bulk
 from fcaudit.models import Call, Rejection, Status
 from fcaudit.policy import jsontext
 from fcaudit.policy.arguments import check_arguments
@@ -102,21 +103,32 @@ class Try(NamedTuple):
         return error.get("retryable", True) or error == tombstones.TOLD["error"]["error"]
 
 
+# Counts and lookups, which no planner can turn into joins. For a join, PostgreSQL would read every call and every turn
+# for each batch of events, at least until it has statistics on them.
+_MOVED_AFTER_A_BLOCK = """
+    SELECT run_key FROM (
+        SELECT DISTINCT (
+            SELECT run_key FROM fcaudit_turn
+            WHERE id = coalesce(e.turn_id, (SELECT turn_id FROM fcaudit_call WHERE id = e.call_id))) AS run_key
+        FROM fcaudit_event e WHERE e.seq > %s AND e.seq <= %s AND (e.turn_id IS NOT NULL OR e.revision > 0
+        AND (e.status IN ('held', 'queued') OR e.previous_status IN ('held', 'queued')))) AS moved
+    WHERE 0 < (
+        SELECT count(*) FROM fcaudit_turn earlier WHERE earlier.run_key = moved.run_key
+        AND earlier.ordinal < (SELECT max(ordinal) FROM fcaudit_turn WHERE run_key = moved.run_key)
+        AND 0 < (SELECT count(*) FROM fcaudit_call WHERE turn_id = earlier.id AND status || '' = 'blocked'))"""
+_TRIES = bulk.Statement(
+    {"run_key": "text"},
+    f"""SELECT t.run_key, t.ordinal, c.id, c.app_id, {store.hour("c.created_at")}, c.tool, c.tool_version_id,
+    c.status, c.reason, c.status = 'queued' AND c.due_at IS NULL AND c.attempts = 0,
+    CASE WHEN c.status = 'blocked' AND c.reason = 'facts_unavailable' THEN c.told END, r.problem_id, r.repaired
+    FROM {{given}} CROSS JOIN fcaudit_turn t CROSS JOIN fcaudit_call c LEFT JOIN fcaudit_rejection r ON r.call_id = c.id
+    WHERE t.run_key = given.run_key AND c.turn_id = t.id AND {store.PROPOSED} ORDER BY t.ordinal""",
+)
+
+
 def runs_that_moved(after: int, through: int) -> list[list[Try]]:
     """The runs with a turn after a block, in which these events added a turn or moved a call that had not started."""
-    return _read_runs(
-        "SELECT moved.run_key FROM fcaudit_event e LEFT JOIN fcaudit_call its ON its.id = e.call_id"
-        " JOIN fcaudit_turn moved ON moved.id = coalesce(e.turn_id, its.turn_id)"
-        " WHERE e.seq > %s AND e.seq <= %s AND (e.turn_id IS NOT NULL OR e.revision > 0"
-        "  AND (e.status IN ('held', 'queued') OR e.previous_status IN ('held', 'queued')))"
-        " AND EXISTS ("
-        "  SELECT 1 FROM fcaudit_turn earlier JOIN fcaudit_call block ON block.turn_id = earlier.id"
-        "  JOIN fcaudit_turn later ON later.run_key = earlier.run_key AND later.ordinal > earlier.ordinal"
-        # As an expression, so that no planner starts from all the blocked calls there are.
-        "  WHERE earlier.run_key = moved.run_key AND block.status || '' = 'blocked')",
-        after,
-        through,
-    )
+    return _read_runs(_MOVED_AFTER_A_BLOCK, after, through)
 
 
 def runs_to_recheck(after: UUID) -> tuple[list[list[Try]], UUID | None]:
@@ -125,7 +137,7 @@ def runs_to_recheck(after: UUID) -> tuple[list[list[Try]], UUID | None]:
     if not (blocks := list(repaired.values_list("pk", flat=True)[:_RECHECKED_AT_ONCE])):
         return [], None
     runs = _read_runs(
-        "SELECT its.run_key FROM fcaudit_call block JOIN fcaudit_turn its ON its.id = block.turn_id"
+        "SELECT DISTINCT its.run_key FROM fcaudit_call block JOIN fcaudit_turn its ON its.id = block.turn_id"
         f" WHERE block.id IN ({', '.join(['%s'] * len(blocks))})",
         *blocks,
     )
@@ -220,17 +232,9 @@ def _as_read_by(tool: ToolDefinition, raw_arguments: str) -> Any:
 
 
 def _read_runs(run_keys: str, *parameters: Any) -> list[list[Try]]:
-    """The calls of each run that the query `run_keys` selects, as they are now."""
-    found = store.select(
-        f"SELECT t.run_key, t.ordinal, c.id, c.app_id, {store.hour('c.created_at')}, c.tool, c.tool_version_id,"
-        " c.status, c.reason, c.status = 'queued' AND c.due_at IS NULL AND c.attempts = 0,"
-        " CASE WHEN c.status = 'blocked' AND c.reason = 'facts_unavailable' THEN c.told END, r.problem_id, r.repaired"
-        f" FROM fcaudit_turn t JOIN fcaudit_call c ON c.turn_id = t.id AND {store.PROPOSED}"
-        " LEFT JOIN fcaudit_rejection r ON r.call_id = c.id"
-        f" WHERE t.run_key IN ({run_keys}) ORDER BY t.ordinal",
-        *parameters,
-    )
+    """The calls of each run that the query `run_keys` selects, as they are now. It must select each only once."""
+    wanted = [{"run_key": run_key} for (run_key,) in store.select(run_keys, *parameters)]
     runs = defaultdict(list)
-    for row in found:
+    for row in bulk.read(_TRIES, wanted):
         runs[row[0]].append(Try(*row))
     return list(runs.values())
