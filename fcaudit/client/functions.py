@@ -5,12 +5,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fcaudit.client.encoding import encode, encode_result
 from fcaudit.client.values import Json
-from fcaudit.client.waiting import Io
 from fcaudit.handling import Refusal
+
+if TYPE_CHECKING:
+    from fcaudit.client.waiting import Io
 
 log = logging.getLogger("fcaudit.client")
 
@@ -54,7 +56,7 @@ def prepare_untyped(function: Callable[..., Any]) -> Prepare:
     return prepare
 
 
-async def perform(io: Io, prepare: Prepare, call: HandOut) -> bytes:
+async def perform(io: "Io", prepare: Prepare, call: HandOut) -> bytes:
     """Run the call's function. Gives the body of the request that reports its outcome."""
     status_on_error = "failed"
     try:
