@@ -16,6 +16,7 @@ from benchmarks.speed.mcp_calls import mcp, mcp_profile
 from benchmarks.speed.measuring import checked, in_pairs, interleaved, latency, processor_ms, processor_s, rate, verdict
 from benchmarks.speed.peer_race import dbos
 from benchmarks.speed.profiles import profile
+from benchmarks.speed.start_up import startup
 from benchmarks.speed.streams import proxy
 from benchmarks.speed.targets import TEN_RULES, Bare, Gate, Tool, Turns
 from tests.support import release as releases
@@ -175,3 +176,4 @@ PARTS = {
     part.__name__: part
     for part in (dbos, release, neighbours, compare, cost, profile, rules, slow, proxy, mcp, mcp_profile, full, soak)
 }
+PARTS["startup"] = startup

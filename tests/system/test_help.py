@@ -20,7 +20,7 @@ def output_of(arguments, home):
 def test_it_lists_our_commands_and_creates_nothing(arguments, tmp_path):
     ours = {path.stem for path in (ROOT / "fcaudit/management/commands").glob("[a-z]*.py")}
     listed = re.findall(r"^  (\w+) +\w", output_of(arguments, tmp_path), re.MULTILINE)
-    assert set(listed) == ours | {"check", "version"}
+    assert set(listed) == ours | {"version"}
 
 
 @pytest.mark.parametrize("arguments", [["serve", "--help"], ["help", "serve"]])

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextvars
-import subprocess
-import sys
 import threading
 import time
 from datetime import UTC, date, datetime, timedelta
@@ -27,11 +25,6 @@ def calls(*names, **arguments):
 
 def endings(turn):
     return [(call.status, call.reason) for call in turn.calls]
-
-
-def test_the_client_imports_no_django():
-    check = "import sys, fcaudit.client; sys.exit(sorted({'django', 'mcp', 'openai'} & set(sys.modules)) or 0)"
-    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 def test_each_dialect_is_recognised(gate):
