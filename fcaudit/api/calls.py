@@ -21,9 +21,10 @@ from fcaudit.core import outcomes
 from fcaudit.core.ids import first_id_at
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.settling import Reporter
+from fcaudit.core.summaries import summary
 from fcaudit.engine import decisions
 from fcaudit.engine.handlers import attempts
-from fcaudit.engine.store import records
+from fcaudit.engine.store import following, records
 from fcaudit.errors import NotFound, RequestError
 from fcaudit.models import Call
 from fcaudit.policy.jsontext import describe_unsafe_value, printable
@@ -95,17 +96,26 @@ class _CallView(ApiKeyView, GenericAPIView):
         calls = super().get_queryset().filter(app=self.caller.app)
         return calls if self.caller.actor is None else calls.filter(actor=self.caller.actor)
 
-    def get_object(self) -> Call:
+    def visible_id(self) -> UUID:
+        call_id = as_uuid(self.kwargs["id"], "call")
+        call = following.call(call_id)
+        if call is None or not self.caller.may_see(call.origin.app_id, call.origin.actor):
+            raise NotFound("There is no such call.")
+        return call_id
+
+    def record(self, call_id: UUID) -> Response:
         try:
-            return self.get_queryset().get(pk=as_uuid(self.kwargs["id"], "call"))
+            call = self.get_queryset().get(pk=call_id)
         except Call.DoesNotExist:
             raise NotFound("There is no such call.") from None
+        return Response(validation.write(CallRecordSerializer, records.audit_rows([call])[0]))
 
-    def describe(self, call: Call) -> Response:
-        """In full only to a key that may read the audit."""
-        if self.caller.has_scope("audit"):
-            return Response(CallRecordSerializer(records.audit_rows([call])[0]).data)
-        return Response(CallSummarySerializer(records.summary(call)).data)
+    def describe_changed(self, call_id: UUID) -> Response:
+        """In full only to an API key that may read the audit. That takes longer than the change, so it can decline."""
+        if self.caller.has_scope("audit") and "return=minimal" not in self.request.headers.get("Prefer", ""):
+            return self.record(call_id)
+        [call] = following.by_id([call_id])
+        return Response(validation.write(CallSummarySerializer, summary(call)))
 
 
 class CallListView(_CallView):
@@ -125,7 +135,9 @@ class CallListView(_CallView):
 
     def _page(self, calls: QuerySet[Call]) -> Response:
         page = self.paginate_queryset(calls) or []
-        return self.get_paginated_response(CallRecordSerializer(records.audit_rows(page), many=True).data)
+        return self.get_paginated_response(
+            [validation.write(CallRecordSerializer, row) for row in records.audit_rows(page)]
+        )
 
     def _found(self) -> list[UUID]:
         """The ids for this page of a search, and one more, which tells whether another page follows."""
@@ -149,7 +161,7 @@ class CallDetailView(_CallView):
 
     @extend_schema(summary="A call's audit row", responses=CallRecordSerializer)
     def get(self, request: ApiRequest, id: str) -> Response:
-        return self.describe(self.get_object())
+        return self.record(as_uuid(id, "call"))
 
 
 class CallOutcomeView(_CallView):
@@ -161,7 +173,7 @@ class CallOutcomeView(_CallView):
         responses=CallSummarySerializer,
     )
     def post(self, request: ApiRequest, id: str) -> Response:
-        call, document = self.get_object(), request.data
+        call_id, document = self.visible_id(), request.data
         # Whatever a handler returned or said, its outcome must be stored.
         if isinstance(document, dict) and (
             fault := describe_unsafe_value(document, [document.get("result")], text=False)
@@ -176,8 +188,8 @@ class CallOutcomeView(_CallView):
             is_actor=caller.is_bound,
             note=note,
         )
-        decisions.record_outcome(call.app_id, call.id, outcome, reporter)
-        return self.describe(self.get_object())
+        decisions.record_outcome(self.caller.app.pk, call_id, outcome, reporter)
+        return self.describe_changed(call_id)
 
 
 class CallDecisionView(_CallView):
@@ -185,18 +197,18 @@ class CallDecisionView(_CallView):
 
     @extend_schema(summary="Approve or deny a held call", request=DecisionSerializer, responses=CallSummarySerializer)
     def post(self, request: ApiRequest, id: str) -> Response:
-        call, body = self.get_object(), request.validated(DecisionSerializer)
+        call_id, body = self.visible_id(), request.validated(DecisionSerializer)
         person, note = printable(body["by"], 255), body["note"] or ""
         decisions.decide(
-            call.app_id,
-            call.id,
+            self.caller.app.pk,
+            call_id,
             approve=body["approve"],
             person=person,
             note=note,
             by=self.caller.by,
             saw=body["review"],
         )
-        return self.describe(self.get_object())
+        return self.describe_changed(call_id)
 
 
 class CallConfirmationView(_CallView):
@@ -208,8 +220,8 @@ class CallConfirmationView(_CallView):
         responses=CallSummarySerializer,
     )
     def post(self, request: ApiRequest, id: str) -> Response:
-        call, body = self.get_object(), request.validated(ConfirmationSerializer)
+        call_id, body = self.visible_id(), request.validated(ConfirmationSerializer)
         self.caller.must_speak_for(body["actor"])
         answer = {"actor": body["actor"], "yes": body["confirm"], "note": body["note"] or ""}
-        decisions.confirm(call.app_id, call.id, **answer, by=self.caller.by)
-        return self.describe(self.get_object())
+        decisions.confirm(self.caller.app.pk, call_id, **answer, by=self.caller.by)
+        return self.describe_changed(call_id)

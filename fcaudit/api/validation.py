@@ -112,9 +112,14 @@ def read(serializer_class: type[StrictSerializer], body: Any) -> Any:
         raise RequestError(describe(invalid)) from None
 
 
+def write(serializer_class: type[serializers.Serializer], value: Any) -> Any:
+    """The value as a response shows it."""
+    return _shared(serializer_class).to_representation(value)
+
+
 @cache
-def _shared(serializer_class: type[StrictSerializer]) -> StrictSerializer:
-    # A new serializer copies all its fields, which takes far longer than validating. `run_validation` keeps no state.
+def _shared(serializer_class: type[serializers.Serializer]) -> serializers.Serializer:
+    # A new serializer copies all its fields, which takes far longer than using it. Neither use keeps any state.
     return serializer_class()
 
 

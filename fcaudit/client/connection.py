@@ -41,7 +41,12 @@ class GateConnection:
             raise ValueError("Pass key=, or set FCAUDIT_KEY. `fcaudit createapp NAME` prints a key on its last line.")
         if not (key.isascii() and key.isprintable()):
             raise ValueError("A key is one line of ASCII. Use only the last line that `fcaudit createapp` prints.")
-        self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        # The client never reads the audit row that could come back for an outcome.
+        self._headers = {
+            "Authorization": f"Bearer {key}",
+            "Content-Type": "application/json",
+            "Prefer": "return=minimal",
+        }
 
     async def request(
         self,

@@ -27,6 +27,10 @@ def turn(turn_id: UUID) -> Turn | None:
     return None
 
 
+def call(call_id: UUID) -> Call | None:
+    return _calls_from(bulk.read(statements.CALLS, [{"id": call_id}])).get(call_id)
+
+
 def calls_of(turn_id: UUID) -> list[Call]:
     ids = [sql.as_uuid(call_id) for *_, call_id in bulk.read(statements.CALL_IDS_OF_TURN, [{"turn_id": turn_id}])]
     return by_id(ids)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fcaudit.api.serializers import TurnStateSerializer
+from fcaudit.api.serializers import CallSummarySerializer, TurnStateSerializer
 from tests.support.api import ok
 from tests.support.tools import refund
 
@@ -61,3 +61,17 @@ def test_a_turns_answer_is_what_its_serializer_would_give(app, refunds):
     ended = app.turn(refund(), refund(), refund(amount=90), refund(amount="5"), ("refnud", {}))
     for answer in (ended, app.turn(("by_the_app", {}))):
         assert TurnStateSerializer(answer).data == answer
+
+
+@pytest.mark.parametrize(
+    ("scopes", "prefer", "is_full"),
+    [("turns,audit", "", True), ("turns,audit", "return=minimal", False), ("turns", "return=representation", False)],
+)
+def test_an_outcome_is_answered_in_full_only_to_an_auditor_who_wants_that(server, app, scopes, prefer, is_full):
+    app.tool("by_the_app", handler={"type": "app"})
+    key, call = server.new_key(app, "--scopes", scopes), app.call("by_the_app", {})
+    outcome = {"status": "succeeded", "result": {"paid": 40}}
+    answer = ok(key.post(f"calls/{call['id']}/outcome", json=outcome, headers={"Prefer": prefer}))
+    row = app.audit(call)
+    assert (row["status"], row["result"]) == ("succeeded", {"paid": 40})
+    assert answer == (row if is_full else {name: row[name] for name in CallSummarySerializer().fields})
