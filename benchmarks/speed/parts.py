@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.neighbours.loads import neighbours
+from benchmarks.speed.features.table import features
 from benchmarks.speed.load import Load
 from benchmarks.speed.mcp_calls import mcp, mcp_profile
 from benchmarks.speed.measuring import checked, in_pairs, interleaved, latency, processor_ms, processor_s, rate, verdict
@@ -177,3 +178,4 @@ PARTS = {
     for part in (dbos, release, neighbours, compare, cost, profile, rules, slow, proxy, mcp, mcp_profile, full, soak)
 }
 PARTS["startup"] = startup
+PARTS["features"] = features
