@@ -55,6 +55,8 @@ class Submission:
     candidates: dict[UUID, Candidate]
     sequential: bool = False
     open_call: OpenCall | None = None
+    # The open call's fingerprint in releases up to 0.2, if that differs. See `OpenUnderOlderFingerprint`.
+    older_fingerprint: str | None = None
     # Why a new turn must be refused. A retry of a turn that is already recorded still gets its answer.
     refusal: RequestError | None = None
     # An earlier try lost its connection while committing, so the turn may be in the database already.
@@ -71,12 +73,19 @@ class Admitted:
     calls: list[Call] | None
 
 
+class OpenUnderOlderFingerprint(Exception):
+    """Nothing was recorded, as this may be a retry across the upgrade. The sender must sort that out, and ask again."""
+
+
 def admit(submission: Submission, snapshot: Snapshot) -> Steps[Admitted]:
     turn, candidates = submission.turn, list(submission.candidates.values())
     wanted = _needs(submission, snapshot)
     # One read serves the whole turn. A resolver is asked only once the turn is known to be new.
     stored = [need for need in wanted if not isinstance(need, ResolvedOwnership)]
-    yield [*_identities(submission), *stored]
+    older = [OpenTurn(submission.older_fingerprint)] if submission.older_fingerprint else []
+    yield [*_identities(submission), *older, *stored]
+    if any(snapshot[need] for need in older) and not submission.perhaps_recorded:
+        raise OpenUnderOlderFingerprint
     if not _recorded_before(submission, snapshot):
         if submission.refusal:
             raise submission.refusal

@@ -23,14 +23,14 @@ from fcaudit.api.mcp import results
 from fcaudit.api.mcp.elicitation import SignedQuestion, Ticket
 from fcaudit.audit.change import Change, commit
 from fcaudit.core import claims, end_states
-from fcaudit.core.admission import Admitted, Submission
+from fcaudit.core.admission import Admitted, OpenUnderOlderFingerprint, Submission
 from fcaudit.core.apps import RegisteredTool
 from fcaudit.core.calls import Call, Ended, Json
 from fcaudit.core.snapshot import OpenCall
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine import catalog, turns
 from fcaudit.engine.database import sql, threads
-from fcaudit.engine.store import following, lookups, statements
+from fcaudit.engine.store import following, statements
 from fcaudit.engine.tracing import spans
 from fcaudit.engine.waiting import Waiter
 from fcaudit.engine.wakeups import Headway
@@ -99,10 +99,6 @@ async def call(
     """Raises RequestError to refuse the request. A message that `is_small` is read on the event loop."""
     run = threads.run_if_it_blocks if is_small else threads.run
     submission, open_call = await run(_prepare, asker, message)
-    if submission.open_call and (asker.conversation or asker.caller.is_bound):
-        older = await run(_fingerprint, asker, message)
-        if await lookups.find(statements.OPEN_TURN, {"fingerprint": older}):
-            await threads.run(_rename_stored_row, asker, older, open_call)
     asks_again = False
     wakeups = engine.current().wakeups
     with (
@@ -111,7 +107,12 @@ async def call(
         ExitStack() as hearing,
     ):
         hearing.enter_context(wakeups.hearing_progress(submission.turn.id, asker.on_progress))
-        admitted = await engine.current().submit(submission)
+        try:
+            admitted = await engine.current().submit(submission)
+        except OpenUnderOlderFingerprint:
+            await threads.run(_rename_stored_row, asker, submission.older_fingerprint, open_call)
+            submission = replace(submission, older_fingerprint=None)
+            admitted = await engine.current().submit(submission)
         if admitted.calls is None and asker.is_anonymous and submission.open_call:
             admitted = await _turn_away(submission, admitted)
         if admitted.turn.id != submission.turn.id:
@@ -144,7 +145,7 @@ async def _turn_away(submission: Submission, earlier: Admitted) -> Admitted:
 
 async def take_up(asker: McpCaller, message: Json, ticket: Ticket) -> None:
     """Make this request, which brings the user's answer, the one that collects the ticket's call."""
-    open_call = _open_call(asker, message)
+    open_call = _open_call(asker, message, _fingerprint(asker, message))
     if open_call.fingerprint != ticket.fingerprint:
         raise Forbidden("The question was about another call.", code="wrong_question")
     await threads.run(_take_over, open_call)
@@ -156,7 +157,8 @@ async def follow(
     """Wait for a call whose question the user has been asked."""
     with engine.current().wakeups.hearing_progress(ticket.turn_id, asker.on_progress):
         [made] = (await turns.look(asker.caller, ticket.turn_id, wait_s, hung_up)).calls
-    return await _deliver(asker, _open_call(asker, message), made, hung_up, asks_again=False)
+    open_call = _open_call(asker, message, _fingerprint(asker, message))
+    return await _deliver(asker, open_call, made, hung_up, asks_again=False)
 
 
 async def _deliver(
@@ -210,14 +212,14 @@ def _prepare(asker: McpCaller, message: Json) -> tuple[Submission, OpenCall]:
     meta = field(params, "_meta")
     trace = TraceContext.read(field(meta, "traceparent"), field(meta, "tracestate")) or asker.trace
     submission, _ = turns.prepare(asker.caller, body, asker.idempotency_key, app_runs_lookups=False, trace=trace)
-    open_call = _open_call(asker, message)
+    open_call = _open_call(asker, message, fingerprint := _fingerprint(asker, message))
     if asker.is_anonymous and asker.idempotency_key:
         return submission, open_call
-    return replace(submission, open_call=open_call), open_call
+    older = fingerprint if asker.conversation or asker.caller.is_bound else None
+    return replace(submission, open_call=open_call, older_fingerprint=older), open_call
 
 
-def _open_call(asker: McpCaller, message: Json) -> OpenCall:
-    fingerprint = _fingerprint(asker, message)
+def _open_call(asker: McpCaller, message: Json, fingerprint: str) -> OpenCall:
     if asker.conversation or (asker.run and not asker.actor):
         fingerprint = asker.caller.app.digest("mcp in", fingerprint, asker.conversation or [asker.run])
     return OpenCall(asker.caller.own_name(fingerprint), asker.name_of(message["id"]))
@@ -228,7 +230,7 @@ def _fingerprint(asker: McpCaller, message: Json) -> str:
     return asker.caller.app.digest("mcp", asker.actor, proposed.name, canonical(proposed.arguments or {}))
 
 
-def _rename_stored_row(asker: McpCaller, older: str, open_call: OpenCall) -> None:
+def _rename_stored_row(asker: McpCaller, older: str | None, open_call: OpenCall) -> None:
     """A retry across the upgrade must find its write.
 
     Releases up to 0.2 left the conversation, and that the key is bound, out of a fingerprint.
