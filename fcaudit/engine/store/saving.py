@@ -17,7 +17,8 @@ from fcaudit.engine.store.bulk import Statement
 
 # On SQLite they run in this order. The events are first, so that a stale change fails as a race and not at a guard.
 _ORDER = (
-    *(statements.ADD_EVENTS, statements.ADD_TURNS, statements.SAVE_CALLS, statements.REMEMBER_OPEN_CALLS),
+    *(statements.ADD_EVENTS, statements.ADD_TURNS, statements.ADD_CALLS, statements.CHANGE_CALLS),
+    statements.REMEMBER_OPEN_CALLS,
     *(statements.EXPIRE_KEYS, statements.FREE_KEYS, statements.TAKE_KEYS, statements.TAKE_OVER_KEYS),
     *(statements.CHARGE_CAPS, statements.START_CAP_WINDOWS, statements.RELEASE_CAPS),
     *(statements.RAISE_MARKS, statements.GRANT, statements.REVOKE_GRANTS),
@@ -61,7 +62,11 @@ def writes(snapshot: Snapshot, as_read: Mapping[UUID, Row]) -> dict[Statement, l
         for effect in transition.effects:
             statement, row = _effect(effect, call, now)
             found[statement].append(row)
-    found[statements.SAVE_CALLS] = [columns.encoded(models.Call, row) for row in latest.values()]
+    new = {transition.after.id for transition in snapshot.transitions if transition.before is None}
+    for call_id, row in latest.items():
+        # The proposal may be megabytes long, so it is sent only once.
+        statement = statements.ADD_CALLS if call_id in new else statements.CHANGE_CALLS
+        found[statement].append(columns.encoded(models.Call, {column: row[column] for column in statement.given}))
 
     # One statement may not change a row twice. The order keeps two commits from waiting for each other.
     for statement in (statements.RAISE_MARKS, statements.EXPECT_DOUBTS, statements.COUNT_DOUBTS):

@@ -38,8 +38,8 @@ def _insert(table: str, columns: dict[str, str], on_conflict: str = "") -> State
     return Statement(columns, f"INSERT INTO {table} ({names}) SELECT {names} FROM {{given}} WHERE TRUE {on_conflict}")
 
 
-def _replacing(columns: Iterable[str]) -> str:
-    return "DO UPDATE SET " + ", ".join(f'"{column}" = excluded."{column}"' for column in columns)
+def _taken_from(table: str, columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}" = {table}."{column}"' for column in columns)
 
 
 APP, TURN, CALL, CLAIM = map(_typed_columns, (App, Turn, Call, Claim))
@@ -162,10 +162,15 @@ TRUE_RESULT = Statement(
 
 ADD_EVENTS = _insert("fcaudit_event", _typed_columns(Event, "id", "erasure_mac", "seq", "chain"))
 ADD_TURNS = _insert("fcaudit_turn", TURN)
+ADD_CALLS = _insert("fcaudit_call", CALL)
+_CHANGING = {column: kind for column, kind in CALL.items() if column not in PROPOSAL}
 # No revision is compared here. A stale change fails at its event, as a call has only one for each revision.
-SAVE_CALLS = _insert("fcaudit_call", CALL, f"ON CONFLICT (id) {_replacing(one for one in CALL if one not in PROPOSAL)}")
+CHANGE_CALLS = Statement(
+    {"id": "uuid", **_CHANGING},
+    f"UPDATE fcaudit_call SET {_taken_from('given', _CHANGING)} FROM {{given}} WHERE fcaudit_call.id = given.id",
+)
 TAKE_KEYS = _insert("fcaudit_claim", CLAIM)
-TAKE_OVER_KEYS = _insert("fcaudit_claim", CLAIM, f"ON CONFLICT (digest) {_replacing(CLAIM)}")
+TAKE_OVER_KEYS = _insert("fcaudit_claim", CLAIM, f"ON CONFLICT (digest) DO UPDATE SET {_taken_from('excluded', CLAIM)}")
 EXPIRE_KEYS = Statement(
     {"call_id": "uuid", "at": "timestamptz"},
     "UPDATE fcaudit_claim SET expires_at = given.at FROM {given} WHERE fcaudit_claim.call_id = given.call_id",
