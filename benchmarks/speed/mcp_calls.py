@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from benchmarks.speed import load
 from benchmarks.speed.measuring import verdict
-from benchmarks.speed.profiles import _sample, _show
+from benchmarks.speed.profiles import sample, show
 from benchmarks.speed.targets import Gate, Tool, Turns, arguments, roles, spawn
 from tests.support import release as releases
 from tests.support.deployment import ROOT
@@ -143,8 +143,8 @@ def mcp_profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> No
         calls = Calls(stack, _client_of(gate, kind), kind)
         calls.median_ms(1)
         files = {role: directory / f"{kind}-{role}" for role in ("web", "worker")}
-        samplers = [_sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
+        samplers = [sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
         print(f"\nA {kind} server: {calls.median_ms(options.seconds):.1f} ms through the gate")
         for sampler, (role, file) in zip(samplers, files.items(), strict=True):
             sampler.wait()
-            _show(role, file.read_text().splitlines())
+            show(role, file.read_text().splitlines())

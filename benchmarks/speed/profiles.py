@@ -23,22 +23,22 @@ def profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
         by_role = roles(turns.gate.deployment.processes[0])
         with tempfile.TemporaryDirectory() as directory:
             files = {role: Path(directory, role) for role in by_role if role != "scheduler"}
-            samplers = [_sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
+            samplers = [sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
             load = checked(turns, tool, clients, options.seconds)
             for sampler in samplers:
                 sampler.wait()
             print(f"\n{clients} at once on the tool {turns.tool}; processor ms a call: {processor_ms([load])}")
             for role, file in files.items():
-                _show(role, file.read_text().splitlines())
+                show(role, file.read_text().splitlines())
 
 
-def _sample(pid: int, file: Path, seconds: float) -> subprocess.Popen:
+def sample(pid: int, file: Path, seconds: float) -> subprocess.Popen:
     how = ["--format", "raw", "--gil", "--nonblocking", "--nolineno", "--rate", "200"]
     command = [_PY_SPY, "record", "--pid", str(pid), "--output", file, "--duration", str(int(seconds)), *how]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def _show(role: str, lines: list[str]) -> None:
+def show(role: str, lines: list[str]) -> None:
     """A sample counts for the innermost function of ours on its stack, or with none, for the library that runs."""
     spent = Counter()
     for line in lines:
