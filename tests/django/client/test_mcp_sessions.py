@@ -164,6 +164,17 @@ def test_no_user_gets_a_connection_that_the_server_has_marked(shop, endpoint, gi
     assert handshakes(server) == 3
 
 
+@pytest.mark.usefixtures("lasting_spares")
+def test_a_connection_is_used_again_only_by_its_app_and_with_its_headers(shop, embedded_server, endpoint):
+    server = older_server(endpoint, lambda received: text(received, received.headers["x-token"]))
+    users = [(shop, "one"), (shop, "two"), (embedded_server.new_app(), "one")]
+    for app, token in users:
+        app.tool(token, handler=server.handler | {"headers": {"X-Token": token}}, effect="read")
+    assert [app.call(token, {})["result"] for app, token in users * 3] == ["one", "two", "one"] * 3
+    # One to find out that the server keeps no sessions, and one for each spare connection.
+    assert handshakes(server) == 1 + len(users)
+
+
 def test_a_server_serves_the_apps_that_it_lists_or_else_the_first(shop, embedded_server, browse, configure):
     other = embedded_server.new_app()
     refused = other.put("tools/browse", json={"handler": {"type": "mcp", "server": shop.name}})
