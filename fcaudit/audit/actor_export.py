@@ -1,11 +1,12 @@
 """One actor's turns, calls and ownership records as signed JSON Lines, in the form that `offline` checks.
 
-It reads a turn at a time and keeps no cursor open, so a slow download holds nothing in the database. Each row comes in
-one statement with its events, so a call that changes meanwhile still matches them.
+It reads a few rows at a time and keeps no cursor open, so a slow download holds nothing in the database. Each row comes
+in one statement with its events, so a call that changes meanwhile still matches them.
 """
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
@@ -19,7 +20,7 @@ from fcaudit.audit import export, proofs, sealing, signing, stored
 from fcaudit.audit.change import commit
 from fcaudit.audit.digests import COVERED
 from fcaudit.audit.verification import CHECKPOINT, is_data_intact
-from fcaudit.engine.database import sql
+from fcaudit.engine.store import bulk
 from fcaudit.errors import NotFound
 from fcaudit.models import App, Call, Event, Ownership, Turn
 from fcaudit.models.fields import ID_LENGTH
@@ -28,25 +29,29 @@ from fcaudit.policy.jsontext import plain, printable
 Item = dict[str, Any]
 
 _ROWS_AT_ONCE = 500
+# A call can hold several megabytes.
+_HISTORIES_AT_ONCE = 32
 _MOST_FAULTS = 10
 _EVENT = (*export.OWN_COLUMNS, *proofs.EVENT_FIELDS, "mac")
 _OWNERSHIP = ("resource_type", "resource_id", "granted_by_id", "created_at", "revoked_at")
 
 
-def _history_query(model: type[Call | Turn], in_turn: str) -> str:
+def _history_query(model: type[Call | Turn]) -> bulk.Statement:
     """Each event of the wanted rows, with the link before it in the chain. A row comes only with its last event."""
     kind = model.__name__.lower()
-    return (
-        f"SELECT own.id, earlier.chain, {stored.columns(_EVENT, 'event')}, {stored.columns(COVERED[model], 'shown')}"
-        f" FROM fcaudit_{kind} own LEFT JOIN fcaudit_event event ON event.{kind}_id = own.id"
+    return bulk.Statement(
+        {"id": "uuid", "actor": "text"},
+        f"SELECT given.place, earlier.chain, {stored.columns(_EVENT, 'event')},"
+        f" {stored.columns(COVERED[model], 'shown')}"
+        f" FROM {{given}} CROSS JOIN fcaudit_{kind} own LEFT JOIN fcaudit_event event ON event.{kind}_id = own.id"
         " LEFT JOIN fcaudit_event earlier ON earlier.seq = event.seq - 1"
         f" LEFT JOIN fcaudit_{kind} shown ON shown.id = own.id"
         f" AND event.id = (SELECT max(id) FROM fcaudit_event WHERE {kind}_id = own.id)"
-        f" WHERE own.{in_turn} = %s AND own.actor = %s ORDER BY own.id, event.id"
+        " WHERE own.id = given.id AND own.actor = given.actor ORDER BY given.place, event.id",
     )
 
 
-_HISTORIES: dict[type[Call | Turn], str] = {Turn: _history_query(Turn, "id"), Call: _history_query(Call, "turn_id")}
+_HISTORIES = {model: _history_query(model) for model in (Turn, Call)}
 
 
 class ActorExport:
@@ -76,36 +81,54 @@ class ActorExport:
     def _items(self) -> Iterator[Item]:
         header = {"type": proofs.ACTOR_EXPORT, "version": 1, "public_key": signing.public_key()}
         yield header | {"app": self._app.name, "actor": self._actor}
-        for turn in _in_pages(_turns(self._app, self._actor).values("id")):
-            for model in (Turn, Call):
-                yield from map(_without_others, self._events(model, turn["id"]))
+        for turns in _pages(_turns(self._app, self._actor).values("id")):
+            yield from map(_without_others, self._turns_with_calls([turn["id"] for turn in turns]))
         # Not the events that added them, since one such event lists the records of many owners.
-        for record in _in_pages(_ownership(self._app, self._actor).values("id", *_OWNERSHIP)):
-            yield {"type": "ownership", **{name: record[name] for name in _OWNERSHIP}}
+        for records in _pages(_ownership(self._app, self._actor).values("id", *_OWNERSHIP)):
+            yield from ({"type": "ownership", **{name: record[name] for name in _OWNERSHIP}} for record in records)
         # Read last, so that it covers every sealed event above.
         if checkpoint := sealing.latest_checkpoint():
             yield {"type": "checkpoint", **{name: checkpoint[name] for name in CHECKPOINT}}
 
-    def _events(self, model: type[Call | Turn], turn_id: UUID) -> Iterator[Item]:
-        """Those of the turn itself, or of its calls. Each is checked before the export's signature vouches for it."""
-        for row_id, history in groupby(sql.run(_HISTORIES[model], [turn_id, self._actor]), itemgetter(0)):
-            left_as = None
-            for _row_id, earlier_link, *values in history:
-                event, row = dict(zip(_EVENT, values, strict=False)), tuple(values[len(_EVENT) :])
-                if event["id"] is None:
-                    self._note(f"{model.__name__} {stored.id_text(row_id)} has no event.")
-                    continue
-                fields = itemgetter(*proofs.EVENT_FIELDS)(event)
-                item = export.event_item(itemgetter(*export.OWN_COLUMNS)(event), fields) | export.row_item(model, row)
-                problem = _problem_of_event(event, stored.event_text(fields), earlier_link)
-                if event["previous_digest"] != left_as:
-                    problem = problem or "follows a break in its row's history"
-                if "row" in item and stored.row_digest(model, row) != event["row_digest"]:
-                    problem = problem or "has a row that was changed"
-                if problem:
-                    self._note(f"{proofs.event_name(item['seq'], item['id'], item)} {problem}.")
-                left_as = event["row_digest"]
-                yield item
+    def _turns_with_calls(self, turn_ids: Sequence[UUID]) -> Iterator[Item]:
+        """Each turn's events, followed by those of its calls."""
+        call_ids: dict[UUID, list[UUID]] = defaultdict(list)
+        for turn_id, call_id in sorted(Call.objects.filter(turn__in=turn_ids).values_list("turn", "id")):
+            call_ids[turn_id].append(call_id)
+        calls = self._histories(Call, [call_id for turn_id in turn_ids for call_id in call_ids[turn_id]])
+        for turn_id, own_events in zip(turn_ids, self._histories(Turn, turn_ids), strict=True):
+            yield from own_events
+            for events in islice(calls, len(call_ids[turn_id])):
+                yield from events
+
+    def _histories(self, model: type[Call | Turn], ids: Sequence[UUID]) -> Iterator[Iterator[Item]]:
+        """Each row's events. A row that has been erased meanwhile is no longer the actor's, and gives none."""
+        for start in range(0, len(ids), _HISTORIES_AT_ONCE):
+            some = ids[start : start + _HISTORIES_AT_ONCE]
+            found = bulk.read(_HISTORIES[model], [{"id": row_id, "actor": self._actor} for row_id in some])
+            by_place = {place: list(history) for place, history in groupby(found, itemgetter(0))}
+            for place, row_id in enumerate(some):
+                yield self._events(model, row_id, by_place.get(place, []))
+
+    def _events(self, model: type[Call | Turn], row_id: UUID, history: bulk.Found) -> Iterator[Item]:
+        """Each is checked before the export's signature vouches for it."""
+        left_as = None
+        for _place, earlier_link, *values in history:
+            event, row = dict(zip(_EVENT, values, strict=False)), tuple(values[len(_EVENT) :])
+            if event["id"] is None:
+                self._note(f"{model.__name__} {row_id} has no event.")
+                continue
+            fields = itemgetter(*proofs.EVENT_FIELDS)(event)
+            item = export.event_item(itemgetter(*export.OWN_COLUMNS)(event), fields) | export.row_item(model, row)
+            problem = _problem_of_event(event, stored.event_text(fields), earlier_link)
+            if event["previous_digest"] != left_as:
+                problem = problem or "follows a break in its row's history"
+            if "row" in item and stored.row_digest(model, row) != event["row_digest"]:
+                problem = problem or "has a row that was changed"
+            if problem:
+                self._note(f"{proofs.event_name(item['seq'], item['id'], item)} {problem}.")
+            left_as = event["row_digest"]
+            yield item
 
     def _note(self, fault: str) -> None:
         if len(self.faults) < _MOST_FAULTS:
@@ -151,10 +174,10 @@ def _ownership(app: App, actor: str) -> QuerySet[Ownership]:
     return Ownership.objects.filter(app=app, owner=actor)
 
 
-def _in_pages(rows: QuerySet[Any, Any]) -> Iterator[Item]:
+def _pages(rows: QuerySet[Any, Any]) -> Iterator[list[Item]]:
     remaining = rows
     while page := list(remaining.order_by("id")[:_ROWS_AT_ONCE]):
-        yield from page
+        yield page
         remaining = rows.filter(id__gt=page[-1]["id"])
 
 

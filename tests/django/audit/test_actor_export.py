@@ -9,6 +9,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from fcaudit.audit import actor_export, offline, sealing, signing
+from fcaudit.engine.store import bulk
 from fcaudit.models import App, Call, Claim, Event, Turn
 from tests.support.admin import text_of, visitor
 from tests.support.tools import REFUND, refund
@@ -68,6 +69,17 @@ def test_it_holds_all_of_one_actors_records_and_nothing_of_anothers(server, shop
     others = [BEN, "TKT-BEN", "wedding", *(call[name] for call in bens for name in ("id", "turn"))]
     assert [text for text in others if text in file.read_text()] == []
     assert file.stat().st_mode & 0o077 == 0
+
+
+def test_each_turn_is_followed_by_its_own_calls_however_they_are_read(shop, file, monkeypatch):
+    monkeypatch.setattr(actor_export, "_ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(actor_export, "_HISTORIES_AT_ONCE", 2)
+    turns = [shop.turn(*[("missing", {})] * count, actor=ANA) for count in (3, 0, 2, 1)]
+
+    shown = [item["row"]["id"] for item in export(shop, file) if "row" in item]
+
+    assert complaint(file) is None
+    assert shown == [one for turn in turns for one in (turn["id"], *sorted(call["id"] for call in turn["calls"]))]
 
 
 def test_it_does_not_say_who_took_over_a_lapsed_business_key(shop, file):
@@ -178,14 +190,16 @@ def test_an_unknown_or_erased_actor_gets_an_answer_and_no_file(shop, file):
 
 @pytest.mark.sqlite_only
 def test_no_table_is_scanned(shop):
+    shop.call(*refund("TKT-ANA"), actor=ANA)
     records = actor_export.ActorExport.begin(App.objects.get(name=shop.name), ANA, by="test")
     with CaptureQueriesContext(connection) as read:
         list(records.lines())
     queries = [query["sql"] for query in read if "fcaudit_checkpoint" not in query["sql"]]
-    queries += [query.replace("%s", "'x'") for query in actor_export._HISTORIES.values()]
+    histories = [bulk.one_read([bulk.Query(statement, [])])[0] for statement in actor_export._HISTORIES.values()]
+    queries += [query.replace("%s", "'[]'") for query in histories]
     with connection.cursor() as cursor:
         plans = str([cursor.execute(f"EXPLAIN QUERY PLAN {query}").fetchall() for query in queries])
-    assert "SCAN" not in plans, plans
+    assert "SCAN" not in plans.replace("SCAN json_each", ""), plans
     assert all(index in plans for index in ("turn_by_actor", "event_by_turn", "ownership_by_owner"))
 
 
