@@ -4,7 +4,7 @@
 non-standard schemas, warns of likely mistakes, and refuses rules that can never work.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -102,14 +102,16 @@ _FROM_A_DECLARATION = ("description", "parameters", "declared_parameters", "effe
 POLICY_FIELDS = tuple(name for name in FIELD_NAMES if name not in _FROM_A_DECLARATION)
 
 
-def defaults_for(document: Mapping[str, Any]) -> dict[str, Any]:
-    """The value that each field has if this definition leaves it out."""
-    defaults = {name: ToolFields.model_fields[name].get_default() for name in FIELD_NAMES}
-    return defaults | _ADOPTED_DEFAULTS if document.get("parameters") == ADOPT else defaults
+def defaults_for(document: Mapping[str, Any], names: Iterable[str] = FIELD_NAMES) -> dict[str, Any]:
+    """The value that each of these fields has if this definition leaves it out."""
+    adopted = _ADOPTED_DEFAULTS if document.get("parameters") == ADOPT else {}
+    return {name: adopted[name] if name in adopted else ToolFields.model_fields[name].get_default() for name in names}
 
 
 def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
-    return defaults_for(stored) | stored
+    # Most stored definitions lack nothing, and making every default would be most of the work of listing tools.
+    missing = [name for name in FIELD_NAMES if name not in stored]
+    return dict.fromkeys(FIELD_NAMES) | defaults_for(stored, missing) | stored
 
 
 def parse_definition(name: str, document: Any) -> ToolDefinition:
