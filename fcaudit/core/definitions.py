@@ -256,10 +256,12 @@ def parse_submission(name: str, document: Any, *, policy_is_stored: bool = False
     warnings: list[str] = []
 
     def standard(field: str, schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
         converted = convert(schema)
         remarks = [
-            *_first(misspellings(converted.schema), "more keywords seem misspelt"),
-            *_first(empty_ranges(converted.schema), "more ranges are empty"),
+            *_first(misspellings(converted.subschemas), "more keywords seem misspelt"),
+            *_first(empty_ranges(converted.subschemas), "more ranges are empty"),
             *_first([f"converted: {note}." for note in converted.notes], "more forms were converted"),
         ]
         warnings.extend(f"{name}: {field}: {remark}" for remark in remarks)

@@ -22,7 +22,7 @@ def _escape(found: re.Match[str]) -> str:
 
 def storable(text: str) -> str:
     """`text` with NUL and lone surrogates written out as visible escapes."""
-    return UNSTORABLE.sub(_escape, text)
+    return text if text.isascii() and "\0" not in text else UNSTORABLE.sub(_escape, text)
 
 
 def shorten(text: str, limit: int) -> str:

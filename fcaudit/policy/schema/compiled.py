@@ -1,6 +1,5 @@
 """Compiles a schema document, resolving every reference inside it, and validates values against it."""
 
-import copy
 import re
 from functools import cached_property, partial
 from typing import Any, NoReturn
@@ -12,7 +11,7 @@ from fcaudit.policy.jsontext import Location, printable
 from fcaudit.policy.problems import Problem
 from fcaudit.policy.schema import declared, evidence
 from fcaudit.policy.schema.conversion import spell_out_nullable
-from fcaudit.policy.schema.document import BASE, LISTS, MAPS, REFERENCES, SINGLE, fragment_of, join, steps_of
+from fcaudit.policy.schema.document import BASE, LISTS, MAPS, REFERENCES, SINGLE, copy_tree, fragment_of, join, steps_of
 from fcaudit.policy.schema.explaining import explain
 from fcaudit.policy.schema.formats import FORMATS
 from fcaudit.policy.schema.node import NODES_BY_ID, OWN_KEYWORD, Node, OwnChecks, applicable
@@ -132,7 +131,7 @@ class Graph:
     """
 
     def __init__(self, schema: Any) -> None:
-        self.document = copy.deepcopy(spell_out_nullable(schema))
+        self.document = copy_tree(spell_out_nullable(schema))
         self.nodes: dict[Location, Node] = {}
         self._resources: dict[str, Location] = {BASE: ()}
         self._anchors: dict[tuple[str, str], Location] = {}
@@ -186,8 +185,10 @@ class Graph:
         schema.pop(OWN_KEYWORD, None)
         if not only_reference:
             node.keywords = schema
-            _take_own_keywords(node, location)
-            _link(node, parts, location)
+            if not _OWN.keys().isdisjoint(schema):
+                _take_own_keywords(node, location)
+            if parts or "dependentRequired" in schema:
+                _link(node, parts, location)
         return node
 
     def _identify(self, schema: dict[str, Any], location: Location, base: str, draft: int) -> str:
@@ -197,7 +198,9 @@ class Graph:
             base, fragment = join(base, identifier)
             self._resources.setdefault(base, location)
             anchors.append(fragment)
-        self._anchors |= {(base, anchor): location for anchor in anchors if anchor and isinstance(anchor, str)}
+        for anchor in anchors:
+            if anchor and isinstance(anchor, str):
+                self._anchors[base, anchor] = location
         return base
 
     def _read_parts(self, schema: dict[str, Any], location: Location, base: str, draft: int) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Converted:
     schema: Any
     # One for each change: where it is, and what was done.
     notes: list[str]
+    subschemas: list[Subschema]
 
 
 def convert(document: Any, *, to_latest: bool = False) -> Converted:
@@ -53,7 +54,7 @@ def convert(document: Any, *, to_latest: bool = False) -> Converted:
     for pointer in pointers:
         if pointer.keyword in pointer.holder:
             pointer.redirect([moved.get(id(parent), {}).get(step, step) for parent, step in pointer.steps])
-    return Converted(copy if notes else document, notes)
+    return Converted(copy, notes, find_subschemas(copy)[0]) if notes else Converted(document, notes, parts)
 
 
 class _Conversion:
@@ -78,7 +79,8 @@ class _Conversion:
             yield from self._retired_keywords()
             yield from self._dependencies()
         for bound, exclusive in _BOUNDS:
-            yield from self._exclusive_bound(bound, exclusive)
+            if exclusive in self.schema:
+                yield from self._exclusive_bound(bound, exclusive)
         if self.draft == _LATEST:
             yield from self._tuple()
             yield from self._fragment_id()
@@ -106,6 +108,8 @@ class _Conversion:
     def _empty_objects(self) -> Iterator[str]:
         """PHP writes an empty object as `[]`."""
         for keyword, value in list(self.schema.items()):
+            if not isinstance(value, list | dict):
+                continue
             if value == [] and keyword == "items" and "additionalItems" in self.schema:
                 self._move("additionalItems", "items")
                 self.schema["items"] = self.schema["items"] if self.schema["items"] != [] else {}
@@ -153,7 +157,7 @@ class _Conversion:
                 yield f"repeats in `{keyword}` were left out"
 
     def _exclusive_bound(self, bound: str, exclusive: str) -> Iterator[str]:
-        given, has_bound = self.schema.get(exclusive), is_number(self.schema.get(bound))
+        given, has_bound = self.schema[exclusive], is_number(self.schema.get(bound))
         if given is False and (self.draft != 4 or not has_bound):
             del self.schema[exclusive]
             yield f"`{exclusive}: false` was left out"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urldefrag, urljoin
 
 from fcaudit.policy.jsontext import Location, printable
@@ -50,8 +50,7 @@ def fragment_of(steps: Iterable[str | int]) -> str:
 _DATA = ("const", "enum", "default", "example", "examples")
 
 
-@dataclass(frozen=True)
-class Subschema:
+class Subschema(NamedTuple):
     """One subschema. `draft` is the nearest `$schema`, or empty."""
 
     keywords: dict[str, Any]
@@ -95,20 +94,25 @@ def find_subschemas(document: Any) -> tuple[list[Subschema], list[Pointer]]:
     resources = {BASE: root}
     references: list[tuple[dict[str, Any], str, str]] = []
 
-    def visit(part: Subschema, base: str) -> None:
-        schema = part.keywords
-        if not isinstance(schema, dict) or id(schema) in found:
-            return
-        if isinstance(draft := schema.get("$schema"), str):
-            part = replace(part, draft=draft)
-        found[id(schema)] = part
-        if isinstance(identifier := schema.get("$id", schema.get("id")), str):
-            with suppress(ValueError):
-                base, _ = join(base, identifier)
-            resources.setdefault(base, part)
-        references.extend((schema, keyword, base) for keyword in REFERENCES if isinstance(schema.get(keyword), str))
-        for steps, inner in _inner(schema):
-            visit(Subschema(inner, (*part.location, *steps), part.draft, part.is_data), base)
+    def visit(start: Subschema, outer_base: str) -> None:
+        left = [(start, outer_base)]
+        while left:
+            part, base = left.pop()
+            schema = part.keywords
+            if not isinstance(schema, dict) or id(schema) in found:
+                continue
+            if isinstance(draft := schema.get("$schema"), str):
+                part = part._replace(draft=draft)
+            found[id(schema)] = part
+            if isinstance(identifier := schema.get("$id", schema.get("id")), str):
+                with suppress(ValueError):
+                    base, _ = join(base, identifier)
+                resources.setdefault(base, part)
+            for keyword in REFERENCES:
+                if isinstance(schema.get(keyword), str):
+                    references.append((schema, keyword, base))
+            for steps, inner in reversed(list(_inner(schema))):
+                left.append((Subschema(inner, (*part.location, *steps), part.draft, part.is_data), base))
 
     visit(root, BASE)
     pointers = []

@@ -1,6 +1,7 @@
 """Finds likely mistakes in a schema that is valid: a misspelt keyword, or bounds that no value can meet."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -9,7 +10,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from fcaudit.policy.jsontext import printable
-from fcaudit.policy.schema.document import KEYWORDS, find_subschemas, is_number
+from fcaudit.policy.schema.document import KEYWORDS, Subschema, is_number
 
 _LONGEST_CONSIDERED = 40
 # From OpenAPI, providers and editors, and words that are one letter from a keyword by chance.
@@ -46,13 +47,13 @@ _BY_SYNONYM = {synonym: keyword for keyword, synonyms in _SYNONYMS.items() for s
 _LONG_ENOUGH = [folded for folded in _BY_FOLDED if len(folded) > 3]
 
 
-def misspellings(document: Any) -> list[str]:
+def misspellings(subschemas: Iterable[Subschema]) -> list[str]:
     """A warning for each unknown keyword that is close to a real one.
 
     A validator ignores `maximun: 100`, so the limit would never apply.
     """
     remarks = []
-    for part in find_subschemas(document)[0]:
+    for part in subschemas:
         for word in part.keywords:
             if word not in KEYWORDS and len(word) <= _LONGEST_CONSIDERED and (meant := _keyword_near(word)):
                 kind = part.keywords.get("type")
@@ -80,12 +81,14 @@ _BOUNDS = [
 ]
 
 
-def empty_ranges(document: Any) -> list[str]:
+def empty_ranges(subschemas: Iterable[Subschema]) -> list[str]:
     """A message for each pair of bounds with no value between them, such as a minimum of 50 and a maximum of 40."""
     remarks = []
-    for part in find_subschemas(document)[0]:
+    for part in subschemas:
         for lower, upper in _BOUNDS:
-            least, most = part.keywords.get(lower), part.keywords.get(upper)
+            if lower not in part.keywords:
+                continue
+            least, most = part.keywords[lower], part.keywords.get(upper)
             if is_number(least) and is_number(most) and _is_empty(least, most, "exclusive" in lower + upper):
                 remarks.append(part.remark(f"no value fits both `{lower}` {least} and `{upper}` {most}."))
     return remarks

@@ -176,18 +176,18 @@ def adopt(
             warnings.append(f"A declared tool was not adopted. The name '{printable(name, 128)}' is not allowed.")
         elif (registered := known.tools.get(name)) is None:
             if may_add and name not in retired and len(due) < MOST_TOOLS:
-                due[name] = _usable(name, tool, warnings)
+                due[name] = _as_declared(tool)
         elif may_change and registered.document["parameters"] == ADOPT:
             if name not in called and registered.document["declared_parameters"] is not None:
                 continue
             if _has(registered.document, tool) or _has(registered.document, _usable(name, tool, [])):
                 versions[name] = registered
             else:
-                due[name] = _usable(name, tool, warnings)
+                due[name] = _as_declared(tool)
     if not due:
         return Adopted([], warnings, versions)
 
-    def work(change: Change) -> registration.BulkSave:
+    def save(change: Change, due: dict[str, Json]) -> registration.BulkSave:
         # Someone may have retired a tool, or written its schema, since the catalog was read.
         stored = registration.locked_with(change, app, list(due))
         following = {
@@ -207,12 +207,21 @@ def adopt(
             app, documents, by=by, keep_policy=True, declarations=due.keys(), skip_invalid=True
         )
 
-    batch = commit(by, work)
+    def work(change: Change) -> tuple[registration.BulkSave, list[str]]:
+        # Nearly every schema can be enforced, so only those of the refused tools are compiled a second time.
+        first, causes = save(change, due), list[str]()
+        if not first.skipped:
+            return first, causes
+        refused = {one.name for one in first.skipped}
+        second = save(change, {name: _usable(name, one, causes) for name, one in due.items() if name in refused})
+        return registration.BulkSave(first.saved + second.saved, second.skipped), causes
+
+    batch, causes = commit(by, work)
     app.refresh_from_db(fields=["registry_revision"])
     for one in batch.saved:
         assert one.tool.current
         versions[one.tool.name] = RegisteredTool(one.tool.name, one.tool.current.pk, one.definition.document)
-    warnings += batch.warnings + [f"A declared tool was not adopted. {one.message}" for one in batch.skipped]
+    warnings += causes + batch.warnings + [f"A declared tool was not adopted. {one.message}" for one in batch.skipped]
     return Adopted([one for one in batch.saved if one.changed], warnings, versions)
 
 
@@ -220,6 +229,11 @@ def _has(document: Json, declaration: Json) -> bool:
     schema, stored = declaration["parameters"], canonical(document["declared_parameters"])
     is_same_schema = canonical(schema) == stored or canonical(convert(schema).schema) == stored
     return is_same_schema and declaration["description"] == document["description"]
+
+
+def _as_declared(declaration: Json) -> Json:
+    description = plain(declaration["description"])[:LONGEST_DESCRIPTION]
+    return {"description": description, "parameters": declaration["parameters"]}
 
 
 def _usable(name: str, declaration: Json, warnings: list[str]) -> Json:
@@ -235,4 +249,4 @@ def _usable(name: str, declaration: Json, warnings: list[str]) -> Json:
         cause = f"The declared schema cannot be enforced, so arguments are not checked against it. {error}"
         warnings.append(f"{name}: {cause}")
         schema = {"type": "object", "$comment": cause}
-    return {"description": plain(declaration["description"])[:LONGEST_DESCRIPTION], "parameters": schema}
+    return _as_declared(declaration) | {"parameters": schema}

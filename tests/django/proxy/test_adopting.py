@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fcaudit.api.proxy import recorder
-from fcaudit.models import Tool
+from fcaudit.models import Event, Tool
 from fcaudit.registry import apps
 from fcaudit.registry.tools import registration, syncing
 from tests.support.admin import text_of, visitor
@@ -88,6 +88,17 @@ def test_a_fact_needs_the_arguments_of_its_own_tool_declared(shop, propose):
     for also, cause in (([], "not declared this tool yet"), ([renamed], "declares no such argument")):
         blocked = propose("refund", ORDER, {"order_id": "A"}, also=also)
         assert (blocked["reason"], cause in json.dumps(blocked["problems"])) == ("policy_mismatch", True)
+
+
+def test_a_schema_that_cannot_be_enforced_is_adopted_with_the_rest_and_each_has_one_version(shop, propose):
+    broken = {"name": "broken", "parameters": {"properties": {"a": {"$ref": "#/nothing"}}}}
+    assert propose("look", ORDER, {"order_id": "A"}, also=[broken], adopt=True)["reason"] is None
+    assert shown(shop, "look", "version", "declared_parameters") == (1, ORDER)
+    version, schema = shown(shop, "broken", "version", "declared_parameters")
+    assert version == 1
+    assert "cannot be enforced" in schema["$comment"]
+    saved = Event.objects.filter(app__name=shop.name, kind="tool_saved")
+    assert sorted(saved.values_list("subject", flat=True)) == ["tool broken", "tool look"]
 
 
 def test_a_tool_with_no_schema_yet_is_blocked_and_its_page_says_why(embedded_server, shop):

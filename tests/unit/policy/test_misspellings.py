@@ -1,7 +1,12 @@
 import pytest
 
 from fcaudit.core.definitions import parse_submission
-from fcaudit.policy.schema.lint import misspellings
+from fcaudit.policy.schema import lint
+from fcaudit.policy.schema.document import find_subschemas
+
+
+def misspellings(schema):
+    return lint.misspellings(find_subschemas(schema)[0])
 
 
 @pytest.mark.parametrize(

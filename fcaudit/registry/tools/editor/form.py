@@ -25,6 +25,7 @@ from fcaudit.models import Tool, ToolVersion
 from fcaudit.policy.definition import NAME, DefinitionError, ToolDefinition, handler_secrets
 from fcaudit.policy.definition.effects import as_write_if_needed
 from fcaudit.policy.definition.handlers import HANDLER_FIELDS
+from fcaudit.policy.schema.document import find_subschemas
 from fcaudit.policy.schema.lint import empty_ranges
 from fcaudit.registry.tools.editor import differences
 from fcaudit.registry.tools.editor.controls import Controls, definition_signature
@@ -255,7 +256,7 @@ class ToolForm(AppForm):
 
     def refuse_empty_ranges(self, tool: ToolDefinition) -> None:
         """An adopted schema is the app's own, and cannot be mended here."""
-        if not tool.adopts and (empty := empty_ranges(tool.parameters)):
+        if not tool.adopts and (empty := empty_ranges(find_subschemas(tool.parameters)[0])):
             raise RequestError(f"parameters: {empty[0]}")
 
     def document(self) -> dict[str, Any]:
