@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -17,6 +18,7 @@ from fcaudit.core.claims import WriteKey
 from fcaudit.core.rule_results import CONVERSATION_QUEUE
 from fcaudit.core.turns import Run, Turn
 from fcaudit.policy.definition import ToolDefinition
+from fcaudit.policy.rules.history import EarlierCall
 
 Answer = TypeVar("Answer", covariant=True)
 Ownership = Literal["owned", "forbidden", "not_found", "resolver_unavailable"]
@@ -226,7 +228,7 @@ class SaidSoFar(Need[Sequence[Said] | None]):
     conversation: Conversation
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PastCall:
     id: UUID
     tool: str
@@ -240,6 +242,10 @@ class PastCall:
     # Higher for a call that was recorded later, and for one that ended later.
     start_order: int = 0
     end_order: int = 0
+
+    @cached_property
+    def for_rules(self) -> EarlierCall:
+        return EarlierCall(tool=self.tool, arguments=self.arguments or {}, status=self.status, result=self.result)
 
 
 @dataclass(frozen=True, slots=True)

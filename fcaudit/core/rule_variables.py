@@ -86,21 +86,23 @@ class RuleVariables:
                 "The history holds replies that the gate cannot place, so `calls` may be incomplete. "
                 "Send the header Fcaudit-Conversation."
             )
-        stored = [(one.tool, one.arguments, one.status, one.result) for one in self.past_calls() if not one.is_fact]
         ahead = [
-            (one.proposed.tool, one.proposed.arguments, one.status, one.result)
+            PastCall(
+                id=one.id,
+                tool=one.proposed.tool,
+                arguments=one.proposed.arguments,
+                status=one.status,
+                result=one.result,
+            )
             for one in self._position.ahead
             if one.ended
         ]
-        return [
-            {"tool": tool, "arguments": arguments or {}, "status": status, "result": result}
-            for tool, arguments, status, result in (*stored, *ahead)
-        ]
+        return [one.for_rules for one in (*self.past_calls(), *ahead) if not one.is_fact]
 
     def _said(self) -> list[str]:
         turn = self._candidate.turn_context
         turns = list(_whole(self._snapshot[SaidSoFar(conversation_of(self._candidate))]))
-        if all(one.turn_id != turn.turn_id for one in turns):
+        if turn.turn_id.int not in [one.turn_id.int for one in turns]:
             turns.append(Said(turn.turn_id, turn.origin.run, turn.said))
         return merged(turns)
 
@@ -126,5 +128,7 @@ def merged(turns: Iterable[Said]) -> list[str]:
 
 def overlap(earlier: list[str], later: list[str], most: int) -> int:
     """How many messages both end `earlier` and start `later`, up to `most`."""
+    if most <= 0:
+        return 0
     counts = range(min(len(earlier), most), 0, -1)
     return next((n for n in counts if earlier[-n] == later[0] and earlier[-n:] == later[:n]), 0)

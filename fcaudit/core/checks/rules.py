@@ -24,7 +24,7 @@ from fcaudit.policy.definition.rulebooks import FactFields, FactName, RuleFields
 from fcaudit.policy.definition.values import Setting
 from fcaudit.policy.problems import Problem
 from fcaudit.policy.redaction import MASK
-from fcaudit.policy.rules import Expression, ExpressionError, Rule, Rulebook, Scope, Template
+from fcaudit.policy.rules import Expression, ExpressionError, Rule, Scope, Template
 from fcaudit.reasons import Reason
 from fcaudit.reasons import gettext_noop as _
 
@@ -102,16 +102,17 @@ class RulesAreKept(PolicyCheck):
     }
 
     def needs(self, candidate: Candidate) -> Iterator[Need[Any]]:
+        # A new call that must wait is judged later, and reads its conversation then.
+        is_judged_later = candidate.seen_by is None and _must_wait(candidate, Position())
         for one in _with_rules(candidate):
-            yield from rule_variables.needs(one)
+            yield from () if is_judged_later else rule_variables.needs(one)
             yield from repeated_blocks.needs(candidate)
         yield from amounts.needs(candidate)
 
     def decide(self, candidate: Candidate, position: Position, snapshot: Snapshot) -> Pass | Block | Postpone | Ruled:
         if not (versions := _with_rules(candidate)):
             return PASS
-        assert candidate.tool
-        if _must_wait(candidate.tool.rulebook, candidate, position):
+        if _must_wait(candidate, position):
             return Postpone()
         try:
             judges = [_Judge(one, RuleVariables(one, position, snapshot)) for one in versions]
@@ -215,11 +216,11 @@ def _with_rules(candidate: Candidate) -> list[Candidate]:
     return [one for one in candidate.versions if one.tool and one.tool.rulebook]
 
 
-def _must_wait(rulebook: Rulebook, candidate: Candidate, position: Position) -> bool:
+def _must_wait(candidate: Candidate, position: Position) -> bool:
     """Facts are fetched just before the call starts, and `calls` is read once the earlier calls have ended."""
     if position.has_claimed or candidate.turn_context.origin.mode == "check" or candidate.facts is not None:
         return False
-    return bool(rulebook.facts) or candidate.reads_calls
+    return bool(candidate.tool and candidate.tool.rulebook.facts) or candidate.reads_calls
 
 
 def _facts(candidate: Candidate, seen: RuleVariables) -> Facts:

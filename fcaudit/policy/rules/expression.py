@@ -14,7 +14,7 @@ from fcaudit.policy.rules.budget import Cost, any_value, measured
 from fcaudit.policy.rules.errors import OVER_BUDGET, STILL_OPTIONAL, ExpressionError, SourceError, missing_field
 from fcaudit.policy.rules.reads import Reads
 from fcaudit.policy.rules.syntax import Bind, Constant, FunctionCall, ListOrMap, Loop, Select, SyntaxNode, read_tree
-from fcaudit.policy.rules.variables import Scope, Wanted
+from fcaudit.policy.rules.variables import Projection, Scope, Wanted
 
 _WEIGHTS = (0, *(2**power for power in range(7, 31)))
 _TOO_DEEP = "it is nested too deeply."
@@ -83,10 +83,8 @@ class Expression:
         if self._program is None:
             raise ExpressionError(_TOO_DEEP)
         variables = {name: scope.variable(name, wanted) for name, wanted in self._wanted.items()}
-        if not self._safe_weight or any(one.weight >= self._safe_weight for one in variables.values()):
-            sizes = {name: measured([one.value]) for name, one in variables.items()}
-            if not Cost(self._tree, sizes).affordable:
-                raise ExpressionError(f"{OVER_BUDGET}.")
+        if not self._is_affordable(variables):
+            raise ExpressionError(f"{OVER_BUDGET}.")
         values = {name: one.value for name, one in variables.items()} | {"now": scope.now}
         provenance = scope.provenance if self.reads.calls_typed or self.reads.calls_returned_by else None
         try:
@@ -96,6 +94,14 @@ class Expression:
                 why for one in variables.values() for name, why in one.gaps.items() if missing_field(name) in str(error)
             )
             raise ExpressionError(next(gaps, str(error))) from None
+
+    def _is_affordable(self, variables: dict[str, Projection]) -> bool:
+        """Tries ever closer bounds on the variables, each of which takes longer to work out."""
+        return (
+            (self._safe_weight > 0 and all(one.weight < self._safe_weight for one in variables.values()))
+            or Cost(self._tree, {name: one.bounds for name, one in variables.items()}).affordable
+            or Cost(self._tree, {name: measured([one.value]) for name, one in variables.items()}).affordable
+        )
 
     def _find_safe_weight(self) -> int:
         """A weight below which any variables are within the budget, so that small calls skip the costly measuring."""

@@ -10,6 +10,7 @@ from fcaudit.policy import omissions
 from fcaudit.policy.jsontext import printable
 from fcaudit.policy.redaction import MASK
 from fcaudit.policy.rules import numbers
+from fcaudit.policy.rules.history import worked_out
 
 # What either function is given. A fraction such as 1/3 comes as bytes, as `numbers` explains.
 Sought = str | numbers.Carried | None
@@ -41,13 +42,16 @@ class Provenance:
     @cached_property
     def _said_with_edges(self) -> str:
         # No value has three edges in a row, so none is found across two messages.
-        return (_EDGE * 3).join(map(_with_edges, self._said))
+        return (_EDGE * 3).join(worked_out(self._said, "typed", lambda _, message: _with_edges(message)))
 
     def returned_by(self, value: Sought, tool: str) -> bool:
         if value is None or value == "":
             return False
         if tool not in self._returned:
-            self._returned[tool] = _FieldValues(call.get("result") for call in self._calls if self._counts(call, tool))
+            counted = [call for call in self._calls if call["tool"] == tool and self._can_be_relied_on(call)]
+            self._returned[tool] = _FieldValues.together(
+                worked_out(counted, "returned_by", lambda _, call: _FieldValues([call.get("result")]))
+            )
         values = self._returned[tool]
         if (bytes(value) if isinstance(value, bytearray) else value) in values.known:
             return True
@@ -56,10 +60,8 @@ class Provenance:
             raise ValueError(f"part of a result of {name} is redacted or was left out, so it may have held this value")
         return False
 
-    def _counts(self, call: Mapping[str, Any], tool: str) -> bool:
-        if call["tool"] != tool:
-            return False
-        return call["status"] == "succeeded" or (call["status"] == "returned" and tool in self._trust_returned)
+    def _can_be_relied_on(self, call: Mapping[str, Any]) -> bool:
+        return call["status"] == "succeeded" or (call["status"] == "returned" and call["tool"] in self._trust_returned)
 
 
 class _FieldValues:
@@ -84,6 +86,13 @@ class _FieldValues:
                 except ValueError:
                     # NaN, or hundreds of digits. No expression can ask for such a number.
                     continue
+
+    @classmethod
+    def together(cls, parts: Sequence["_FieldValues"]) -> "_FieldValues":
+        whole = cls(())
+        whole.known.update(*[part.known for part in parts])
+        whole.has_gaps = any(part.has_gaps for part in parts)
+        return whole
 
 
 def _spellings(value: Sought) -> list[str]:

@@ -17,8 +17,9 @@ from fcaudit.policy.jsontext.reading import KEPT_DEPTH
 from fcaudit.policy.jsontext.text import UNSTORABLE
 from fcaudit.policy.redaction import MASK
 from fcaudit.policy.rules import numbers
-from fcaudit.policy.rules.budget import VALUE
+from fcaudit.policy.rules.budget import VALUE, Size, any_value
 from fcaudit.policy.rules.errors import ExpressionError
+from fcaudit.policy.rules.history import worked_out
 from fcaudit.policy.rules.provenance import Provenance
 from fcaudit.policy.rules.reads import Read
 
@@ -48,6 +49,8 @@ class Wanted:
 
     def __init__(self, reads: Iterable[Read], depth: int = 1) -> None:
         self.reads, self._depth = frozenset(reads), depth
+        # Equal for two that want the same parts. As text, it is quick to look up for each of 2,000 calls.
+        self.identity = repr(sorted({repr((one.steps, one.whole, one.counted, one.tested)) for one in self.reads}))
         here = [read for read in self.reads if len(read.steps) == depth]
         self._deeper = [read for read in self.reads if len(read.steps) > depth]
         steps = {read.steps[depth] for read in self._deeper}
@@ -76,14 +79,24 @@ class UnreadableValue(ExpressionError):
 class Projection:
     """A copy of one variable with only the `wanted` parts. Raises `ExpressionError` if none can be given."""
 
-    def __init__(self, name: str, given: Any, wanted: Wanted) -> None:
+    def __init__(self, name: str, given: Any, wanted: Wanted, at: Location = ()) -> None:
+        """With `at`, `given` is only the item at that place in the variable."""
         self.wanted = wanted
         self.weight = self._count = 0
+        self._heaviest_item: int | None = None
         # Why a field of each name was left out.
         self.gaps: dict[str, str] = {}
         # Past calls come from the record, which has masks and markers in place of some values.
         self._is_recorded = name == "calls"
-        self.value = self._project(given, wanted, (name,))
+        self.value = self._project(given, wanted, (name, *at))
+
+    @property
+    def bounds(self) -> Size:
+        """Looser than `measured` gives, but known without a look at the value."""
+        if self._heaviest_item is None:
+            return any_value(self.weight)
+        item = any_value(self._heaviest_item)
+        return Size(self.weight, 0, len(self.value), lambda _: item)
 
     def _project(self, value: Any, wanted: Wanted, location: Location) -> Any:
         self.weight += VALUE
@@ -111,10 +124,23 @@ class Projection:
             return []
         self._make_room(len(value))
         each = wanted.member(None)
+        if location in (("calls",), ("said",)):
+            return self._history(value, each, str(location[0]))
         if each.nothing and len(location) > 1:
             self.weight += VALUE * len(value)
             return [None] * len(value)
         return [self._project(item, each, (*location, index)) for index, item in enumerate(value)]
+
+    def _history(self, items: Sequence[Any], wanted: Wanted, name: str) -> list[Any]:
+        """Each item is projected by itself, so that the conversation's next turn need only project the new ones."""
+        parts = worked_out(items, wanted.identity, lambda index, item: Projection(name, item, wanted, (index,)))
+        weights = [part.weight for part in parts]
+        self.weight += sum(weights)
+        self._heaviest_item = max(weights, default=VALUE)
+        self._make_room(sum([part._count for part in parts]))
+        for gaps in [part.gaps for part in parts if part.gaps]:
+            self.gaps = gaps | self.gaps
+        return [part.value for part in parts]
 
     def _map(self, value: Mapping[Any, Any], wanted: Wanted, location: Location) -> dict[str, Any]:
         names = value if wanted.every_member else [name for name in wanted.names if name in value]

@@ -16,10 +16,29 @@ CHAT = {"conversation": "c", "run": "1"}
 
 def test_each_past_call_is_parsed_once(app, shop, monkeypatch):
     parsed, parse = [], conversations._past_call
-    monkeypatch.setattr(conversations, "_past_call", lambda row: parsed.append(row[0]) or parse(row))
+    monkeypatch.setattr(conversations, "_past_call", lambda call_id, row: parsed.append(call_id) or parse(call_id, row))
     shop.refunder(rule("in_order", "size(calls) == args.amount - 1"))
     assert verdicts(app.turn(*map(refund, range(1, 9)), **CHAT)) == ["succeeded"] * 8
     assert len(parsed) == 7
+
+
+def test_a_call_that_waits_for_its_turn_reads_the_conversation_once(shop, monkeypatch):
+    reads, read = [], conversations.calls
+    monkeypatch.setattr(conversations, "calls", lambda *given: reads.append(given) or read(*given))
+    shop.refunder(rule("first", "size(calls) == 0"))
+    assert [shop.refund(amount, **CHAT)["reason"] for amount in (1, 2)] == [None, "rule_failed"]
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize(
+    "require", ["typed(args.order_id)", "said.exists(one, one.endsWith('A'))", "returned_by('u-7', 'get_order')"]
+)
+def test_what_a_rule_found_in_the_conversation_is_gone_once_it_is_erased(app, shop, require):
+    shop.refunder(rule("known", require), resources=[])
+    app.call("get_order", {"order_id": "A"}, said=["Refund order A"], **CHAT)
+    assert [shop.refund(amount, said=["Yes"], **CHAT)["reason"] for amount in (1, 2)] == [None, None]
+    call_command("eraseactor", "--app", app.name, "u-7")
+    assert shop.refund(3, said=["Yes"], **CHAT)["reason"] == "rule_failed"
 
 
 def test_a_call_that_was_settled_or_erased_since_is_not_served_as_it_was(app, shop):
