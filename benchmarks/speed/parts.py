@@ -12,6 +12,7 @@ import psutil
 
 from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed.features.table import features
+from benchmarks.speed.growth import adoption, conversation
 from benchmarks.speed.load import Load
 from benchmarks.speed.mcp_calls import mcp, mcp_profile
 from benchmarks.speed.measuring import checked, in_pairs, interleaved, latency, processor_ms, processor_s, rate, verdict
@@ -175,7 +176,23 @@ def soak(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (dbos, release, neighbours, compare, cost, profile, rules, slow, proxy, mcp, mcp_profile, full, soak)
+    for part in (
+        dbos,
+        release,
+        neighbours,
+        compare,
+        cost,
+        profile,
+        rules,
+        slow,
+        proxy,
+        mcp,
+        mcp_profile,
+        adoption,
+        conversation,
+        full,
+        soak,
+    )
 }
 PARTS["startup"] = startup
 PARTS["features"] = features

@@ -4,7 +4,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.speed.measuring import checked, processor_ms
@@ -30,6 +31,24 @@ def profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
             print(f"\n{clients} at once on the tool {turns.tool}; processor ms a call: {processor_ms([load])}")
             for role, file in files.items():
                 show(role, file.read_text().splitlines())
+
+
+@contextmanager
+def sampled(gate: Gate, seconds: float) -> Iterator[None]:
+    """Prints where each role spent its time in the first `seconds` of the block."""
+    by_role = roles(gate.deployment.processes[0])
+    by_role.pop("scheduler", None)
+    with tempfile.TemporaryDirectory() as directory:
+        samplers = [
+            sample(process.pid, Path(directory, f"{role}-{process.pid}"), seconds)
+            for role, processes in by_role.items()
+            for process in processes
+        ]
+        yield
+        for sampler in samplers:
+            sampler.wait()
+        for role in by_role:
+            show(role, [line for file in Path(directory).glob(f"{role}-*") for line in file.read_text().splitlines()])
 
 
 def sample(pid: int, file: Path, seconds: float) -> subprocess.Popen:

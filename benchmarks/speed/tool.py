@@ -37,6 +37,11 @@ def _reply(body: bytes) -> bytes:
 
 _DONE = _reply(b'{"done": true}')
 _held = set()
+# An ordinary result of a read.
+_ORDER = {"id": "O-%(n)d", "status": "shipped", "total": 129.5, "customer": {"id": "C-%(n)d", "city": "Leeds"}}
+_ORDER_TEXT = json.dumps(
+    _ORDER | {"items": [{"sku": f"S-%(n)d-{n}", "name": "Lamp", "quantity": n} for n in (1, 2, 3)]}
+)
 
 
 class Tool(Messages):
@@ -59,6 +64,8 @@ class Tool(Messages):
     def call(self, path):
         if path == b"/held":
             _held.add(self.transport)
+        elif path == b"/order":
+            self.transport.write(_reply((_ORDER_TEXT % {"n": Tool.calls}).encode()))
         elif path in _DELAYS:
             asyncio.get_running_loop().call_later(_DELAYS[path], self.transport.write, _DONE)
         else:
