@@ -1,4 +1,4 @@
-"""This checkout against DBOS.
+"""This checkout against DBOS, with and without Celery workers, and the last release beside them.
 
 fcaudit seals, counts and indexes a call some seconds after it has answered. So that this work falls in fcaudit's own
 time, its processes are stopped (SIGSTOP) outside its turns: what one turn leaves is done in its next. DBOS leaves no
@@ -6,10 +6,12 @@ such work. It keeps running, since it takes a stopped process for a failed one.
 """
 
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -17,6 +19,7 @@ from benchmarks.speed import peer
 from benchmarks.speed.load import Load
 from benchmarks.speed.measuring import checked, latency, rate, verdict
 from benchmarks.speed.targets import Gate, Tool, Turns
+from tests.support import release as releases
 from tests.support.services import Postgres
 
 # How often sealing, the counts and the search index are brought up to date.
@@ -62,32 +65,48 @@ class Side:
 
 def dbos(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     peer.install()
-    gate, its_processes = Gate(stack, tool, postgres), peer.Dbos(stack, tool, postgres)
-    ours, theirs = Side("fcaudit", Turns(gate), tool), Side(f"DBOS {peer.VERSION}", its_processes, tool)
-    lone = _pairs(ours, theirs, 1, options.seconds / 10, 2 * options.rounds)
-    verdict("a lone call's time, as a multiple of DBOS's", _ratio(lone, "median_ms"), most=1.25)
+    its_processes = peer.Dbos(stack, tool, postgres)
+    theirs = Side(f"DBOS {peer.VERSION}", its_processes, tool)
+    gate = Gate(stack, tool, postgres)
+    ours = Side("fcaudit", Turns(gate), tool)
+    # This is the shape of DBOS itself: two processes, each of which runs the calls that it receives.
+    alone = Side("fcaudit without Redis", Turns(Gate(stack, tool, postgres, with_redis=False)), tool)
+    source = releases.unpack(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    release = Side(releases.COMMIT, Turns(Gate(stack, tool, postgres, source=source)), tool)
+    sides = [ours, theirs, alone, release]
+
+    lone = _rounds(sides, theirs, 1, options.seconds / 10, 2 * options.rounds)
+    verdict("a lone call's time, as a multiple of DBOS's", _ratio(lone[ours], lone[theirs], "median_ms"), most=1.25)
     for clients, least in ((16, 1.5), (64, 2.5)):
         # By default a turn lasts one period of the background jobs, so that they run as often as they would.
-        busy = _pairs(ours, theirs, clients, options.seconds / 2, options.rounds)
-        verdict(f"executed calls/s, {clients} clients, as a multiple of DBOS's", _ratio(busy, "rate"), least=least)
+        busy = _rounds(sides, theirs, clients, options.seconds / 2, options.rounds)
+        measure = f"executed calls/s, {clients} clients, as a multiple of DBOS's"
+        verdict(measure, _ratio(busy[ours], busy[theirs], "rate"), least=least)
     _sustained(ours, theirs, gate, options.sustain)
     stored = its_processes.workflows_by_process()
     print(f"       workflows that DBOS stored: {stored}")
     assert len(stored) == 2, "One of DBOS's processes got no clients."
 
 
-def _pairs(ours: Side, theirs: Side, clients: int, seconds: float, count: int) -> list[tuple[Load, Load]]:
-    """A first pair is not counted. It leaves background work for the second, as each later one does for the next."""
-    _first, *pairs = [(ours.turn(clients, seconds), theirs.turn(clients, seconds)) for _ in range(count + 1)]
-    for side, loads in zip((ours, theirs), zip(*pairs, strict=True), strict=True):
+def _rounds(sides: list[Side], theirs: Side, clients: int, seconds: float, count: int) -> dict[Side, list[Load]]:
+    """A first round is not counted. It leaves background work for the second, as each later one does for the next."""
+    _first, *rounds = [{side: side.turn(clients, seconds) for side in sides} for _ in range(count + 1)]
+    results = {side: [one[side] for one in rounds] for side in sides}
+    for side, loads in results.items():
         name, rates = f"{side.name}, {clients} at once", ", ".join(f"{one.rate:,.0f}" for one in loads)
-        print(f"{name:<44} {rate(loads):>7,.1f}/s  median {latency(loads):>6.1f} ms  (turns: {rates})", flush=True)
-    return pairs
+        time_ratio, rate_ratio = (_ratio(loads, results[theirs], figure) for figure in ("median_ms", "rate"))
+        print(
+            f"{name:<36} {rate(loads):>7,.1f}/s ({rate_ratio:.2f} of DBOS's)"
+            f"  median {latency(loads):>6.1f} ms ({time_ratio:.2f})  turns: {rates}",
+            flush=True,
+        )
+    return results
 
 
-def _ratio(pairs: list[tuple[Load, Load]], figure: str) -> float:
-    """The median of the pairs' ratios. A shared host's speed drifts, but little within a pair."""
-    return statistics.median(getattr(ours, figure) / getattr(theirs, figure) for ours, theirs in pairs)
+def _ratio(ours: list[Load], theirs: list[Load], figure: str) -> float:
+    """The median of the rounds' ratios. A shared host's speed drifts, but little within a round."""
+    pairs = zip(ours, theirs, strict=True)
+    return statistics.median(getattr(one, figure) / getattr(other, figure) for one, other in pairs)
 
 
 def _sustained(ours: Side, theirs: Side, gate: Gate, seconds: float) -> None:

@@ -130,11 +130,14 @@ class Gate:
         stored_calls=0,
         source=ROOT,
         settings=None,
+        with_redis=True,
     ) -> None:
         self.postgres, settings = postgres, {"FCAUDIT_HANDLERS": "", "PYTHONPATH": str(source), **(settings or {})}
+        self.redis = stack.enter_context(closing(services.Redis())) if postgres and with_redis else None
         if postgres:
-            self.redis = stack.enter_context(closing(services.Redis()))
-            settings |= {"database_url": postgres.new_database(), "redis_url": self.redis.url}
+            settings["database_url"] = postgres.new_database()
+        if self.redis:
+            settings["redis_url"] = self.redis.url
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.deployment = stack.enter_context(closing(Deployment(directory, **settings)))
         if stored_calls:
@@ -167,6 +170,7 @@ class Gate:
         if self.postgres:
             pid = int((self.postgres.directory / "data/postmaster.pid").read_text().split()[0])
             found["PostgreSQL"] = [root := psutil.Process(pid), *root.children()]
+        if self.redis:
             found["Redis"] = [psutil.Process(self.redis.process.pid)]
         used = Counter()
         for name, processes in found.items():
