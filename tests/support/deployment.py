@@ -99,10 +99,11 @@ class Deployment:
         return next(process.url for process in self.processes if process.only in (None, "web"))
 
     def launch(self, arguments, streams, variables=None, own_group=False):
-        """A process that a shell would start, or that runs other code, is never forked."""
+        """A process that a shell would start, or that runs another installation, is never forked."""
         env = self.env | (variables or {})
-        if self.forks and self.program == _FCAUDIT and env["PYTHONPATH"] == str(ROOT) and not own_group:
-            return Forked(arguments, env, self.directory, streams)
+        is_this_checkout = self.program[:-1] == _FCAUDIT[:-1] and env["PYTHONPATH"] == str(ROOT)
+        if self.forks and is_this_checkout and not own_group:
+            return Forked(self.program[-1], arguments, env, self.directory, streams)
         options = dict(zip(("stdin", "stdout", "stderr"), streams, strict=True))
         options["process_group"] = 0 if own_group else None
         return subprocess.Popen([*self.program, *arguments], env=env, cwd=self.directory, **options)
