@@ -1,5 +1,6 @@
 """What the tests share. `server` is a real fcaudit, once in each mode, except in tests/django."""
 
+import fcntl
 import gc
 import os
 import shutil
@@ -50,10 +51,16 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(belongs, items)
 
 
-def pytest_collection_finish():
-    """The tests import every provider's SDK. The garbage collector need not search all that again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests import every provider's SDK. The garbage collector need not search all that, meanwhile or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 def pytest_sessionfinish(session):
@@ -87,12 +94,18 @@ def migrated_postgres(postgres, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def migrated_sqlite(tmp_path_factory):
-    """Likewise, a data directory."""
-    deployment = Deployment(tmp_path_factory.mktemp("migrated"), forks=True)
-    deployment.run("migrate")
-    (deployment.directory / "data/secret.key").unlink()
-    return deployment.directory / "data"
+def migrated_sqlite(tmp_path_factory, worker_id):
+    """Likewise, a data directory. The first worker that needs it makes it for all."""
+    own = tmp_path_factory.getbasetemp()
+    of_the_run = own if worker_id == "master" else own.parent
+    with (of_the_run / "migrated.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (data := of_the_run / "migrated-data").exists():
+            deployment = Deployment(tmp_path_factory.mktemp("migrated"), forks=True)
+            deployment.run("migrate")
+            (deployment.directory / "data/secret.key").unlink()
+            (deployment.directory / "data").rename(data)
+    return data
 
 
 def new_storage(request, directory, on_postgres, empty=False):

@@ -5,12 +5,14 @@ a second thread or the worker's timers asks for `socket_server`. Then `server` a
 """
 
 import os
+import shutil
 from contextlib import closing, contextmanager
 from itertools import groupby
 from unittest import mock
 from urllib.parse import urlsplit
 
 import pytest
+from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, transaction
 
@@ -45,13 +47,16 @@ def count_everything(seconds=None):
 
 
 @pytest.fixture(scope="session")
-def django_db_setup(database_url, django_db_blocker):
+def django_db_setup(request, database_url, django_db_blocker, worker_id):
     """The database is new for each run, so Django need not make a test copy of it."""
     if database_url:
         address = urlsplit(database_url)
         connection.settings_dict.update(PORT=address.port, NAME=address.path[1:])
-    with django_db_blocker.unblock():
-        call_command("migrate", verbosity=0, skip_checks=True)
+    if database_url or worker_id == "master":
+        with django_db_blocker.unblock():
+            call_command("migrate", verbosity=0, skip_checks=True)
+    else:
+        shutil.copytree(request.getfixturevalue("migrated_sqlite"), settings.FCAUDIT_DATA_DIR, dirs_exist_ok=True)
     # The processes of Python handlers import from the checkout.
     with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)), mock.patch.object(rollup, "catch_up", count_everything):
         yield

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.django.proxy.scenarios.sdks import APPS
+from tests.support.api import ok
 from tests.support.tools import REFUND
 
 
@@ -12,8 +13,8 @@ from tests.support.tools import REFUND
 def shop(app):
     """`refund` has a key, and `mail`, `lock` and `unlock` are writes without one. u-7 owns TKT-A and TKT-C."""
     definitions = {"refund": REFUND, "mail": {}, "lock": {}, "unlock": {}}
-    for name, definition in definitions.items():
-        app.tool(name, **definition)
+    tools = [{"name": name, "definition": definition} for name, definition in definitions.items()]
+    ok(app.post("tool-file", json={"tools": tools}))
     app.own("u-7", "ticket", "TKT-A", "TKT-C")
     return app
 
