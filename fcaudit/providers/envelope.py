@@ -6,7 +6,6 @@ of whichever model is behind it, so one list of reasons serves every dialect.
 
 import json
 import re
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -64,7 +63,15 @@ def text(holder: Any, *spellings: str) -> str | None:
 
 def has(holder: Any, *keys: str) -> bool:
     """Whether any of these keys is there, even as null."""
-    return isinstance(holder, dict) and any(key in holder for key in keys)
+    return isinstance(holder, dict) and not holder.keys().isdisjoint(keys)
+
+
+def without(holder: Json, keys: Iterable[str]) -> Json:
+    """A copy that lacks these keys."""
+    copy = dict(holder)
+    for key in keys:
+        copy.pop(key, None)
+    return copy
 
 
 def items(value: Any) -> list[Any]:
@@ -175,10 +182,12 @@ def free_text(checked: Json) -> str:
 
 def unanswered(calls: Iterable[tuple[Hashable, Call]], answers: Iterable[Hashable]) -> list[Call]:
     """Drop the calls that the proposal itself answers. Ids can repeat, so each answer settles one call, in order."""
-    remaining = Counter(answers)
+    remaining: dict[Hashable, int] = {}
+    for key in answers:
+        remaining[key] = remaining.get(key, 0) + 1
     waiting = []
     for key, call in calls:
-        if remaining[key]:
+        if remaining.get(key):
             remaining[key] -= 1
         else:
             waiting.append(call)

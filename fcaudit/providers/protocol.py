@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, Literal
 
-from fcaudit.policy.jsontext import JsonError, dumps, loads
+from fcaudit.policy.jsontext import JsonError, RepeatedKeys, dumps, loads
 from fcaudit.providers import dialects, mending
 from fcaudit.providers.envelope import is_final, items, text, without_spaces
 from fcaudit.providers.messages import Replied, UserMessage, of_response, without_references
@@ -33,7 +33,7 @@ class Unreadable(Exception):
     """The provider's response was cut off, or makes no sense. The message quotes none of it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class StreamEvent:
     """One server-sent event. A stream may also hold a comment, or bare text such as Gemini's errors."""
 
@@ -53,6 +53,21 @@ class StreamEvent:
         if not isinstance(value, dict):
             raise Unreadable("An event of its stream is not an object.")
         return value
+
+    def passed_on(self, value: Json, name: str | None, *, is_unchanged: bool) -> "StreamEvent":
+        """The event that brings the app `value`. If that is just what this event holds, its text is used again.
+
+        Text with a line break is written anew, as some SDKs would split it there. So is any that is not ASCII, which
+        `requests` would take for Latin-1.
+        """
+        if is_unchanged and self.data.isascii() and "\n" not in self.data:
+            return StreamEvent(self.data, name)
+        return StreamEvent.of(value, name)
+
+
+def repeats_a_key(*objects: Any) -> bool:
+    """Only a key's last value is checked. Of `{"delta": CALL, "delta": {}}`, the app must not get the text."""
+    return RepeatedKeys in map(type, objects)
 
 
 def refuse_stray_calls(event: Json, places_kept_back: Collection[str]) -> None:

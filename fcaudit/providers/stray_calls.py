@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fcaudit.policy.jsontext import printable
-from fcaudit.providers.envelope import ARGUMENT_KEYS, field, items, text
+from fcaudit.providers.envelope import ARGUMENT_KEYS, field, items
 from fcaudit.providers.values import DialectError, Json
 
 # What responses, messages and stream events keep their parts in. Other keys hold data, which may look like anything.
@@ -40,6 +40,8 @@ _CALL_TYPES = {
     *("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "mcp_approval_request"),
     *_FRAMEWORK_TYPES,
 }
+# A part that is no call by its type can only be one, or hold one, by one of these keys.
+_TELLING_KEYS = {*_CALL_KEYS, *ARGUMENT_KEYS}
 # How the types end of the other calls, which a provider runs itself, and of results.
 _RUN_BY_PROVIDER = ("_call", "_tool_use")
 _RESULTS = ("_result", "_call_output")
@@ -61,24 +63,24 @@ class StrayCall:
 
 def stray_call(value: Any, places_read: Collection[str]) -> StrayCall | None:
     """A call that lies anywhere else. A framework's comes first, since its name tells the sender most."""
-    strays = (call for path, part in _parts(value) for call in _calls_in(part, path) if call.place not in places_read)
-    return min(strays, key=lambda call: call.framework is None, default=None)
-
-
-def _parts(value: Any) -> Iterator[tuple[str, Json]]:
-    waiting = [("", value)]
+    strays, waiting = [], [("", value)]
     while waiting:
         path, part = waiting.pop()
         if isinstance(part, list):
-            waiting += [(path, item) for item in part]
+            for item in part:
+                waiting.append((path, item))
         elif isinstance(part, dict):
-            yield path, part
-            if not (text(part, "type") or "").endswith(_RESULTS):
-                waiting += [(f"{path}{key}.", inner) for key, inner in part.items() if key in _CONTAINERS]
+            kind = given if isinstance(given := part.get("type"), str) else ""
+            if kind in _CALL_TYPES or not _TELLING_KEYS.isdisjoint(part):
+                strays += [call for call in _calls_in(part, kind, path) if call.place not in places_read]
+            if not kind.endswith(_RESULTS):
+                for key in part:
+                    if key in _CONTAINERS:
+                        waiting.append((f"{path}{key}.", part[key]))
+    return min(strays, key=lambda call: call.framework is None) if strays else None
 
 
-def _calls_in(part: Json, path: str) -> Iterator[StrayCall]:
-    kind = text(part, "type") or ""
+def _calls_in(part: Json, kind: str, path: str) -> Iterator[StrayCall]:
     if kind in _CALL_TYPES:
         yield StrayCall(f"{path}type={kind}", _FRAMEWORK_TYPES.get(kind))
     elif _is_flat_call(part) and not kind.endswith(_RUN_BY_PROVIDER):

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
-from dataclasses import replace
 from functools import lru_cache
 
 import httpx2
 
-from fcaudit.api.proxy import forwarding, sse
+from fcaudit.api.proxy import forwarding, read_ahead, sse
 from fcaudit.core.traces import TraceContext
 from fcaudit.engine.handlers import hosts, oauth
 from fcaudit.engine.handlers.http_client import HttpClient
@@ -58,20 +57,22 @@ class Response:
         whole = b"".join([piece async for piece in self._pieces()])
         return self._secrets.hidden_in_body(whole, is_error=self.is_error)
 
-    async def events(self) -> AsyncIterator[list[StreamEvent]]:
-        """The events of a stream. Those that arrived in one read come in one list."""
+    async def events(self) -> AsyncGenerator[list[StreamEvent], None]:
+        """The events of a stream. Those that arrived together come in one list. Close it before the connection."""
         reader = sse.Reader()
-        async for piece in self._pieces():
-            yield self._hidden(reader.feed(piece))
+        async with aclosing(read_ahead.joined(self._pieces())) as pieces:
+            async for piece in pieces:
+                yield self._hidden(reader.feed(piece))
         yield self._hidden(reader.close())
 
     def _hidden(self, events: list[StreamEvent]) -> list[StreamEvent]:
         for event in events:
             if len(event.data) > MOST_VALUES:
                 limit_values(event.data.encode())
-        return [replace(one, data=self._secrets.hidden_in(one.data, is_error=one.form == "bare")) for one in events]
+            event.data = self._secrets.hidden_in(event.data, is_error=event.form == "bare")
+        return events
 
-    async def _pieces(self) -> AsyncIterator[bytes]:
+    async def _pieces(self) -> AsyncGenerator[bytes, None]:
         """Some servers compress although they are asked not to. The size limit counts the expanded bytes."""
         size = 0
         with _faults_named("broke off its response"):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
@@ -272,17 +272,18 @@ class Relay:
 
     async def _pass_on(self, response: Response) -> Json:
         assert self._stream
-        async for events in response.events():
-            passing = []
-            # Each is dropped once it is read, as one event may hold a whole image.
-            events.reverse()
-            try:
-                while events:
-                    passing += self._stream.feed(events.pop())
-            finally:
-                self._send(passing)
-            self._break_silence(_WHILE_HOLDING_BACK_S)
-            await self._outbox.drained()
+        async with aclosing(response.events()) as arrivals:
+            async for events in arrivals:
+                passing = []
+                # Each is dropped once it is read, as one event may hold a whole image.
+                events.reverse()
+                try:
+                    while events:
+                        passing += self._stream.feed(events.pop())
+                finally:
+                    self._send(passing)
+                self._break_silence(_WHILE_HOLDING_BACK_S)
+                await self._outbox.drained()
         return self._stream.end_round()
 
     async def _finish(self, turn_id: UUID, last: Verdicts, fallback: str | None = None) -> None:

@@ -4,21 +4,20 @@ httpx2's `EventSource` loses things that the proxy must pass on or refuse: comme
 JSON with which Gemini reports an error, a last event with no empty line after it, and bytes that are not UTF-8.
 """
 
-import re
 from collections.abc import AsyncIterator, Iterable
 
 from fcaudit.policy.jsontext import JsonError, loads
 from fcaudit.providers.protocol import StreamEvent, Unreadable
 
-_LINE_END = re.compile(rb"\r\n|\r|\n")
-_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?P<name>data|event)(?:: ?|$)")
+_LINE_ENDS = (b"\n", b"\r")
 
 
 class Reader:
     """Takes a stream in pieces of any size."""
 
     def __init__(self) -> None:
-        self._line = bytearray()
+        # The start of a line whose end has not come yet.
+        self._unfinished = bytearray()
         self._after_return = False
         self._name: str | None = None
         self._data: list[str] = []
@@ -29,54 +28,52 @@ class Reader:
         if not piece:
             return []
         # A line's end may be split between two pieces.
-        *whole, rest = _LINE_END.split(piece.removeprefix(b"\n") if self._after_return else piece)
+        lines = (piece.removeprefix(b"\n") if self._after_return else piece).splitlines()
         self._after_return = piece.endswith(b"\r")
-        events = []
-        for end in whole:
-            self._line += end
-            events += self._take(self._line)
-            self._line.clear()
-        self._line += rest
-        return events
+        rest = b"" if piece.endswith(_LINE_ENDS) else lines.pop()
+        if lines and self._unfinished:
+            lines[0] = b"".join([self._unfinished, lines[0]])
+            self._unfinished.clear()
+        self._unfinished += rest
+        try:
+            return self._events_in(lines)
+        except UnicodeDecodeError:
+            raise Unreadable("Its stream is not UTF-8.") from None
 
     def close(self) -> list[StreamEvent]:
         """The stream has ended in good order. Some servers leave out the empty line after their last event."""
         self._after_return = False
         return self.feed(b"\n\n")
 
-    def _take(self, line: bytearray) -> list[StreamEvent]:
-        if not line:
-            events = [StreamEvent("\n".join(self._data), self._name)] if self._data else []
-            events += _bare_error("".join(self._bare))
-            self._name, self._data, self._bare = None, [], []
-            return events
-        # The field's name is cut off before decoding, which saves two copies of a long line.
-        if field := _FIELD.match(line):
-            value = _decoded(line[field.end() :])
-            if field["name"] == b"data":
-                self._data.append(value)
-            else:
-                self._name = value
-            return []
-        decoded = _decoded(line).removeprefix("\ufeff")
-        if self._bare or decoded.startswith("{"):
-            self._bare.append(decoded)
-        elif decoded.startswith(":"):
-            return [StreamEvent(decoded[1:].removeprefix(" "), form="comment")]
-        return []
-
-
-def _decoded(text: bytearray) -> str:
-    try:
-        return text.decode()
-    except UnicodeDecodeError:
-        raise Unreadable("Its stream is not UTF-8.") from None
+    def _events_in(self, lines: list[bytes]) -> list[StreamEvent]:
+        events = []
+        # Each is dropped once it is decoded, as one line may hold a whole image.
+        lines.reverse()
+        while lines:
+            if not lines[-1]:
+                lines.pop()
+                if self._data:
+                    events.append(StreamEvent("\n".join(self._data), self._name))
+                if self._bare:
+                    events += _bare_error("".join(self._bare))
+                self._name, self._data, self._bare = None, [], []
+                continue
+            field, colon, value = lines.pop().decode().removeprefix("\ufeff").partition(":")
+            if field == "data":
+                self._data.append(value.removeprefix(" "))
+            elif field == "event":
+                self._name = value.removeprefix(" ")
+            elif self._bare or field.startswith("{"):
+                self._bare.append(field + colon + value)
+            elif colon and not field:
+                events.append(StreamEvent(value.removeprefix(" "), form="comment"))
+        return events
 
 
 def _bare_error(written: str) -> list[StreamEvent]:
     """In mid-stream, Gemini reports an error as a JSON object with no `data:` before it."""
     try:
-        is_error = bool(written and loads(written).get("error"))
+        is_error = bool(loads(written).get("error"))
     except JsonError:
         return []
     return [StreamEvent(written, form="bare")] if is_error else []

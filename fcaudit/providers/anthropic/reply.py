@@ -11,7 +11,16 @@ from dataclasses import dataclass
 from fcaudit.policy.jsontext import dumps
 from fcaudit.providers.anthropic.dialect import blocks_of, is_call
 from fcaudit.providers.envelope import is_as_written, items, json_or_text, prevailing, text
-from fcaudit.providers.protocol import Round, Stream, StreamEvent, StreamFailed, Unreadable, refuse_stray_calls, summed
+from fcaudit.providers.protocol import (
+    Round,
+    Stream,
+    StreamEvent,
+    StreamFailed,
+    Unreadable,
+    refuse_stray_calls,
+    repeats_a_key,
+    summed,
+)
 from fcaudit.providers.values import Json
 
 _CALL_PLACES = ("content_block.type=tool_use", "message.content.type=tool_use")
@@ -113,6 +122,7 @@ class AnthropicStream(Stream):
     def take(self, event: StreamEvent) -> list[StreamEvent]:
         data = event.json()
         kind = text(data, "type") or event.name or ""
+        is_unchanged = data.get("type") == kind and not repeats_a_key(data)
         data["type"] = kind
         if kind == "error":
             raise StreamFailed(StreamEvent(event.data, kind))
@@ -133,7 +143,9 @@ class AnthropicStream(Stream):
         if kind == "message_stop":
             message.stop = data
             return []
-        return self._block_event(message, data)
+        if (place := self._take_block_event(message, data)) is None:
+            return []
+        return [event.passed_on(data | {"index": place}, kind, is_unchanged=is_unchanged and data["index"] == place)]
 
     def end_round(self) -> Json:
         message, self._message = self._message, None
@@ -183,7 +195,8 @@ class AnthropicStream(Stream):
             events += [] if is_kept else self._send([block])
         return events
 
-    def _block_event(self, message: _PartialMessage, data: Json) -> list[StreamEvent]:
+    def _take_block_event(self, message: _PartialMessage, data: Json) -> int | None:
+        """Returns the block's index in the app's message, or None if it is kept back."""
         index = data.get("index")
         is_start = data["type"] == "content_block_start"
         if not isinstance(index, int) or is_start == (index in message.open_blocks):
@@ -202,7 +215,7 @@ class AnthropicStream(Stream):
                 # The provider takes the block back, and the next one has its index.
                 message.blocks = [other for other in message.blocks if other is not block]
                 self._places -= block.place is not None
-        return [] if block.place is None else [_event(data | {"index": block.place})]
+        return block.place
 
     def _next_place(self) -> int:
         self._places += 1

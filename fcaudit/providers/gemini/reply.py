@@ -10,9 +10,18 @@ from itertools import groupby
 from typing import Any
 
 from fcaudit.policy.jsontext import dumps
-from fcaudit.providers.envelope import field, is_as_written, items, prevailing, text
+from fcaudit.providers.envelope import field, is_as_written, items, prevailing, text, without
 from fcaudit.providers.gemini.dialect import CALL, DIALECT, is_call, parts_of
-from fcaudit.providers.protocol import Round, Stream, StreamEvent, StreamFailed, Unreadable, refuse_stray_calls, summed
+from fcaudit.providers.protocol import (
+    Round,
+    Stream,
+    StreamEvent,
+    StreamFailed,
+    Unreadable,
+    refuse_stray_calls,
+    repeats_a_key,
+    summed,
+)
 from fcaudit.providers.values import Json
 
 _SIGNATURE = "thoughtSignature"
@@ -20,7 +29,10 @@ _CALL_PLACES = DIALECT.call_places({"candidates": []})
 
 
 def candidate_of(response: Json) -> Json:
-    return next((each for each in items(response.get("candidates")) if isinstance(each, dict)), {})
+    for each in items(response.get("candidates")):
+        if isinstance(each, dict):
+            return each
+    return {}
 
 
 def response_parts(response: Json) -> list[Json]:
@@ -111,8 +123,8 @@ class GeminiStream(Stream):
             raise Unreadable("Its stream has several candidates.")
         if not self._id and "responseId" in chunk:
             self._id = {"responseId": chunk["responseId"]}
-        response.fields |= {key: value for key, value in chunk.items() if key != "candidates"} | self._id
-        parts, ready = response_parts(chunk), []
+        response.fields |= without(chunk, ["candidates"]) | self._id
+        parts, ready = parts_of(candidate.get("content")), []
         if parts and response.candidate.get("finishReason"):
             raise Unreadable("Its stream goes on after its finish reason.")
         # The last chunk waits, since it says that the response is over.
@@ -124,12 +136,13 @@ class GeminiStream(Stream):
             candidate = candidate | {"finishReason": reason}
         if parts or not ready:
             response.candidate |= {key: value for key, value in candidate.items() if key != "content"}
-        ready[:0], self._ended.kept = [part for part in self._ended.kept if not is_call(part)], []
-        return (
-            [StreamEvent.of(with_parts(chunk | self._id, ready, finishReason=None, finishMessage=None))]
-            if ready
-            else []
-        )
+        if self._ended.kept:
+            ready[:0], self._ended.kept = [part for part in self._ended.kept if not is_call(part)], []
+        if not ready:
+            return []
+        for_app = with_parts(chunk | self._id, ready, finishReason=None, finishMessage=None)
+        is_unchanged = for_app == chunk and not repeats_a_key(chunk, candidate, candidate["content"])
+        return [event.passed_on(for_app, None, is_unchanged=is_unchanged)]
 
     def end_round(self) -> Json:
         ended = self._ended = self._response

@@ -224,6 +224,9 @@ def _references(message: Json, entries: list[Json]) -> Iterator[list[Place]]:
     for detail in objects_in(message.get("reasoning_details")):
         if call_id := id_at(Place(detail, "id")):
             details[call_id].append(Place(detail, "id"))
+    if not details:
+        yield from ([] for _ in entries)
+        return
     ids = [id_at(Place(entry, "id")) for entry in entries]
     counts = Counter(ids)
     # Calls that share an id have a piece each, if there are that many. Otherwise all go with the first.
@@ -249,7 +252,7 @@ def finish_reason_of(choice: Any) -> Any:
         field(choice, "provider_specific_fields"), "native_finish_reason"
     )
     reason = field(choice, "finish_reason")
-    return prevailing(reason, native) if is_known_cut(native) else reason
+    return prevailing(reason, native) if native and is_known_cut(native) else reason
 
 
 def legacy_call(message: Any) -> Any:

@@ -17,9 +17,19 @@ from fcaudit.providers.envelope import (
     items,
     prevailing,
     text,
+    without,
 )
 from fcaudit.providers.openai_chat.dialect import CALL_FIELDS, finish_reason_of, has_calls, kind_of_call, legacy_call
-from fcaudit.providers.protocol import Round, Stream, StreamEvent, StreamFailed, Unreadable, refuse_stray_calls, summed
+from fcaudit.providers.protocol import (
+    Round,
+    Stream,
+    StreamEvent,
+    StreamFailed,
+    Unreadable,
+    refuse_stray_calls,
+    repeats_a_key,
+    summed,
+)
 from fcaudit.providers.values import Json
 
 _CALL_PLACES = [f"choices.{holder}.{key}" for holder in ("delta", "message") for key in CALL_FIELDS]
@@ -28,6 +38,7 @@ _DONE = "[DONE]"
 _SENT_WHOLE = ("role", "id", "type", "format")
 # These describe one delta, and are no part of the message: Groq's `channel`, and Together's `token_id`.
 _OF_ONE_DELTA = ("channel", "token_id", "index")
+_NOT_MERGED = ("tool_calls", "reasoning_details", *_OF_ONE_DELTA)
 
 
 def message_of(response: Json) -> Json:
@@ -125,41 +136,46 @@ class ChatStream(Stream):
         if chunk.get("error"):
             raise StreamFailed(StreamEvent.of({"error": chunk["error"]}, event.name))
         refuse_stray_calls(chunk, _CALL_PLACES)
-        self._top |= {key: value for key, value in chunk.items() if key != "choices" and value is not None}
+        for key, value in chunk.items():
+            if value is not None and key != "choices":
+                self._top[key] = value
         if chunk.get("id") and not self._identity:
             self._identity = {key: chunk[key] for key in ("id", "created") if key in chunk}
         choices = items(chunk.get("choices"))
-        if len(choices) > 1 or any(not isinstance(choice, dict) or choice.get("index") for choice in choices):
+        choice = choices[0] if choices else {}
+        if len(choices) > 1 or not isinstance(choice, dict) or choice.get("index"):
             raise Unreadable("It has several choices.")
-        passing = [self._take_choice(choice) for choice in choices]
+        passing = [self._take_choice(choice)] if choices else []
         # With no choice, a chunk has the usage, which goes last, or news such as a content filter's.
         if None in passing or (not choices and chunk.get("usage")):
             return []
-        usage = {"usage": None} if "usage" in chunk else {}
-        return [StreamEvent.of(chunk | {"choices": passing} | usage | self._identity, event.name)]
+        shown = {**chunk, "choices": passing, **self._identity}
+        if "usage" in chunk:
+            shown["usage"] = None
+        is_unchanged = shown == chunk and not repeats_a_key(chunk, choice, choice.get("delta"))
+        return [event.passed_on(shown, event.name, is_unchanged=is_unchanged)]
 
     def _take_choice(self, choice: Json) -> Json | None:
         """Add a chunk's choice to the round. Returns the part that the app may have now, if any."""
         delta = choice.get("delta") or {}
         if not isinstance(delta, dict):
             raise Unreadable("A delta is not an object.")
-        if not isinstance(delta.get("tool_calls") or [], list):
+        fragments = delta.get("tool_calls") or []
+        if not isinstance(fragments, list):
             raise Unreadable("The calls of a delta are not a list.")
-        for fragment in items(delta.get("tool_calls")):
+        for fragment in fragments:
             self._take_call(fragment)
         for piece in items(delta.get("reasoning_details")):
             _add_reasoning(self._reasoning, piece)
-        taken_apart = ("tool_calls", "reasoning_details", *_OF_ONE_DELTA)
-        _merge(self._message, {key: value for key, value in delta.items() if key not in taken_apart})
-        rest = {key: value for key, value in choice.items() if key not in ("delta", "message")}
+        _merge(self._message, without(delta, _NOT_MERGED))
+        rest = without(choice, ("delta", "message"))
         if reason := finish_reason_of(choice):
             reason = prevailing(self._choice.get("finish_reason"), reason)
             self._choice = rest | {"finish_reason": reason, "logprobs": None}
         self._has_empty_reason = reason == ""
-        self._has_calls_in_message |= has_calls(choice)
-        kept_back = (*CALL_FIELDS, "role") if self._has_role else CALL_FIELDS
-        shown = {key: value for key, value in delta.items() if key not in kept_back}
-        has_call = has_calls({"message": delta})
+        self._has_calls_in_message |= "message" in choice and has_calls(choice)
+        shown = without(delta, (*CALL_FIELDS, "role") if self._has_role else CALL_FIELDS)
+        has_call = fragments or legacy_call(delta)
         if (has_call or choice.get("finish_reason") or "role" in delta) and not any(shown.values()):
             return None
         self._has_role |= bool(shown.get("role"))

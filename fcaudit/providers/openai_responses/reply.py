@@ -27,6 +27,7 @@ from fcaudit.providers.protocol import (
     StreamFailed,
     Unreadable,
     refuse_stray_calls,
+    repeats_a_key,
     summed,
 )
 from fcaudit.providers.values import Json
@@ -171,9 +172,9 @@ class ResponsesStream(Stream):
         if not kind.startswith(_PIECES_OF_CALLS):
             refuse_stray_calls(value, _ITEM_PLACES if kind in (_ADDED, _DONE) else _RESPONSE_PLACES)
         # A new round has begun, so no call of the last one passed.
-        return self._release({}) + self._take_value(value, kind)
+        return self._release({}) + self._take_value(event, value, kind)
 
-    def _take_value(self, value: Json, kind: str) -> list[StreamEvent]:
+    def _take_value(self, event: StreamEvent, value: Json, kind: str) -> list[StreamEvent]:
         if kind in _ENDS:
             self._response = _object(value, "response")
             if kind == "response.incomplete" or "status" not in self._response:
@@ -190,7 +191,8 @@ class ResponsesStream(Stream):
         if kind in (_ADDED, _DONE):
             _update(output, _object(value, "item"))
         if output.index is not None:
-            return [self._event(value | {"output_index": output.index}, kind)]
+            shown = {**value, "output_index": output.index, "sequence_number": next(self._sequence)}
+            return [event.passed_on(shown, _name(kind), is_unchanged=shown == value and not repeats_a_key(value))]
         # A function call's events are written anew, from its checked arguments.
         if text(output.item, "type") != "function_call":
             output.held.append({"type": kind} | value)
@@ -288,9 +290,12 @@ class ResponsesStream(Stream):
         return self._event(value | {"response": response | identity | {"output": shown}}, kind)
 
     def _event(self, value: Json, kind: str) -> StreamEvent:
-        # A name must be one line.
-        name = kind if kind and kind.isprintable() else None
-        return StreamEvent.of(value | {"sequence_number": next(self._sequence)}, name)
+        return StreamEvent.of(value | {"sequence_number": next(self._sequence)}, _name(kind))
+
+
+def _name(kind: str) -> str | None:
+    """An event's name must be one line."""
+    return kind if kind and kind.isprintable() else None
 
 
 def _object(value: Json, name: str) -> Json:
