@@ -13,6 +13,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from fcaudit.policy.jsontext import JsonError, dumps, find_unsafe_values, loads, plain
+from fcaudit.policy.jsontext.text import storable
 from fcaudit.providers.base import known_dialects
 from fcaudit.providers.envelope import as_text, has, name_text, proposed
 from fcaudit.providers.messages import CallPart, Format, Message, Pairing, Place, ResultPart, format_of, id_at
@@ -107,7 +108,7 @@ class _Mender:
     def _keeps_id(self, part: CallPart, given: Any) -> bool:
         if given in (None, ""):
             return not self._form.needs_ids
-        if not isinstance(given, str) or given != plain(given):
+        if not isinstance(given, str) or given != storable(given):
             return False
         if part.is_signed or _SIGNATURE_IN_ID in given:
             return True
@@ -126,7 +127,7 @@ class _Mender:
             self._number += 1
 
     def _keeps_name(self, part: CallPart, name: Any) -> bool:
-        if not name or not isinstance(name, str) or name != plain(name):
+        if not name or not isinstance(name, str) or name != storable(name):
             return False
         # A server that takes a tool's declaration takes its name too, and the model must not learn another.
         return part.is_signed or name in self._offered or self._is_allowed(name)
@@ -163,6 +164,10 @@ def _sound_object(arguments: Any) -> Json | None:
 
 
 def _copy(value: Any, depth: int = _DEPTH_OF_A_CALL) -> Any:
-    if depth and type(value) is dict:
-        return {key: _copy(item, depth - 1) for key, item in value.items()}
-    return [_copy(item, depth - 1) for item in value] if depth and type(value) is list else value
+    if not depth or type(value) not in (dict, list):
+        return value
+    copy = value.copy()
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        if type(item) is not str:
+            copy[key] = _copy(item, depth - 1)
+    return copy

@@ -11,12 +11,12 @@ import re
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from fcaudit.policy.jsontext import plain
+from fcaudit.policy.jsontext.text import storable
 from fcaudit.providers.base import Dialect
-from fcaudit.providers.envelope import ECHOED_NAME_LIMIT, as_text, field, id_text, items, name_text, proposed, text
+from fcaudit.providers.envelope import ECHOED_NAME_LIMIT, as_text, id_text, items, name_text, proposed, text
 from fcaudit.providers.values import DialectError, Json
 
 DIALECTS = ("openai-chat", "openai-responses", "anthropic", "gemini", "gemini-interactions", "bedrock", "ollama")
@@ -102,7 +102,7 @@ class Replied:
     signatures: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Place:
     """A key of an object in a message, through which its value can be read or replaced."""
 
@@ -116,7 +116,7 @@ class Place:
         self.holder[self.key] = value
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class CallPart:
     """A call in a message. `mending.py` may change its id, name or arguments only where a `Place` is given."""
 
@@ -132,7 +132,7 @@ class CallPart:
     is_hosted: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class ResultPart:
     """A result in a message, and where it names its call."""
 
@@ -151,7 +151,7 @@ class ResultPart:
         return name if isinstance(name, str) else ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Message:
     """One entry of a history. One that holds only results, or the app's instructions, has no `author`."""
 
@@ -208,15 +208,20 @@ def objects_in(value: Any) -> list[Json]:
 
 def texts_in(content: Any) -> list[str]:
     """The plain text of a message's content. Files, results and reasoning are left out."""
-    parts = content if isinstance(content, list) else [content]
-    spoken = (part for part in parts if field(part, "type") in _TEXT_TYPES and not field(part, "thought"))
-    return [words for part in spoken if (words := part if isinstance(part, str) else text(part, "text"))]
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        is_spoken = isinstance(part, dict) and part.get("type") in _TEXT_TYPES and not part.get("thought")
+        words = part.get("text") if is_spoken else part
+        if words and isinstance(words, str):
+            texts.append(words)
+    return texts
 
 
 def id_at(place: Place | None) -> str:
     """A call's id as a dialect echoes it in a result, so that the number 7 is "7"."""
-    given = place and place.get()
-    return plain(given if isinstance(given, str) else id_text(proposed("", None, given).wire))
+    if (given := place and place.get()) is None:
+        return ""
+    return storable(given if isinstance(given, str) else id_text(proposed("", None, given).wire))
 
 
 def past_call(dialect: Dialect, proposal: Any, id_place: Place | None) -> HistoryCall | None:
@@ -241,16 +246,22 @@ class _Reply:
     has_results: bool = False
 
     def frozen(self) -> Replied:
-        handles = (one.handle for one in self.messages if one.handle and not self.calls)
-        whole_text = "".join(words for one in self.messages for words in one.texts)
-        signed = [value for one in self.messages for value in one.signatures]
+        handle = self.handle
+        texts: list[str] = []
+        signed: list[Any] = []
+        for message in self.messages:
+            handle = handle or (None if self.calls else message.handle)
+            texts += message.texts
+            signed += filter(None, message.signatures)
+        whole_text = "".join(texts)
+        signed += references_in(whole_text)
         return Replied(
             text=whole_text,
             calls=tuple(self.calls),
             start=self.start,
             end=self.end,
-            handle=self.handle or next(handles, None),
-            signatures=_signatures([*signed, *references_in(whole_text)]),
+            handle=handle or None,
+            signatures=_signatures(signed) if signed else (),
         )
 
 
@@ -298,7 +309,8 @@ class _Reader:
             reply, position = found
             if position is None:
                 return False
-            reply.calls[position] = replace(reply.calls[position], result=part.result)
+            call = reply.calls[position]
+            reply.calls[position] = HistoryCall(call.id, call.name, part.result, call.arguments)
         elif self._partly_unseen:
             self._partly_unseen.calls.append(HistoryCall(part.id, "", part.result))
         return True
@@ -425,4 +437,4 @@ class Pairing(Generic[T]):
 
 
 def _echoed(name: str) -> str:
-    return name_text({"name": plain(name[:ECHOED_NAME_LIMIT])})
+    return name_text({"name": storable(name[:ECHOED_NAME_LIMIT])})

@@ -12,9 +12,10 @@ reply counts as found only if exactly one stored reply matches.
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID
 
@@ -92,14 +93,15 @@ class Marks:
     def of_request(self) -> str:
         return self._app.digest("proxied request", self._before[-1])
 
-    def to_find(self, replied: Replied, place: int, actor: str | None) -> ReplyMarks:
-        """For the reply at this place in the history."""
+    def to_find(self, replied: Replied, place: int, actor: str | None, most_of_place: int | None = None) -> ReplyMarks:
+        """For the reply at this place in the history. `most_of_place` leaves out the less exact marks of place."""
         if replied.handle is not None:
             return ReplyMarks([self._mark(actor, "handle", replied.handle)], [], [])
         ids = [call.id for call in replied.calls]
         # Some frameworks drop the ids that a provider gave, and some make up those that it did not.
         spellings = [ids, [""] * len(ids) if any(ids) else _DROPPED] if ids else [ids]
-        return ReplyMarks([], self._unique(replied, actor), self._of_place(replied, place, actor, spellings))
+        of_place = islice(self._of_place(replied, place, actor, spellings), most_of_place)
+        return ReplyMarks([], self._unique(replied, actor), list(of_place))
 
     def to_keep(self, replied: Replied, handles: Sequence[str], actor: str | None) -> ReplyMarks:
         """For the reply to this request, as the app gets it."""
@@ -107,7 +109,7 @@ class Marks:
         return ReplyMarks(
             [self._mark(actor, "handle", handle) for handle in handles],
             self._unique(replied, actor),
-            self._of_place(replied, len(self._before) - 1, actor, [ids, _DROPPED] if any(ids) else [ids]),
+            list(self._of_place(replied, len(self._before) - 1, actor, [ids, _DROPPED] if any(ids) else [ids])),
         )
 
     def _unique(self, replied: Replied, actor: str | None) -> list[str]:
@@ -115,14 +117,13 @@ class Marks:
         by_id = [self._mark(actor, "id", call.id) for call in replied.calls if has_random_id(call)]
         return by_id + [self._mark(actor, "signature", one) for one in replied.signatures[-_MOST_SIGNATURES:]]
 
-    def _of_place(self, replied: Replied, place: int, actor: str | None, spellings: Sequence[list[str]]) -> list[str]:
+    def _of_place(self, replied: Replied, place: int, actor: str | None, spellings: list[list[str]]) -> Iterator[str]:
         """With the arguments or the text and, since a framework may rewrite those, without."""
         content = [_spelled_alike(call.arguments) for call in replied.calls] or [without_spaces(replied.text)]
-        marks = []
         for ids in spellings:
             parts = ("place", self._before[place], [call.name for call in replied.calls], ids)
-            marks += [self._mark(actor, *parts, content), self._mark(actor, *parts)]
-        return marks
+            yield self._mark(actor, *parts, content)
+            yield self._mark(actor, *parts)
 
     def _mark(self, actor: str | None, *parts: object) -> str:
         return self._app.digest("reply", actor, self._conversation, *parts)
@@ -167,11 +168,10 @@ def _latest_certain(speaker: ProxyCaller, replied: Mapping[int, Replied], marks:
     places = sorted({*newest_first[:_REPLIES_SEARCHED], *with_unique_marks[:_REPLIES_SEARCHED]}, reverse=True)
 
     def usable(place: int, actor: str | None) -> ReplyMarks:
-        found = marks.to_find(replied[place], place, actor)
         if speaker.conversation or (actor and replied[place].calls):
-            return found
+            return marks.to_find(replied[place], place, actor)
         # An actor may have opened another conversation with the same words, so a reply's own text must match too.
-        return ReplyMarks(found.handles, found.unique, found.of_place[:1] if actor else [])
+        return marks.to_find(replied[place], place, actor, most_of_place=1 if actor else 0)
 
     wanted = {place: [usable(place, actor) for actor in speaker.possible_actors] for place in places}
     marked = _look_up([mark for some in wanted.values() for one in some for mark in one.all])

@@ -195,7 +195,7 @@ def has_more_values(text: bytes, most: int) -> bool:
 
     A limit on bytes does not limit memory: `{}` takes two bytes as text, and 64 once it is parsed.
     """
-    if sum(map(text.count, _MARKS)) <= most:
+    if len(text) <= most or sum(map(text.count, _MARKS)) <= most:
         return False
     position = 0
     for _ in range(most + 1):
