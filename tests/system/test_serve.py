@@ -110,6 +110,8 @@ def test_a_hangup_stops_it_even_while_it_starts(deploy, mode):
 def test_each_role_is_started_again_when_it_is_lost(deploy):
     serve = deploy("celery", FCAUDIT_HANDLERS="").start().wait_for()
     parent = serve.family()[0]
+    # The roles start one by one, and the first may answer before the last exists.
+    until(lambda: len(parent.children()) == 3)
     lost = parent.children()
     for child in lost:
         child.kill()
