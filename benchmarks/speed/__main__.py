@@ -17,6 +17,7 @@ parser.add_argument("--loads", nargs="+", choices=LOADS, help="for `neighbours` 
 parser.add_argument("--sustain", type=float, default=60, help="seconds of unbroken load from 64 clients, for `dbos`")
 parser.add_argument("--groups", nargs="+", choices=GROUPS, help="for `features` (default: all)")
 parser.add_argument("--only", default="", help="for `features`: a pattern that a row's feature or interface must have")
+parser.add_argument("--profile", action="store_true", help="for `long_jobs`, `mcp`, `adoption` and `conversation`")
 parser.add_argument("--minutes", type=int, default=10, help="for `soak`")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):

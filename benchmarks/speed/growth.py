@@ -1,10 +1,6 @@
-"""What grows: a request that declares 500 tools, and a conversation of 1,000 turns under a rule that reads it.
-
-With PROFILE=1 in the environment, each part also prints where this checkout's processes spend their time.
-"""
+"""What grows: a request that declares 500 tools, and a conversation of 1,000 turns under a rule that reads it."""
 
 import itertools
-import os
 import random
 import statistics
 import sys
@@ -25,7 +21,6 @@ from tests.support import services
 from tests.support.api import ok
 from tests.support.tools import parameters
 
-BASELINE = releases.COMMITS["0.2"]
 TOOLS, TURNS = 500, 1000
 _STRETCH = 25
 _numbers = itertools.count()
@@ -81,8 +76,8 @@ def _declare(gate: Gate, tools: list[dict]) -> float:
 def adoption(stack: ExitStack, tool: Tool, postgres: services.Postgres, options) -> None:
     port = services.free_port()
     spawn(stack, [sys.executable, "-m", "benchmarks.speed.model", port], f"http://127.0.0.1:{port}/let-go")
-    source = releases.unpack(Path(stack.enter_context(tempfile.TemporaryDirectory())), BASELINE)
-    gates = {"this checkout": Gate(stack, tool), BASELINE: Gate(stack, tool, source=source)}
+    source = releases.unpack(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    gates = {"this checkout": Gate(stack, tool), releases.COMMIT: Gate(stack, tool, source=source)}
     for gate in gates.values():
         ok(gate.app.put("upstreams/adopting", json={"url": f"http://127.0.0.1:{port}/quick", "adopt": True}))
         _declare(gate, [declaration(0)])
@@ -101,8 +96,8 @@ def adoption(stack: ExitStack, tool: Tool, postgres: services.Postgres, options)
         adopting, processor, again = map(statistics.median, times[name])
         print(f"{name:<16} adopting {adopting:.2f} s ({processor:.2f} s of processor), declaring again {again:.3f} s")
     ours, theirs = (statistics.median(times[name][0]) for name in gates)
-    verdict(f"adopting {TOOLS} tools, share of the time on {BASELINE}", ours / theirs, most=1 / 9)
-    if os.environ.get("PROFILE"):
+    verdict(f"adopting {TOOLS} tools, share of the time on {releases.COMMIT}", ours / theirs, most=1 / 9)
+    if options.profile:
         with sampled(gate := gates["this checkout"], options.seconds):
             for first in range(10**6, 10**6 + 4 * TOOLS, TOOLS):
                 _declare(gate, [declaration(number) for number in range(first, first + TOOLS)])
@@ -148,7 +143,7 @@ def _compare_rules(gate: Gate, tool: Tool, mode: str, options) -> None:
         long_ms, separate_ms = (1000 * statistics.mean(spent[name]) / _STRETCH for spent in (long, separate))
         print(f"       {mode}, {name}: {long_ms:.1f} processor ms a turn, and {separate_ms:.1f} for a separate one")
         verdict(f"{mode}, {name}, times that of separate turns", long_ms / separate_ms, most=1.5)
-    if os.environ.get("PROFILE"):
-        use_rule("filter")
+    if options.profile:
+        use_rule("said")
         with sampled(gate, options.seconds):
             _converse(gate, 8 * _STRETCH, "long")

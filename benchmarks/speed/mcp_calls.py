@@ -16,8 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from benchmarks.speed import load
 from benchmarks.speed.measuring import verdict
-from benchmarks.speed.profiles import sample, show
-from benchmarks.speed.targets import Gate, Tool, Turns, arguments, roles, spawn
+from benchmarks.speed.profiles import sampled
+from benchmarks.speed.targets import Gate, Tool, Turns, arguments, spawn
 from tests.support import release as releases
 from tests.support.deployment import ROOT
 from tests.support.services import Postgres, free_port
@@ -109,6 +109,8 @@ def mcp(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
                     measure = f"{mode}, {name}, {kind} server: added time, as a multiple of a plain call"
                     if source == ROOT:
                         verdict(measure, times, most=1.25)
+                        if options.profile:
+                            _profile(gate, kind, options.seconds)
                     else:
                         print(f"       {measure}: {times:.3g}", flush=True)
 
@@ -134,17 +136,8 @@ def _plain_ms(gate: Gate) -> float:
     return plain.median_ms
 
 
-def mcp_profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
-    servers, kinds = Servers(stack), ("newest", "stateful")
-    gate = _gate(stack, tool, postgres, servers, kinds)
-    by_role = roles(gate.deployment.processes[0])
-    directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    for kind in kinds:
+def _profile(gate: Gate, kind: str, seconds: float) -> None:
+    with ExitStack() as stack:
         calls = Calls(stack, _client_of(gate, kind), kind)
-        calls.median_ms(1)
-        files = {role: directory / f"{kind}-{role}" for role in ("web", "worker")}
-        samplers = [sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
-        print(f"\nA {kind} server: {calls.median_ms(options.seconds):.1f} ms through the gate")
-        for sampler, (role, file) in zip(samplers, files.items(), strict=True):
-            sampler.wait()
-            show(role, file.read_text().splitlines())
+        with sampled(gate, seconds):
+            calls.median_ms(seconds)

@@ -15,7 +15,7 @@ from benchmarks.speed.features.table import features
 from benchmarks.speed.growth import adoption, conversation
 from benchmarks.speed.load import Load
 from benchmarks.speed.long_jobs import long_jobs, long_jobs_profile
-from benchmarks.speed.mcp_calls import mcp, mcp_profile
+from benchmarks.speed.mcp_calls import mcp
 from benchmarks.speed.measuring import checked, in_pairs, interleaved, latency, processor_ms, processor_s, rate, verdict
 from benchmarks.speed.peer_race import dbos
 from benchmarks.speed.profiles import profile
@@ -190,12 +190,11 @@ PARTS = {
         long_jobs,
         long_jobs_profile,
         mcp,
-        mcp_profile,
         adoption,
         conversation,
+        startup,
+        features,
         full,
         soak,
     )
 }
-PARTS["startup"] = startup
-PARTS["features"] = features

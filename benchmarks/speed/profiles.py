@@ -12,7 +12,7 @@ from benchmarks.speed.measuring import checked, processor_ms
 from benchmarks.speed.targets import Gate, Tool, Turns, roles
 from tests.support.services import Postgres
 
-_SHOWN = 28
+_SHOWN = 12
 _PY_SPY = Path(sys.executable).with_name("py-spy")
 
 
@@ -21,16 +21,9 @@ def profile(stack: ExitStack, tool: Tool, postgres: Postgres, options) -> None:
     cases = [(Turns(with_redis), clients) for clients in (1, 16, 64)]
     for turns, clients in (*cases, (Turns(with_redis, tool="slow"), 64), (Turns(embedded), 16)):
         checked(turns, tool, clients, 2)
-        by_role = roles(turns.gate.deployment.processes[0])
-        with tempfile.TemporaryDirectory() as directory:
-            files = {role: Path(directory, role) for role in by_role if role != "scheduler"}
-            samplers = [sample(by_role[role][0].pid, file, options.seconds) for role, file in files.items()]
-            load = checked(turns, tool, clients, options.seconds)
-            for sampler in samplers:
-                sampler.wait()
-            print(f"\n{clients} at once on the tool {turns.tool}; processor ms a call: {processor_ms([load])}")
-            for role, file in files.items():
-                show(role, file.read_text().splitlines())
+        print(f"\n{clients} at once on the tool {turns.tool}")
+        with sampled(turns.gate, options.seconds):
+            print(f"  processor ms a call: {processor_ms([checked(turns, tool, clients, options.seconds)])}")
 
 
 @contextmanager
@@ -40,7 +33,7 @@ def sampled(gate: Gate, seconds: float) -> Iterator[None]:
     by_role.pop("scheduler", None)
     with tempfile.TemporaryDirectory() as directory:
         samplers = [
-            sample(process.pid, Path(directory, f"{role}-{process.pid}"), seconds)
+            _sample(process.pid, Path(directory, f"{role}-{process.pid}"), seconds)
             for role, processes in by_role.items()
             for process in processes
         ]
@@ -48,16 +41,16 @@ def sampled(gate: Gate, seconds: float) -> Iterator[None]:
         for sampler in samplers:
             sampler.wait()
         for role in by_role:
-            show(role, [line for file in Path(directory).glob(f"{role}-*") for line in file.read_text().splitlines()])
+            _show(role, [line for file in Path(directory).glob(f"{role}-*") for line in file.read_text().splitlines()])
 
 
-def sample(pid: int, file: Path, seconds: float) -> subprocess.Popen:
+def _sample(pid: int, file: Path, seconds: float) -> subprocess.Popen:
     how = ["--format", "raw", "--gil", "--nonblocking", "--nolineno", "--rate", "200"]
     command = [_PY_SPY, "record", "--pid", str(pid), "--output", file, "--duration", str(int(seconds)), *how]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def show(role: str, lines: list[str]) -> None:
+def _show(role: str, lines: list[str]) -> None:
     """A sample counts for the innermost function of ours on its stack, or with none, for the library that runs."""
     spent = Counter()
     for line in lines:
