@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from uuid import uuid4
 
 import pytest
@@ -173,6 +174,41 @@ def test_a_connection_is_used_again_only_by_its_app_and_with_its_headers(shop, e
     assert [app.call(token, {})["result"] for app, token in users * 3] == ["one", "two", "one"] * 3
     # One to find out that the server keeps no sessions, and one for each spare connection.
     assert handshakes(server) == 1 + len(users)
+
+
+def test_no_state_is_lost_unnoticed_when_a_server_begins_to_keep_sessions(shop, endpoint, monkeypatch):
+    monkeypatch.setattr("fcaudit.engine.handlers.mcp.sessions._SPARE_FOR_S", 0)
+    numbers, keeps_sessions = itertools.count(), False
+
+    def initialize(received):
+        status, body, headers = result(received, browser_server.ABOUT)
+        return status, body, headers | ({"Mcp-Session-Id": f"s{next(numbers)}"} if keeps_sessions else {})
+
+    server = older_server(endpoint, lambda got: text(got, got.headers.get("mcp-session-id", "none")), initialize)
+    shop.tool("pay", handler=server.handler, repeatable=True)
+    assert shop.call("pay", {}, actor="ana")["result"] == "none"
+    keeps_sessions = True
+    assert (ending(shop.call("pay", {}, actor="ana")), len(server.calls)) == (LOST, 1)
+    assert [shop.call("pay", {}, actor="ana")["result"] for _ in range(2)] == ["s1", "s1"]
+
+
+@pytest.mark.usefixtures("lasting_spares")
+def test_when_one_spare_connection_fails_the_others_are_not_tried(shop, endpoint):
+    both_have_arrived = threading.Barrier(2, timeout=30)
+
+    def call(received):
+        then = received.body["params"]["arguments"].get("then")
+        if then == "meet":
+            both_have_arrived.wait()
+        return (400, b"") if then == "break" else text(received, "5")
+
+    server = older_server(endpoint, call)
+    shop.tool("look", handler=server.handler, effect="read", extra_fields="allow", retries=0)
+    shop.call("look", {})
+    shop.turn(*[("look", {"then": "meet", "number": number}) for number in range(2)])
+    assert handshakes(server) == 3
+    assert shop.call("look", {"then": "break"})["status"] == "failed"
+    assert (shop.call("look", {})["result"], handshakes(server)) == (5, 4)
 
 
 def test_a_server_serves_the_apps_that_it_lists_or_else_the_first(shop, embedded_server, browse, configure):

@@ -76,6 +76,8 @@ class McpRunner:
                 if isinstance(error, ConnectionClosedError) or session.has_ended:
                     # The session's own task has the cause.
                     await session.close()
+                if session.is_spare:
+                    self.sessions.end_idle_spares(handler)
                 exchange.fail(f"The MCP request failed: {cause(session.error or error)}.")
             finally:
                 if session.exchanges.get(call_id) is exchange:
@@ -86,6 +88,10 @@ class McpRunner:
         name = handler.name or attempt.tool
         if handler.url:
             await self._note_whether_sessionless(session, caller)
+            if session.is_spare and session.has_state:
+                # The server has begun to keep sessions. This one is nobody's, so a page opened in it would be gone
+                # by the user's next call.
+                return _LOST
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS and name not in session.listed:
                 # The listing tells the SDK which arguments this revision wants repeated in headers.
                 tools = await list_tools(client, until=name)

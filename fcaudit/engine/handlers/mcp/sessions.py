@@ -212,6 +212,11 @@ class SessionPool:
         with session.in_use():
             yield session
 
+    def end_idle_spares(self, handler: Handler) -> None:
+        """After one has failed. If the server was restarted in another mode, each would fail a call of its own."""
+        for spare in [one for one in self._spares if not one.users and one.handler.url == handler.url]:
+            spare.end()
+
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in list(self._all)))
 
