@@ -11,26 +11,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httptools
+import httpx
 
 from benchmarks.speed import profiles
 from benchmarks.speed.measuring import checked, verdict
-from benchmarks.speed.targets import SCHEMA, Gate, Tool, Turns, roles, spawn
-from benchmarks.speed.wordy_model import ANSWERS, WORD
+from benchmarks.speed.targets import Gate, Tool, Turns, roles, spawn
+from benchmarks.speed.wordy_model import ANSWERS, WORD, answer_with
 from tests.support import release as releases
 from tests.support import services
 from tests.support.api import ok
+from tests.support.tools import parameters
 
 CHUNKS = 2000
 # Each has a question, a call, its result and an answer, and comes to 4 kB.
 EXCHANGES = 100
 _TEXT = 'The parcel left on Monday, and it is "on its way".\n' * 22
 _REQUESTS_A_ROUND = 5
+# The app runs it.
+_TOOL = "track"
+_SCHEMA = parameters(ticket_id="string")
 
 
 def _exchange(protocol: str, number: int) -> list[dict]:
     words, call_id, arguments = f"{number}. {_TEXT}", f"call_Xy7Qp2Lm{number:04}", {"ticket_id": f"TKT-{number}"}
     question, answer = {"role": "user", "content": words}, {"role": "assistant", "content": words}
-    function = {"name": "noop", "arguments": json.dumps(arguments)}
+    function = {"name": _TOOL, "arguments": json.dumps(arguments)}
     match protocol:
         case "openai-chat":
             call = {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]}
@@ -38,13 +43,15 @@ def _exchange(protocol: str, number: int) -> list[dict]:
         case "openai-responses":
             call = {"type": "function_call", "call_id": call_id, **function}
             result = {"type": "function_call_output", "call_id": call_id, "output": words}
+            answer |= {"type": "message", "content": [{"type": "output_text", "text": words}]}
         case "anthropic":
-            call = answer | {"content": [{"type": "tool_use", "id": call_id, "name": "noop", "input": arguments}]}
+            call = answer | {"content": [{"type": "tool_use", "id": call_id, "name": _TOOL, "input": arguments}]}
             result = question | {"content": [{"type": "tool_result", "tool_use_id": call_id, "content": words}]}
+            answer |= {"content": [{"type": "text", "text": words}]}
         case _:
             question, answer = ({"role": role, "parts": [{"text": words}]} for role in ("user", "model"))
-            call = answer | {"parts": [{"functionCall": {"name": "noop", "args": arguments}}]}
-            result = question | {"parts": [{"functionResponse": {"name": "noop", "response": {"output": words}}}]}
+            call = answer | {"parts": [{"functionCall": {"name": _TOOL, "args": arguments}}]}
+            result = question | {"parts": [{"functionResponse": {"name": _TOOL, "response": {"output": words}}}]}
     return [question, call, result, answer]
 
 
@@ -53,16 +60,25 @@ class Job:
     protocol: str
     chunks: int = 0
     exchanges: int = 0
+    # The history has been through the gate. If not, the app brings it from elsewhere.
+    is_known: bool = False
 
     def __str__(self) -> str:
-        size = f"{self.chunks:,} chunks" if self.chunks else f"{self.exchanges * 4} kB of history"
-        return f"{self.protocol}, {size}"
+        history = f"{self.exchanges * 4} kB of {'known' if self.is_known else 'unknown'} history"
+        return f"{self.protocol}, {f'{self.chunks:,} chunks' if self.chunks else history}"
 
-    def request(self) -> tuple[str, dict]:
+    @property
+    def actor(self) -> str:
+        """The gate looks for a history's replies among those that it gave to the same actor."""
+        return str(self)
+
+    def history(self) -> list[dict]:
+        """It ends with the last exchange's question."""
+        return [one for number in range(self.exchanges + 1) for one in _exchange(self.protocol, number)][:-3]
+
+    def request(self, said: list[dict]) -> tuple[str, dict]:
         """The path below the provider's URL, and the body."""
-        # It ends with the last exchange's question.
-        said = [one for number in range(self.exchanges + 1) for one in _exchange(self.protocol, number)][:-3]
-        common, tool = {"model": "a-model", "stream": bool(self.chunks)}, {"name": "noop", "parameters": SCHEMA}
+        common, tool = {"model": "a-model", "stream": bool(self.chunks)}, {"name": _TOOL, "parameters": _SCHEMA}
         match self.protocol:
             case "openai-chat":
                 path = "chat/completions"
@@ -71,12 +87,17 @@ class Job:
                 path, body = "responses", common | {"input": said, "tools": [tool | {"type": "function"}]}
             case "anthropic":
                 path = "v1/messages"
-                body = common | {"messages": said, "tools": [{"name": "noop", "input_schema": SCHEMA}]}
+                body = common | {"messages": said, "tools": [{"name": _TOOL, "input_schema": _SCHEMA}]}
             case _:
                 verb = "streamGenerateContent?alt=sse" if self.chunks else "generateContent"
-                path, declared = f"v1beta/models/a-model:{verb}", {"name": "noop", "parametersJsonSchema": SCHEMA}
+                path, declared = f"v1beta/models/a-model:{verb}", {"name": _TOOL, "parametersJsonSchema": _SCHEMA}
                 body = {"contents": said, "tools": [{"functionDeclarations": [declared]}]}
         return f"{self.protocol}/{self.chunks}/{path}", body
+
+
+STREAMS = [Job(name, chunks=CHUNKS) for name in ANSWERS]
+KNOWN_HISTORIES = [Job(name, exchanges=EXCHANGES, is_known=True) for name in ANSWERS]
+UNKNOWN_HISTORIES = [Job(name, exchanges=EXCHANGES) for name in ANSWERS]
 
 
 class _Answer:
@@ -91,11 +112,11 @@ class _Answer:
 
 
 async def _times_ms(job: Job, port: int, base: str, key: str, requests: int) -> list[float]:
-    path, body = job.request()
+    path, body = job.request(job.history())
     text = json.dumps(body)
     request = (
         f"POST {base}/{path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nAuthorization: Bearer {key}\r\n"
-        f"Fcaudit-Actor: u-7\r\nContent-Type: application/json\r\nContent-Length: {len(text)}\r\n\r\n{text}"
+        f"Fcaudit-Actor: {job.actor}\r\nContent-Type: application/json\r\nContent-Length: {len(text)}\r\n\r\n{text}"
     ).encode()
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     times = []
@@ -125,7 +146,21 @@ def start_model(stack: ExitStack, *gates: Gate) -> int:
     spawn(stack, [sys.executable, "-m", "benchmarks.speed.wordy_model", port], f"{url}/gemini/0")
     for gate in gates:
         ok(gate.app.put("upstreams/model", json={"url": url}))
+        gate.app.tool(_TOOL, effect="read", parameters=_SCHEMA, handler={"type": "app"})
     return port
+
+
+def converse(gate: Gate, job: Job) -> None:
+    """Makes the job's history, one request for each of the model's messages."""
+    history, url = job.history(), f"http://127.0.0.1:{gate.deployment.processes[0].port}/proxy/model"
+    with httpx.Client(headers={"Authorization": f"Bearer {gate.app.key}", "Fcaudit-Actor": job.actor}) as client:
+        for place in range(1, len(history), 2):
+            path, body = job.request(history[:place])
+            answer = json.dumps(answer_with(job.protocol, history[place]))
+            ok(client.post(f"{url}/{path}", json=body, headers={"X-Answer": answer}, timeout=60))
+    conversations = "SELECT count(DISTINCT conversation), count(*) FROM fcaudit_call WHERE actor = %s AND status = %s"
+    found = gate.deployment.sql(conversations, job.actor, "returned")
+    assert tuple(found[0]) == (1, job.exchanges), f"The gate lost track of {job}: {found}"
 
 
 def _added_ms(gate: Gate, job: Job, model_port: int) -> float:
@@ -137,11 +172,13 @@ def long_jobs(stack: ExitStack, tool: Tool, postgres: services.Postgres, options
     source = releases.unpack(Path(stack.enter_context(tempfile.TemporaryDirectory())))
     ours, theirs = Gate(stack, tool, postgres), Gate(stack, tool, postgres, source=source)
     model_port = start_model(stack, ours, theirs)
-    targets = {Job(name, chunks=CHUNKS): 2.5 for name in ANSWERS}
-    targets |= {Job(name, exchanges=EXCHANGES): 1.75 for name in ANSWERS}
+    targets = dict.fromkeys(STREAMS, 2.5) | dict.fromkeys(KNOWN_HISTORIES + UNKNOWN_HISTORIES, 1.75)
     plain_ms, added_ms = {ours: [], theirs: []}, {(gate, job): [] for gate in (ours, theirs) for job in targets}
     for gate in (ours, theirs):
-        checked(Turns(gate), tool, 1, 1, catch_up=False)
+        for job in KNOWN_HISTORIES:
+            converse(gate, job)
+    for gate in (ours, theirs):
+        checked(Turns(gate), tool, 1, 1)
     for _ in range(options.rounds):
         for gate in (ours, theirs):
             plain_ms[gate].append(checked(Turns(gate), tool, 1, options.seconds / 8, catch_up=False).median_ms)
@@ -163,8 +200,10 @@ def long_jobs_profile(stack: ExitStack, tool: Tool, postgres: services.Postgres,
     gate = Gate(stack, tool, postgres)
     start_model(stack, gate)
     web = roles(gate.deployment.processes[0])["web"]
-    streams, histories = [Job(name, chunks=CHUNKS) for name in ANSWERS], [Job(name, 0, EXCHANGES) for name in ANSWERS]
-    for name, jobs in (("long streams", streams), ("long histories", histories)):
+    for job in KNOWN_HISTORIES:
+        converse(gate, job)
+    kinds = {"long streams": STREAMS, "known histories": KNOWN_HISTORIES, "unknown histories": UNKNOWN_HISTORIES}
+    for name, jobs in kinds.items():
         # A web process's first request loads certificates and code, which would fill the profile.
         for job in jobs * len(web):
             through(gate, job, requests=1)

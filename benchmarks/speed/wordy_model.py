@@ -1,11 +1,13 @@
 """A model provider that speaks all four protocols, and costs next to nothing.
 
 The path begins with the protocol's name and a number of chunks, as in /anthropic/2000/v1/messages. Each chunk is an
-HTTP chunk of its own, as providers send them. With 0 chunks, the answer is not streamed.
+HTTP chunk of its own, as providers send them. With 0 chunks, the answer is not streamed. A request that has
+the header `X-Answer` gets that as its answer.
 """
 
 import asyncio
 import json
+import re
 import sys
 from functools import cache
 
@@ -73,18 +75,35 @@ def _gemini(chunks: int) -> tuple[dict, Events]:
 ANSWERS = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
 
 
+def answer_with(protocol: str, message: dict) -> dict:
+    """The whole response that an app's history shows as this message."""
+    whole, _ = ANSWERS[protocol](0)
+    match protocol:
+        case "openai-chat":
+            return whole | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+        case "openai-responses":
+            return whole | {"output": [message]}
+        case "anthropic":
+            return whole | message
+        case _:
+            return whole | {"candidates": [{"content": message, "index": 0, "finishReason": "STOP"}]}
+
+
 def _written(name: str | None, data: dict | str) -> bytes:
     text = data if isinstance(data, str) else json.dumps(data, separators=(",", ":"))
     event = ((f"event: {name}\n" if name else "") + f"data: {text}\n\n").encode()
     return b"%x\r\n%s\r\n" % (len(event), event)
 
 
+def _unstreamed(body: bytes) -> bytes:
+    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
 @cache
 def _response(protocol: str, chunks: int) -> bytes:
     whole, events = ANSWERS[protocol](chunks)
     if not chunks:
-        body = json.dumps(whole).encode()
-        return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+        return _unstreamed(json.dumps(whole).encode())
     head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
     return head + b"".join(_written(*event) for event in events) + b"0\r\n\r\n"
 
@@ -92,7 +111,8 @@ def _response(protocol: str, chunks: int) -> bytes:
 class Model(Messages):
     def message(self, head, body):
         _, protocol, chunks, *_ = head.split(b" ", 2)[1].decode().split("/")
-        self.transport.write(_response(protocol, int(chunks)))
+        dictated = re.search(rb"\r\nx-answer: ([^\r]*)", head, re.IGNORECASE)
+        self.transport.write(_unstreamed(dictated[1]) if dictated else _response(protocol, int(chunks)))
 
 
 async def serve(port):
