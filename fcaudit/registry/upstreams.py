@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 from fcaudit import vault
 from fcaudit.audit.change import Change, commit
 from fcaudit.engine.handlers import hosts
+from fcaudit.engine.store import bulk
 from fcaudit.errors import Damaged, NotFound, RequestError
 from fcaudit.models import App, Upstream
 from fcaudit.models.fields import to_json
@@ -28,6 +29,12 @@ LONGEST_FALLBACK = 4000
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 # The OAuth client is stored among the headers, under a name that no header can have.
 _OAUTH = ":oauth"
+# Each proxied request reads it, and the ORM would take several times as long.
+_BY_NAME = bulk.Statement(
+    {"app_id": "bigint", "name": "text"},
+    """SELECT url, encrypted_headers, adopt, fallback, trust_user_messages FROM {given}
+    CROSS JOIN fcaudit_upstream upstream WHERE upstream.app_id = given.app_id AND upstream.name = given.name""",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,11 +56,13 @@ class UpstreamConfig:
 
 
 def find(app: App, name: str) -> UpstreamConfig:
-    row = _row(app, name)
-    place = ("upstream headers", app.pk, row.name)
-    headers = json.loads(vault.decrypt(row.encrypted_headers, *place)) if row.encrypted_headers else {}
+    rows = bulk.read(_BY_NAME, [{"app_id": app.pk, "name": name}]) if _NAME.fullmatch(name) else []
+    if not rows:
+        raise _not_found(name)
+    [(url, encrypted, adopt, fallback, trusts)] = rows
+    headers = json.loads(vault.decrypt(encrypted, "upstream headers", app.pk, name)) if encrypted else {}
     oauth = OAuthClient(**headers.pop(_OAUTH)) if _OAUTH in headers else None
-    return UpstreamConfig(row.name, row.url, headers, row.adopt, row.fallback, row.trust_user_messages, oauth)
+    return UpstreamConfig(name, url, headers, bool(adopt), fallback, bool(trusts), oauth)
 
 
 def put(app: App, upstream: UpstreamConfig, *, by: str) -> bool:
@@ -90,18 +99,16 @@ def _done_to_headers(app: App, upstream: UpstreamConfig) -> str:
 def delete(app: App, name: str, *, by: str) -> None:
     def work(change: Change) -> None:
         apps.locked(change, app)
-        _row(app, name).delete()
+        if not (_NAME.fullmatch(name) and Upstream.objects.filter(app=app, name=name).delete()[0]):
+            raise _not_found(name)
         apps.mark_registry_changed(app)
         change.record(app.pk, "upstream_removed", f"upstream {name}")
 
     commit(by, work)
 
 
-def _row(app: App, name: str) -> Upstream:
-    row = Upstream.objects.filter(app=app, name=name).first() if _NAME.fullmatch(name) else None
-    if row is None:
-        raise NotFound(_("There is no upstream named '%(name)s'.") % {"name": printable(name, 64)})
-    return row
+def _not_found(name: str) -> NotFound:
+    return NotFound(_("There is no upstream named '%(name)s'.") % {"name": printable(name, 64)})
 
 
 def _check(upstream: UpstreamConfig) -> None:

@@ -27,9 +27,9 @@ from fcaudit.core.candidates import Proxied
 from fcaudit.engine import turns
 from fcaudit.engine.database import threads
 from fcaudit.engine.request import MOST_CALLS, MOST_NAMES
-from fcaudit.engine.store import following
+from fcaudit.engine.store import bulk, following, statements
 from fcaudit.errors import RequestError, Unavailable
-from fcaudit.models import Reply
+from fcaudit.models import App, Reply
 from fcaudit.models.fields import ID_LENGTH
 from fcaudit.policy.definition import NAME
 from fcaudit.policy.jsontext import plain, printable
@@ -100,7 +100,7 @@ class Recorder:
         """Raises Unreadable for a response that cannot be a turn."""
         speaker, dialect, where = self._speaker, self._protocol.dialect, self._where
         # The model may have taken minutes, and a tool may have been switched off since.
-        speaker.caller.app.refresh_from_db()
+        _refresh(speaker.caller.app)
         try:
             proposal = dialect.read(response)
             if len(proposal.calls) > MOST_CALLS:
@@ -271,6 +271,15 @@ class Recorder:
             claims=self._claims if self._has_claims else None,
             writes=[one.hex for one in dict.fromkeys(self._writes)] or None,
         )
+
+
+def _refresh(app: App) -> None:
+    """Like `refresh_from_db`, in a fraction of its time."""
+    [row] = bulk.read(statements.APP_BY_ID, [{"id": app.pk}])
+    for column, value in zip(statements.APP, row, strict=True):
+        # It never changes, and SQLite would give it without its zone.
+        if column != "created_at":
+            setattr(app, column, value)
 
 
 def functions(dialect: Dialect, declarations: Sequence[Any]) -> dict[str, Json]:

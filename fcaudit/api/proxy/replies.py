@@ -9,21 +9,25 @@ A wrong match would put one user's hidden rounds into another's history, and rec
 reply counts as found only if exactly one stored reply matches.
 """
 
+import json
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC
 from hashlib import sha256
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import QuerySet
 
 from fcaudit import vault
 from fcaudit.api.proxy.runs import ProxyCaller
 from fcaudit.engine.database import sql
+from fcaudit.engine.store import bulk, statements
 from fcaudit.models import App, Reply, ReplyMark
 from fcaudit.models.fields import to_json
 from fcaudit.policy import jsontext
@@ -32,7 +36,8 @@ from fcaudit.providers.envelope import without_spaces
 from fcaudit.providers.messages import HistoryCall, Replied, UserMessage
 from fcaudit.providers.protocol import Round, own_call_id
 
-_SET_AT_THE_END = ["claims", "writes", "handed_out", "held", "encrypted_rounds"]
+_COLUMNS = list(statements.REPLY)
+_JSON_COLUMNS = ("handed_out", "writes", "held")
 # Eight or more letters and digits, which are not one lower-case word.
 _RANDOM_PART = re.compile(r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{8,}|^[a-z]{9}$")
 _FEWEST_DISTINCT_CHARACTERS = 5
@@ -43,7 +48,6 @@ _MOST_SIGNATURES = 16
 _DROPPED: list[str] = []
 # How many of a history's latest replies are looked up to find its conversation.
 _REPLIES_SEARCHED = 16
-_MOST_ROWS = 200
 # For each mark, the ids of the replies that have it, newest first.
 Marked = Mapping[str, Sequence[UUID]]
 
@@ -71,7 +75,8 @@ class ReplyMarks:
     # Every reply in a conversation that the provider keeps has that conversation's id as a handle.
     handles: list[str]
     unique: list[str]
-    of_place: list[str]
+    # From `to_find`, each is made only when it is asked for, and can be read once. The first nearly always matches.
+    of_place: Iterable[str]
 
     @property
     def all(self) -> list[str]:
@@ -93,15 +98,14 @@ class Marks:
     def of_request(self) -> str:
         return self._app.digest("proxied request", self._before[-1])
 
-    def to_find(self, replied: Replied, place: int, actor: str | None, most_of_place: int | None = None) -> ReplyMarks:
-        """For the reply at this place in the history. `most_of_place` leaves out the less exact marks of place."""
+    def to_find(self, replied: Replied, place: int, actor: str | None) -> ReplyMarks:
+        """For the reply at this place in the history."""
         if replied.handle is not None:
             return ReplyMarks([self._mark(actor, "handle", replied.handle)], [], [])
         ids = [call.id for call in replied.calls]
         # Some frameworks drop the ids that a provider gave, and some make up those that it did not.
         spellings = [ids, [""] * len(ids) if any(ids) else _DROPPED] if ids else [ids]
-        of_place = islice(self._of_place(replied, place, actor, spellings), most_of_place)
-        return ReplyMarks([], self._unique(replied, actor), list(of_place))
+        return ReplyMarks([], self._unique(replied, actor), self._of_place(replied, place, actor, spellings))
 
     def to_keep(self, replied: Replied, handles: Sequence[str], actor: str | None) -> ReplyMarks:
         """For the reply to this request, as the app gets it."""
@@ -142,70 +146,96 @@ def replies_in(speaker: ProxyCaller, history: Sequence[UserMessage | Replied], m
     anchor = _latest_certain(speaker, replied, marks)
     if anchor is None:
         return {}
-    place, latest = anchor[0], Reply.objects.get(pk=anchor[1])
-    if len(replied) == 1:
-        return {place: latest}
+    place, latest_id = anchor
+    latest = _stored([latest_id]).get(latest_id)
+    if latest is None or len(replied) == 1:
+        return {place: latest} if latest else {}
 
-    conversation = Reply.objects.filter(app=speaker.caller.app, conversation=latest.conversation)
-    marked = _by_mark(ReplyMark.objects.filter(reply__in=conversation).order_by("-id").values_list("mark", "reply"))
+    conversation = {"app_id": speaker.caller.app.pk, "conversation": latest.conversation}
+    marked, actors = _by_mark(bulk.read(statements.MARKS_IN_CONVERSATION, [conversation])), speaker.possible_actors
     found = {
-        other: _only_match([marks.to_find(entry, other, actor) for actor in speaker.possible_actors], marked)
+        other: _only_match((marks.to_find(entry, other, actor) for actor in actors), marked)
         for other, entry in replied.items()
     } | {place: latest.id}
-    stored = conversation.in_bulk({reply_id for reply_id in found.values() if reply_id})
+    stored = _stored({reply_id for reply_id in found.values() if reply_id})
     return {place: stored[reply_id] for place, reply_id in found.items() if reply_id in stored}
+
+
+def _stored(ids: Iterable[UUID]) -> dict[UUID, Reply]:
+    found = map(_from_row, bulk.read(statements.REPLIES, [{"id": one} for one in ids]))
+    return {reply.id: reply for reply in found}
+
+
+def _from_row(row: Sequence[Any]) -> Reply:
+    reply = Reply.from_db(DEFAULT_DB_ALIAS, _COLUMNS, row)
+    # SQLite stores an id as text, and a time without its zone.
+    reply.id, reply.parent_id = sql.as_uuid(reply.id), reply.parent_id and sql.as_uuid(reply.parent_id)
+    reply.created_at = reply.created_at if reply.created_at.tzinfo else reply.created_at.replace(tzinfo=UTC)
+    for column in _JSON_COLUMNS:
+        if (written := getattr(reply, column)) is not None:
+            setattr(reply, column, json.loads(written))
+    return reply
+
+
+def _as_row(reply: Reply) -> bulk.Row:
+    row = {column: getattr(reply, column) for column in _COLUMNS}
+    return row | {column: to_json(row[column]) for column in _JSON_COLUMNS if row[column] is not None}
 
 
 def look_alikes(marks: ReplyMarks) -> QuerySet[Reply]:
     """The stored replies that could not be told from a new one with these marks."""
-    return Reply.objects.filter(marks__mark__in=marks.unique[:1] or marks.of_place[:1])
+    return Reply.objects.filter(marks__mark__in=[*marks.unique, *marks.of_place][:1])
 
 
 def _latest_certain(speaker: ProxyCaller, replied: Mapping[int, Replied], marks: Marks) -> tuple[int, UUID] | None:
     """The place and id of the latest reply that can be recognised without knowing the conversation."""
-    newest_first = sorted(replied, reverse=True)
-    with_unique_marks = [place for place in newest_first if has_unique_mark(replied[place])]
-    places = sorted({*newest_first[:_REPLIES_SEARCHED], *with_unique_marks[:_REPLIES_SEARCHED]}, reverse=True)
 
     def usable(place: int, actor: str | None) -> ReplyMarks:
-        if speaker.conversation or (actor and replied[place].calls):
-            return marks.to_find(replied[place], place, actor)
         # An actor may have opened another conversation with the same words, so a reply's own text must match too.
-        return marks.to_find(replied[place], place, actor, most_of_place=1 if actor else 0)
+        most = None if speaker.conversation or (actor and replied[place].calls) else 1 if actor else 0
+        every = marks.to_find(replied[place], place, actor)
+        return replace(every, of_place=list(islice(every.of_place, most)))
 
-    wanted = {place: [usable(place, actor) for actor in speaker.possible_actors] for place in places}
-    marked = _look_up([mark for some in wanted.values() for one in some for mark in one.all])
-    matches = ((place, _only_match(some, marked)) for place, some in wanted.items())
-    return next(((place, reply_id) for place, reply_id in matches if reply_id), None)
+    def first_among(places: Sequence[int]) -> tuple[int, UUID] | None:
+        wanted = {place: [usable(place, actor) for actor in speaker.possible_actors] for place in places}
+        marked = _look_up({mark for some in wanted.values() for one in some for mark in one.all})
+        matches = ((place, _only_match(some, marked)) for place, some in wanted.items())
+        return next(((place, reply_id) for place, reply_id in matches if reply_id), None)
+
+    newest_first = sorted(replied, reverse=True)
+    # Nearly always it is the last.
+    if last := first_among(newest_first[:1]):
+        return last
+    with_unique_marks = (place for place in newest_first if has_unique_mark(replied[place]))
+    searched = {*newest_first[:_REPLIES_SEARCHED], *islice(with_unique_marks, _REPLIES_SEARCHED)}
+    return first_among(sorted(searched, reverse=True)[1:])
 
 
-def _look_up(marks: Sequence[str]) -> Marked:
-    newest_first = ReplyMark.objects.order_by("-id").values_list("mark", "reply")
-    rows = list(newest_first.filter(mark__in=marks)[:_MOST_ROWS])
-    if len(rows) == _MOST_ROWS:
-        # A server that gives every call the same id has crowded out the other marks. Two rows show that one is shared.
-        rows = [row for mark in set(marks) for row in newest_first.filter(mark=mark)[:2]]
-    return _by_mark(rows)
+def _look_up(marks: Collection[str]) -> Marked:
+    """Two replies are enough to show that a mark is shared."""
+    rows = bulk.read(statements.LATEST_WITH_MARK, [{"mark": mark} for mark in marks]) if marks else []
+    return _by_mark((mark, reply_id) for mark, *reply_ids in rows for reply_id in reply_ids if reply_id)
 
 
-def _by_mark(rows: Iterable[tuple[str, UUID]]) -> Marked:
+def _by_mark(rows: Iterable[Sequence[Any]]) -> Marked:
     marked = defaultdict(list)
     for mark, reply_id in rows:
-        marked[mark].append(reply_id)
+        marked[mark].append(sql.as_uuid(reply_id))
     return marked
 
 
-def _only_match(wanted: Sequence[ReplyMarks], marked: Marked) -> UUID | None:
+def _only_match(wanted: Iterable[ReplyMarks], marked: Marked) -> UUID | None:
     """The one reply that matches, if any. `wanted` has its marks for each of `possible_actors`."""
     for marks in wanted:
         for handle in marks.handles:
             if with_handle := marked.get(handle):
                 return with_handle[0]
-        # The less exact marks of place can only match more replies than the first that matches any.
-        at_its_place = next((marked[mark] for mark in marks.of_place if mark in marked), ())
-        for matching in (*(marked.get(mark, ()) for mark in marks.unique), at_its_place):
-            if len(matching) == 1:
+        for mark in marks.unique:
+            if len(matching := marked.get(mark, ())) == 1:
                 return matching[0]
+        # The less exact marks of place can only match more replies than the first that matches any.
+        if len(matching := next((marked[mark] for mark in marks.of_place if mark in marked), ())) == 1:
+            return matching[0]
     return None
 
 
@@ -221,10 +251,8 @@ def keep(
     reply.handed_out = [[one.call_id.hex, one.provider_id, one.name] for one in handed] or None
     if hidden:
         reply.encrypted_rounds = _encrypted(hidden, reply.pk)
-    with sql.atomic():
-        # The row is there already if it was stored before the gate ran a write of this turn.
-        Reply.objects.bulk_create([reply], update_conflicts=True, unique_fields=["id"], update_fields=_SET_AT_THE_END)
-        ReplyMark.objects.bulk_create(ReplyMark(reply=reply, mark=mark) for mark in dict.fromkeys(marks))
+    marked = [{"mark": mark, "reply_id": reply.id} for mark in dict.fromkeys(marks)]
+    bulk.write({statements.PUT_REPLY: [_as_row(reply)], statements.ADD_REPLY_MARK: marked})
 
 
 def rewrite_rounds(reply: Reply, rounds: Sequence[Round]) -> None:

@@ -9,7 +9,7 @@ from django.db import models
 
 from fcaudit.audit.guards import PROPOSAL
 from fcaudit.engine.store.bulk import Statement
-from fcaudit.models import App, Call, Claim, Event, Ownership, Turn
+from fcaudit.models import App, Call, Claim, Event, Ownership, Reply, Turn
 
 _TYPES = {
     "BigAutoField": "bigint",
@@ -330,3 +330,34 @@ SAVE_RUNNING_TOTALS = Statement(
     """UPDATE fcaudit_spend SET running_total = given.total, succeeded_at = given.at FROM {given}
     WHERE fcaudit_spend.id = given.id""",
 )
+
+# The proxy's replies.
+
+REPLY = _typed_columns(Reply)
+REPLIES = Statement(
+    {"id": "uuid"},
+    f"SELECT {_listed(REPLY, 'reply')} FROM {{given}} CROSS JOIN fcaudit_reply reply WHERE reply.id = given.id",
+)
+# For each mark, the newest reply that has it and the one before. Some servers give every call the same id.
+# Without `+ 0`, PostgreSQL could walk back through the whole table by id, for a mark that nothing has.
+_WITH_MARK = "(SELECT reply_id FROM fcaudit_replymark WHERE mark = given.mark ORDER BY id + 0 DESC LIMIT 1 OFFSET {})"
+LATEST_WITH_MARK = Statement(
+    {"mark": "text"},
+    f"SELECT given.mark, {_WITH_MARK.format(0)}, {_WITH_MARK.format(1)} FROM {{given}}",
+)
+MARKS_IN_CONVERSATION = Statement(
+    {"app_id": "bigint", "conversation": "text"},
+    """SELECT marked.mark, marked.reply_id FROM {given}
+    CROSS JOIN fcaudit_reply reply CROSS JOIN fcaudit_replymark marked
+    WHERE reply.app_id = given.app_id AND reply.conversation = given.conversation AND marked.reply_id = reply.id
+    ORDER BY marked.id DESC""",
+)
+CALLS_WITHOUT_OUTCOME = Statement(
+    {"id": "uuid"},
+    """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
+    WHERE call.id = given.id AND call.status IN ('running', 'unknown')""",
+)
+# The row is there already if it was stored before the gate ran a write of its turn.
+_SET_AT_THE_END = _taken_from("excluded", ("claims", "writes", "handed_out", "held", "encrypted_rounds"))
+PUT_REPLY = _insert("fcaudit_reply", REPLY, f"ON CONFLICT (id) DO UPDATE SET {_SET_AT_THE_END}")
+ADD_REPLY_MARK = _insert("fcaudit_replymark", {"mark": "text", "reply_id": "uuid"})
