@@ -8,7 +8,7 @@ it accepts it back.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ _NUMBERED_ID = re.compile(r"(functions\.[A-Za-z0-9_-]+:)[0-9]+")
 _SIGNATURE_IN_ID = "__thought__"
 # From the list of messages down to the object that holds a call's name.
 _DEPTH_OF_A_CALL = 5
+# A place in a message, and the value that it needs.
+_Repair = tuple[Place, Any]
 
 
 class _Renamed(NamedTuple):
@@ -52,58 +54,71 @@ def mended(
     With `unique_ids`, no two replies may share an id, though the dialect allows it.
     """
     form = format_of(dialect)
-    mender = _Mender(form, known_dialects()[dialect].tool_names, offered, unique_ids or form.needs_unique_ids)
+    mender = _Mender(dialect, offered, unique_ids)
     mender.taken.update(part.call.id for message in after for part in form.read(message).calls)
-    kept = [message for message in _copy(list(messages)) if not isinstance(message, dict) or form.tidy(message)]
+    kept = _tidied(form, messages)
     for message in kept:
-        mender.mend(form.read(message))
+        for place, value in mender.repairs(form.read(message)):
+            place.set(value)
     return kept
+
+
+def is_sound(dialect: str, messages: Sequence[Any], as_read: Sequence[Message], *, offered: Collection[str]) -> bool:
+    """Whether `mended` would change nothing, for a caller that has read the messages already."""
+    mender = _Mender(dialect, offered, unique_ids=False)
+    needs_repair = any(repair for message in as_read for repair in mender.repairs(message))
+    return not needs_repair and _tidied(format_of(dialect), messages) == messages
+
+
+def _tidied(form: Format, messages: Sequence[Any]) -> list[Any]:
+    return [message for message in _copy(list(messages)) if not isinstance(message, dict) or form.tidy(message)]
 
 
 class _Mender:
     """Goes through a history in order, and gives each result the id and name that its call has by then."""
 
-    def __init__(self, form: Format, names: re.Pattern[str] | None, offered: Collection[str], unique_ids: bool) -> None:
-        self._form, self._names, self._offered, self._unique_ids = form, names, offered, unique_ids
+    def __init__(self, dialect: str, offered: Collection[str], unique_ids: bool) -> None:
+        self._form, self._names, self._offered = format_of(dialect), known_dialects()[dialect].tool_names, offered
+        self._unique_ids = unique_ids or self._form.needs_unique_ids
         self.taken: set[str] = set()
         self._taken_in_reply: set[str] = set()
         self._is_in_reply = False
         self._number = 0
         self._pairing: Pairing[_Renamed] = Pairing()
 
-    def mend(self, message: Message) -> None:
+    def repairs(self, message: Message) -> Iterator[_Repair]:
         if message.author == "model" and not (self._is_in_reply and self._form.splits_replies):
             self._pairing.begin_reply()
             self._taken_in_reply = set()
         self._is_in_reply = message.author == "model"
         for call in message.calls:
-            self._pairing.add(call.call.id, call.call.name, self._mend_call(call))
+            yield from self._repairs_of_call(call)
         for result in message.results:
-            self._mend_result(result)
+            yield from self._repairs_of_result(result)
 
-    def _mend_call(self, part: CallPart) -> _Renamed:
+    def _repairs_of_call(self, part: CallPart) -> Iterator[_Repair]:
         new_id = new_name = None
         if part.id_place and not self._keeps_id(part, part.id_place.get()):
             new_id = self._new_id(id_at(part.id_place))
             for place in (part.id_place, *part.references):
-                place.set(new_id)
+                yield place, new_id
         self.taken.add(new_id or part.call.id)
         self._taken_in_reply.add(new_id or part.call.id)
         if part.name_place and not self._keeps_name(part, part.name_place.get()):
             new_name = self._new_name(name_text(plain(proposed(part.name_place.get(), None, None).wire)))
-            part.name_place.set(new_name)
+            yield part.name_place, new_name
         if part.arguments_place:
-            self._mend_arguments(part.arguments_place)
-        return _Renamed(new_id, new_name)
+            yield from self._repairs_of_arguments(part.arguments_place)
+        self._pairing.add(part.call.id, part.call.name, _Renamed(new_id, new_name))
 
-    def _mend_result(self, part: ResultPart) -> None:
+    def _repairs_of_result(self, part: ResultPart) -> Iterator[_Repair]:
         """A result whose call only the provider holds stays as it is."""
         name = "" if part.id_place and self._form.needs_ids else part.name
         renamed = self._pairing.call_for(part.id, name, is_final=part.result is not None)
         if renamed and renamed.id and part.id_place:
-            part.id_place.set(renamed.id)
+            yield part.id_place, renamed.id
         if renamed and renamed.name and part.name_place and has(part.name_place.holder, part.name_place.key):
-            part.name_place.set(renamed.name)
+            yield part.name_place, renamed.name
 
     def _keeps_id(self, part: CallPart, given: Any) -> bool:
         if given in (None, ""):
@@ -139,12 +154,13 @@ class _Mender:
         name = _NOT_IN_A_NAME.sub("_", old)[:_LONGEST_NAME]
         return name if self._is_allowed(name) else f"_{name}"
 
-    def _mend_arguments(self, place: Place) -> None:
+    def _repairs_of_arguments(self, place: Place) -> Iterator[_Repair]:
         given = place.get()
-        if not self._form.has_text_arguments:
-            place.set(_as_object(given))
-        elif not isinstance(given, str) or _sound_object(given) is None:
-            place.set(as_text(_as_object(given)))
+        if self._form.has_text_arguments:
+            if not isinstance(given, str) or _sound_object(given) is None:
+                yield place, as_text(_as_object(given))
+        elif (as_object := _as_object(given)) is not given:
+            yield place, as_object
 
 
 def _as_object(arguments: Any) -> Json:

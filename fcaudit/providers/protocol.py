@@ -17,7 +17,7 @@ from typing import Any, Literal
 from fcaudit.policy.jsontext import JsonError, RepeatedKeys, dumps, loads
 from fcaudit.providers import dialects, mending
 from fcaudit.providers.envelope import is_final, items, text, without_spaces
-from fcaudit.providers.messages import Replied, UserMessage, of_response, without_references
+from fcaudit.providers.messages import Message, Replied, UserMessage, of_response, without_references
 from fcaudit.providers.stray_calls import stray_call
 from fcaudit.providers.values import Json
 
@@ -100,6 +100,8 @@ class ModelRequest:
     allowed: frozenset[str] | None = None
     # Oldest first. With `previous_response_id` it opens with a `Replied` that has a handle, and a call for each result.
     history: Sequence[UserMessage | Replied] = ()
+    # The same, one for each entry in the request's list.
+    messages: Sequence[Message] = ()
     # Reading changed the body, so the provider is not to get the bytes that the app sent.
     is_changed: bool = False
 
@@ -262,10 +264,15 @@ class Protocol(ABC):
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
-    def mend_history(self, body: Json) -> bool:
-        """Put right, in place, what the provider would refuse in the request's history. True if there was any."""
+    def mend_history(self, body: Json, as_read: Sequence[Message] | None = None) -> bool:
+        """Put right, in place, what the provider would refuse in the request's history. True if there was any.
+
+        `as_read` is the request's `messages`, if only results' values have changed since. It saves a second reading.
+        """
         given = items(body.get(self.history_key))
         offered = {name for tool in items(body.get("tools")) if (name := _declared_name(tool))}
+        if as_read is not None and mending.is_sound(self.dialect_name, given, as_read, offered=offered):
+            return False
         mended = mending.mended(self.dialect_name, given, offered=offered)
         if mended == given:
             return False

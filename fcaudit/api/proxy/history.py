@@ -75,7 +75,7 @@ def take_in(speaker: ProxyCaller, protocol: Protocol, asked: ModelRequest, body:
     named += [(call.name, call.result) for entry in replied.values() for call in entry.calls if call.result]
     masked = mask_all(caller.app, named, earlier | latest)
     restored = _restore(protocol, body, replied, ours)
-    mended = protocol.mend_history(body)
+    mended = protocol.mend_history(body, None if restored else asked.messages)
     return ReadHistory(position, marks, asked.is_changed or restored or mended or masked, still_held, has_lost_track)
 
 

@@ -9,7 +9,7 @@ from fcaudit.providers.anthropic.dialect import FORMAT, blocks_of, is_call
 from fcaudit.providers.anthropic.reply import AnthropicStream, shown, stop_of
 from fcaudit.providers.declarations import open_schema
 from fcaudit.providers.envelope import field, give_distinct_ids, items, text
-from fcaudit.providers.messages import Replied, read
+from fcaudit.providers.messages import Message, Replied, history_of
 from fcaudit.providers.protocol import OWN_CALL, ModelRequest, Protocol, Round, Stream, Unreadable, own_call_id, summed
 from fcaudit.providers.values import Json
 
@@ -46,13 +46,15 @@ class AnthropicProtocol(Protocol):
             message = "The gate cannot follow a `thread` that the provider holds. Send the whole history."
             raise RequestError(message, code="thread_unsupported_request")
         declarations, allowed = _offered_tools(body)
+        messages = list(map(FORMAT.read, items(body.get("messages"))))
         return ModelRequest(
             streamed=bool(body.get("stream")),
             user=text(body.get("metadata"), "user_id"),
             model=text(body, "model"),
             declarations=declarations,
             allowed=allowed,
-            history=read(FORMAT, items(body.get("messages"))),
+            history=history_of(messages, splits_replies=FORMAT.splits_replies),
+            messages=messages,
         )
 
     def mend(self, response: Json) -> Json:
@@ -96,7 +98,7 @@ class AnthropicProtocol(Protocol):
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
 
-    def mend_history(self, body: Json) -> bool:
+    def mend_history(self, body: Json, as_read: Sequence[Message] | None = None) -> bool:
         """With a budget for thinking, the model's turn must open with signed thinking, which the gate cannot write.
 
         So a turn that the gate opened with a call goes on without thinking.
@@ -104,7 +106,7 @@ class AnthropicProtocol(Protocol):
         lacks_thinking = text(body.get("thinking"), "type") == "enabled" and _gate_opened_the_turn(body)
         if lacks_thinking:
             del body["thinking"]
-        return super().mend_history(body) or lacks_thinking
+        return super().mend_history(body, as_read) or lacks_thinking
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         reply, *following = body["messages"][replied.start : replied.end]

@@ -10,7 +10,7 @@ from fcaudit.providers.declarations import open_schema
 from fcaudit.providers.envelope import as_text, field, items, text
 from fcaudit.providers.gemini.dialect import CALL, FORMAT, RESULT, is_call, parts_of
 from fcaudit.providers.gemini.reply import GeminiStream, candidate_of, closing, response_parts, with_parts
-from fcaudit.providers.messages import Replied, read
+from fcaudit.providers.messages import Message, Replied, history_of
 from fcaudit.providers.protocol import OWN_CALL, ModelRequest, Protocol, Round, Stream, Unreadable, own_call_id
 from fcaudit.providers.values import Json, ProposedCall
 
@@ -62,13 +62,15 @@ class GeminiProtocol(Protocol):
         calling = calling_config(body)
         if field(calling, "streamFunctionCallArguments", "stream_function_call_arguments"):
             raise RequestError("The gate hands out only whole calls. Leave out `streamFunctionCallArguments`.")
+        messages = list(map(FORMAT.read, _listed(body.get("contents"))))
         return ModelRequest(
             streamed=path.endswith(_STREAMED),
             in_array=path.endswith(_STREAMED) and "sse" not in (query.get("alt"), query.get("$alt")),
             model=path.rpartition("/")[2].rpartition(":")[0],
             declarations=with_computer_actions(_listed(body.get("tools"))),
             allowed=_allowed_names(body),
-            history=read(FORMAT, _listed(body.get("contents"))),
+            history=history_of(messages, splits_replies=FORMAT.splits_replies),
+            messages=messages,
         )
 
     def mend(self, response: Json) -> Json:
@@ -83,13 +85,13 @@ class GeminiProtocol(Protocol):
         call = {"name": found[1], "args": message[found.end() :]} if found else {"name": "", "args": message}
         return with_parts(response, [*parts, {"functionCall": call}])
 
-    def mend_history(self, body: Json) -> bool:
+    def mend_history(self, body: Json, as_read: Sequence[Message] | None = None) -> bool:
         """The provider never gets an id that the gate gave, as some models on Vertex take no id at all."""
         named = (field(part, *CALL, *RESULT) for one in _listed(body.get("contents")) for part in parts_of(one))
         ours = [one for one in named if (text(one, "id") or "").startswith(OWN_CALL)]
         for one in ours:
             del one["id"]
-        return super().mend_history(body) or bool(ours)
+        return super().mend_history(body, None if ours else as_read) or bool(ours)
 
     def unforced(self, body: Json) -> Json:
         if _mode(body) != "ANY":

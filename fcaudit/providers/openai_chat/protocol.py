@@ -8,7 +8,7 @@ from typing import Any
 from fcaudit.errors import RequestError
 from fcaudit.providers.declarations import open_schema
 from fcaudit.providers.envelope import field, give_distinct_ids, items, text
-from fcaudit.providers.messages import Replied, read
+from fcaudit.providers.messages import Replied, history_of
 from fcaudit.providers.openai_chat.dialect import FORMAT, with_halves_joined
 from fcaudit.providers.openai_chat.reply import (
     ChatStream,
@@ -43,13 +43,15 @@ class OpenAIChatProtocol(Protocol):
     def read(self, path: str, query: Mapping[str, str], body: Json) -> ModelRequest:
         if body.get("n") not in (None, 1):
             raise RequestError("n: the proxy takes one choice, since only one can have its calls run.")
+        messages = list(map(FORMAT.read, items(body.get("messages"))))
         return ModelRequest(
             streamed=bool(body.get("stream")),
             user=text(body, "user", "safety_identifier"),
             model=text(body, "model"),
             declarations=_declared_tools(body),
             allowed=_allowed_names(body),
-            history=read(FORMAT, items(body.get("messages"))),
+            history=history_of(messages, splits_replies=FORMAT.splits_replies),
+            messages=messages,
         )
 
     def mend(self, response: Json) -> Json:

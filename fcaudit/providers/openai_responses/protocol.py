@@ -12,9 +12,9 @@ from fcaudit.errors import RequestError
 from fcaudit.providers.declarations import open_schema
 from fcaudit.providers.envelope import field, items, text, without_spaces
 from fcaudit.providers.messages import (
+    Message,
     Replied,
-    UserMessage,
-    read,
+    history_of,
 )
 from fcaudit.providers.openai_responses.dialect import (
     FORMAT,
@@ -71,13 +71,15 @@ class OpenAIResponsesProtocol(Protocol):
             raise RequestError("`background` needs `stream`. Otherwise the calls would be fetched later, unchecked.")
         is_changed = forget_own_ids(body)
         declarations, allowed = _offered_tools(body)
+        messages = list(map(FORMAT.read, input_of(body)))
         return ModelRequest(
             streamed=body.get("stream") is True,
             user=text(body, "user") or text(body, "safety_identifier"),
             model=text(body, "model"),
             declarations=declarations,
             allowed=allowed,
-            history=read_history(body),
+            history=history_of(messages, splits_replies=FORMAT.splits_replies, continues=continues(body) or None),
+            messages=messages,
             is_changed=is_changed,
         )
 
@@ -139,13 +141,13 @@ class OpenAIResponsesProtocol(Protocol):
             names += [own_message_id(rounds[-1])] if rounds[-1].answers and not rounds[-1].passed else []
         return list(filter(None, names))
 
-    def mend_history(self, body: Json) -> bool:
+    def mend_history(self, body: Json, as_read: Sequence[Message] | None = None) -> bool:
         """A reference to a message that the gate wrote has served to find its reply. The provider would refuse it."""
         given = items(body.get("input"))
         kept = [item for item in given if not own_reference(item)]
-        if len(kept) < len(given):
+        if has_dropped := len(kept) < len(given):
             body["input"] = kept
-        return super().mend_history(body) or len(kept) < len(given)
+        return super().mend_history(body, None if has_dropped else as_read) or has_dropped
 
     def restore(self, body: Json, replied: Replied, rounds: Sequence[Round]) -> None:
         given = body["input"] = input_of(body)
@@ -239,10 +241,6 @@ def forget_own_ids(body: Json) -> bool:
     for item in own:
         del item["id"]
     return bool(own)
-
-
-def read_history(body: Json) -> list[UserMessage | Replied]:
-    return read(FORMAT, input_of(body), continues=continues(body) or None)
 
 
 def _offered_tools(body: Json) -> tuple[list[Any], frozenset[str] | None]:

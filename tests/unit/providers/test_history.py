@@ -8,7 +8,8 @@ import re
 import pytest
 
 from fcaudit.providers import dialects
-from fcaudit.providers.mending import mended
+from fcaudit.providers.mending import is_sound, mended
+from fcaudit.providers.messages import format_of
 from tests.support.proposals import answers, proposal
 
 OWN = {
@@ -33,11 +34,16 @@ def exchange(dialect, calls, ids=()):
     return OWN[dialect](response), speaker.write(results)
 
 
+def reads_as_sound(dialect, history):
+    return is_sound(dialect, history, list(map(format_of(dialect).read, history)), offered=())
+
+
 def mend(dialect, calls, ids=(), **options):
     """The mended calls. Their results must be the very ones that the dialect writes for such calls."""
     own, append = exchange(dialect, calls, ids)
     before = json.dumps([own, append])
     history = mended(dialect, own + append, **options)
+    assert reads_as_sound(dialect, own + append) == (mended(dialect, own + append) == own + append)
     assert json.dumps([own, append]) == before
     assert mended(dialect, history, **options) == history
     speaker, own, append = dialects.get(dialect), history[: len(own)], history[len(own) :]
@@ -176,6 +182,7 @@ def test_signed_parts_are_untouched():
     ],
 )
 def test_what_is_empty_is_taken_out(dialect, given, expected):
+    assert not reads_as_sound(dialect, [given])
     assert mended(dialect, [given]) == expected
 
 
