@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -150,7 +151,13 @@ def start_model(stack: ExitStack, *gates: Gate) -> int:
     return port
 
 
-def converse(gate: Gate, job: Job) -> None:
+def make_histories(*gates: Gate) -> None:
+    with ThreadPoolExecutor() as threads:
+        for conversation in [threads.submit(_converse, gate, job) for gate in gates for job in KNOWN_HISTORIES]:
+            conversation.result()
+
+
+def _converse(gate: Gate, job: Job) -> None:
     """Makes the job's history, one request for each of the model's messages."""
     history, url = job.history(), f"http://127.0.0.1:{gate.deployment.processes[0].port}/proxy/model"
     with httpx.Client(headers={"Authorization": f"Bearer {gate.app.key}", "Fcaudit-Actor": job.actor}) as client:
@@ -158,8 +165,9 @@ def converse(gate: Gate, job: Job) -> None:
             path, body = job.request(history[:place])
             answer = json.dumps(answer_with(job.protocol, history[place]))
             ok(client.post(f"{url}/{path}", json=body, headers={"X-Answer": answer}, timeout=60))
-    conversations = "SELECT count(DISTINCT conversation), count(*) FROM fcaudit_call WHERE actor = %s AND status = %s"
-    found = gate.deployment.sql(conversations, job.actor, "returned")
+    # The last release records a result as `succeeded`.
+    with_results = "FROM fcaudit_call WHERE actor = %s AND status IN ('returned', 'succeeded')"
+    found = gate.deployment.sql(f"SELECT count(DISTINCT conversation), count(*) {with_results}", job.actor)
     assert tuple(found[0]) == (1, job.exchanges), f"The gate lost track of {job}: {found}"
 
 
@@ -174,9 +182,7 @@ def long_jobs(stack: ExitStack, tool: Tool, postgres: services.Postgres, options
     model_port = start_model(stack, ours, theirs)
     targets = dict.fromkeys(STREAMS, 2.5) | dict.fromkeys(KNOWN_HISTORIES + UNKNOWN_HISTORIES, 1.75)
     plain_ms, added_ms = {ours: [], theirs: []}, {(gate, job): [] for gate in (ours, theirs) for job in targets}
-    for gate in (ours, theirs):
-        for job in KNOWN_HISTORIES:
-            converse(gate, job)
+    make_histories(ours, theirs)
     for gate in (ours, theirs):
         checked(Turns(gate), tool, 1, 1)
     for _ in range(options.rounds):
@@ -200,8 +206,7 @@ def long_jobs_profile(stack: ExitStack, tool: Tool, postgres: services.Postgres,
     gate = Gate(stack, tool, postgres)
     start_model(stack, gate)
     web = roles(gate.deployment.processes[0])["web"]
-    for job in KNOWN_HISTORIES:
-        converse(gate, job)
+    make_histories(gate)
     kinds = {"long streams": STREAMS, "known histories": KNOWN_HISTORIES, "unknown histories": UNKNOWN_HISTORIES}
     for name, jobs in kinds.items():
         # A web process's first request loads certificates and code, which would fill the profile.
