@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from fcaudit import engine
+from fcaudit import engine, models
 from fcaudit.api.proxy import held, replies, runs
 from fcaudit.api.proxy.held import HeldCall
 from fcaudit.api.proxy.replies import HandedOut, Marks
@@ -19,9 +19,8 @@ from fcaudit.core.calls import Ended
 from fcaudit.core.outcomes import Outcome
 from fcaudit.core.settling import Reporter
 from fcaudit.engine import catalog
-from fcaudit.engine.database import sql
 from fcaudit.engine.handlers import attempts
-from fcaudit.engine.store import bulk, following, statements
+from fcaudit.engine.store import following
 from fcaudit.errors import RequestError
 from fcaudit.models import App, Call, Reply, ToolVersion
 from fcaudit.policy import omissions
@@ -124,8 +123,8 @@ def paired(calls: Sequence[HistoryCall], handed: Sequence[HandedOut]) -> Iterato
 
 def record(caller: Caller, latest: Mapping[UUID, Result], earlier: Mapping[UUID, Result]) -> None:
     """Record results as their calls' outcomes. Each request repeats the `earlier` ones, so those only fill gaps."""
-    rows = bulk.read(statements.CALLS_WITHOUT_OUTCOME, [{"id": one} for one in earlier]) if earlier else []
-    results = {one: earlier[one] for one in sorted(sql.as_uuid(stored) for (stored,) in rows)}
+    lacking = models.Call.objects.filter(id__in=earlier, status__in=("running", "unknown")) if earlier else None
+    results = {one: earlier[one] for one in lacking.values_list("id", flat=True)} if lacking is not None else {}
     reporter = Reporter(by=caller.by, is_app=True, is_actor=caller.is_bound)
     reports = [
         partial(settling.record_outcome, call_id, outcome_of(result), reporter)

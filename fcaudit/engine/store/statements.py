@@ -352,11 +352,6 @@ MARKS_IN_CONVERSATION = Statement(
     WHERE reply.app_id = given.app_id AND reply.conversation = given.conversation AND marked.reply_id = reply.id
     ORDER BY marked.id DESC""",
 )
-CALLS_WITHOUT_OUTCOME = Statement(
-    {"id": "uuid"},
-    """SELECT call.id FROM {given} CROSS JOIN fcaudit_call call
-    WHERE call.id = given.id AND call.status IN ('running', 'unknown')""",
-)
 # The row is there already if it was stored before the gate ran a write of its turn.
 _SET_AT_THE_END = _taken_from("excluded", ("claims", "writes", "handed_out", "held", "encrypted_rounds"))
 PUT_REPLY = _insert("fcaudit_reply", REPLY, f"ON CONFLICT (id) DO UPDATE SET {_SET_AT_THE_END}")
