@@ -16,7 +16,7 @@ import httpx
 
 from benchmarks.speed import profiles
 from benchmarks.speed.measuring import checked, verdict
-from benchmarks.speed.targets import Gate, Tool, Turns, roles, spawn
+from benchmarks.speed.targets import Gate, Tool, Turns, spawn
 from benchmarks.speed.wordy_model import ANSWERS, WORD, answer_with
 from tests.support import release as releases
 from tests.support import services
@@ -200,21 +200,16 @@ def long_jobs(stack: ExitStack, tool: Tool, postgres: services.Postgres, options
             f"{releases.COMMIT} adds {before:.1f} ms ({before / plain_before:.2f})"
         )
         verdict(f"{job}, time added, as a multiple of a plain call", added / plain, most=most)
+    if options.profile:
+        _profile(ours, options.seconds)
 
 
-def long_jobs_profile(stack: ExitStack, tool: Tool, postgres: services.Postgres, options) -> None:
-    gate = Gate(stack, tool, postgres)
-    start_model(stack, gate)
-    web = roles(gate.deployment.processes[0])["web"]
-    make_histories(gate)
+def _profile(gate: Gate, seconds: float) -> None:
     kinds = {"long streams": STREAMS, "known histories": KNOWN_HISTORIES, "unknown histories": UNKNOWN_HISTORIES}
     for name, jobs in kinds.items():
-        # A web process's first request loads certificates and code, which would fill the profile.
-        for job in jobs * len(web):
-            through(gate, job, requests=1)
         print(f"\n{name}")
-        with profiles.sampled(gate, options.seconds):
-            end = time.monotonic() + options.seconds
+        with profiles.sampled(gate, seconds):
+            end = time.monotonic() + seconds
             while time.monotonic() < end:
                 for job in jobs:
                     through(gate, job)

@@ -14,7 +14,7 @@ from benchmarks.neighbours.loads import neighbours
 from benchmarks.speed.features.table import features
 from benchmarks.speed.growth import adoption, conversation
 from benchmarks.speed.load import Load
-from benchmarks.speed.long_jobs import long_jobs, long_jobs_profile
+from benchmarks.speed.long_jobs import long_jobs
 from benchmarks.speed.mcp_calls import mcp
 from benchmarks.speed.measuring import checked, in_pairs, interleaved, latency, processor_ms, processor_s, rate, verdict
 from benchmarks.speed.peer_race import dbos
@@ -188,7 +188,6 @@ PARTS = {
         slow,
         proxy,
         long_jobs,
-        long_jobs_profile,
         mcp,
         adoption,
         conversation,
