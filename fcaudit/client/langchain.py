@@ -1,6 +1,7 @@
 """The gate as middleware for LangChain's `create_agent`."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
 from concurrent import futures
@@ -26,6 +27,8 @@ from fcaudit.client.waiting import run_now
 
 # How long the first call of a response waits for the rest. One may be held back by other middleware, and never come.
 _GATHER_S = 0.25
+# LangGraph runs a sync agent's calls in a ThreadPoolExecutor, and this is the most that one has by default.
+_DEFAULT_THREADS = min(32, (os.cpu_count() or 1) + 4)
 # On a tool message, so that it is still known after a checkpoint that the run reached a limit.
 _STOPPED = "fcaudit_stopped"
 
@@ -65,13 +68,16 @@ class _CallCollector:
         self._lock = threading.Lock()
         self._open: dict[bytes, _CallGroup] = {}
 
-    def join(self, key: bytes, expected: list[Json], asked: ToolRequest) -> tuple[_CallGroup, int, bool]:
+    def join(
+        self, key: bytes, expected: list[Json], asked: ToolRequest, at_once: int | None
+    ) -> tuple[_CallGroup, int, bool]:
         """The call's group, its place there, and whether it came first, and so must lead."""
         with self._lock:
             group = self._open.setdefault(key, _CallGroup(key, expected))
             place = group.place_for(asked.call)
             group.asked[place] = asked
-            if len(group.asked) >= len(group.expected):
+            # If the agent runs only 6 calls `at_once`, the seventh cannot come while these wait for it.
+            if len(group.asked) >= len(group.expected) or len(group.asked) == at_once:
                 del self._open[key]
                 group.full.set_result(None)
             return group, place, len(group.asked) == 1
@@ -188,7 +194,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         return request.override(tool=entrance)
 
     def _enter(self, messages: list[Any], asked: ToolRequest) -> Any:
-        group, place, leads = self._join(messages, asked)
+        group, place, leads = self._join(messages, asked, asked.config.get("max_concurrency") or _DEFAULT_THREADS)
         with _asking_once(group, place):
             if leads:
                 with self._collector.leading(group):
@@ -197,7 +203,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             return _output(group.replies.result()[place])
 
     async def _enter_async(self, messages: list[Any], asked: ToolRequest) -> Any:
-        group, place, leads = self._join(messages, asked)
+        group, place, leads = self._join(messages, asked, asked.config.get("max_concurrency"))
         with _asking_once(group, place):
             if leads:
                 with self._collector.leading(group):
@@ -207,10 +213,11 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
                     )
             return _output((await asyncio.wrap_future(group.replies))[place])
 
-    def _join(self, messages: list[Any], asked: ToolRequest) -> tuple[_CallGroup, int, bool]:
+    def _join(self, messages: list[Any], asked: ToolRequest, at_once: int | None) -> tuple[_CallGroup, int, bool]:
         message = last_proposal(messages)
         expected = [call for call in _unanswered(messages, message.tool_calls) if call["name"] not in self._ungated]
-        return self._collector.join(encode([message.id, turn_fields(messages, asked.config)]), expected, asked)
+        key = encode([message.id, turn_fields(messages, asked.config)])
+        return self._collector.join(key, expected, asked, at_once)
 
     async def _answer_group(
         self, messages: list[Any], config: RunnableConfig, group: _CallGroup

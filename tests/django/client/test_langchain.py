@@ -41,7 +41,7 @@ class Scripted(BaseChatModel):
     def bind_tools(self, tools, **options):
         return self
 
-    def _generate(self, messages, stop=None, **options):
+    def _generate(self, messages, stop=None, run_manager=None, **options):
         return generate_from_stream(self._stream(messages))
 
     def _stream(self, messages, stop=None, run_manager=None, **options):
@@ -149,9 +149,22 @@ def test_a_replay_pays_nothing(gate, refund, paid, trail):
     )
 
 
-def test_calls_that_cannot_start_together_still_run_in_order(gate, refund, paid):
-    agent_of(gate, [refund], refunds(2, 1)).invoke(QUESTION, CONFIG | {"max_concurrency": 1})
-    assert paid == [2, 1]
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(("at_once", "calls", "turns"), [(1, 2, 2), (3, 6, 2), (50, 36, 1)])
+def test_calls_run_in_order_and_wait_for_none_that_cannot_start(
+    gate, refund, paid, trail, monkeypatch, at_once, calls, turns, is_async
+):
+    monkeypatch.setattr("fcaudit.client.langchain._GATHER_S", 3600)
+    amounts, config = list(range(calls, 0, -1)), CONFIG | {"max_concurrency": at_once}
+    agent = agent_of(gate, [refund], refunds(*amounts))
+    asyncio.run(agent.ainvoke(QUESTION, config)) if is_async else agent.invoke(QUESTION, config)
+    assert (paid, len({call["turn"] for call in trail()})) == (amounts, turns)
+
+
+def test_more_calls_than_an_agent_has_threads_run_in_order(gate, refund, paid):
+    amounts = list(range(34, 0, -1))
+    agent_of(gate, [refund], refunds(*amounts)).invoke(QUESTION, CONFIG)
+    assert paid == amounts
 
 
 @pytest.mark.parametrize("side", ["before", "after"])
