@@ -49,10 +49,13 @@ class Server(Process):
         return self._world.wait(self.start(coroutine), _FOR_EVER_S)
 
     def close(self):
+        # A task that starts now is outside any simulated process. It fails at its first look at the clock, and says so.
+        logging.disable(logging.ERROR)
         while tasks := asyncio.all_tasks(self._loop):
             for task in tasks:
                 task.cancel()
             self._loop.run_forever()
+        logging.disable(logging.NOTSET)
         self._loop.close()
 
 
