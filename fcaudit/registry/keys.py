@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from django.db import DEFAULT_DB_ALIAS
@@ -20,6 +20,7 @@ from django.utils.translation import gettext as _
 
 from fcaudit import engine
 from fcaudit.audit.change import Change, commit
+from fcaudit.engine.database import sql
 from fcaudit.engine.store import bulk
 from fcaudit.errors import ApiKeyExpired, Conflict, Forbidden, NotFound, RequestError
 from fcaudit.models import BOUND_SCOPES, BY_ACCESS_TOKEN, SCOPES, Allowance, ApiKey, App, Turn
@@ -249,13 +250,8 @@ def caller_from(row: KeyRow) -> Caller:
     key_id, prefix, scopes, actor, roles, rate_per_minute, expires_at, *app_row = row
     app = App.from_db(DEFAULT_DB_ALIAS, _APP_COLUMNS, app_row)
     app.open_secrets()
-    app.created_at, expires_at = _with_zone(app.created_at), expires_at and _with_zone(expires_at)
+    app.created_at, expires_at = sql.aware(app.created_at), expires_at and sql.aware(expires_at)
     # Whatever its row says, an API key that is bound to an actor never has the wider scopes.
     allowed = frozenset(json.loads(scopes)).intersection(SCOPES if actor is None else BOUND_SCOPES)
     key = ApiKeyRights(key_id, allowed, rate_per_minute)
     return Caller(app, f"key {prefix}", actor, roles=tuple(json.loads(roles or "[]")), key=key, expires_at=expires_at)
-
-
-def _with_zone(moment: datetime) -> datetime:
-    """SQLite stores a time without its zone."""
-    return moment.replace(tzinfo=moment.tzinfo or UTC)

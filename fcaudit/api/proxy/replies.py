@@ -15,7 +15,6 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC
 from hashlib import sha256
 from itertools import islice
 from typing import Any, NamedTuple
@@ -170,7 +169,7 @@ def _from_row(row: Sequence[Any]) -> Reply:
     reply = Reply.from_db(DEFAULT_DB_ALIAS, _COLUMNS, row)
     # SQLite stores an id as text, and a time without its zone.
     reply.id, reply.parent_id = sql.as_uuid(reply.id), reply.parent_id and sql.as_uuid(reply.parent_id)
-    reply.created_at = reply.created_at if reply.created_at.tzinfo else reply.created_at.replace(tzinfo=UTC)
+    reply.created_at = sql.aware(reply.created_at)
     for column in _JSON_COLUMNS:
         if (written := getattr(reply, column)) is not None:
             setattr(reply, column, json.loads(written))

@@ -184,3 +184,8 @@ def close_at_exit() -> None:
 
 def as_uuid(stored: UUID | str) -> UUID:
     return stored if isinstance(stored, UUID) else UUID(stored)
+
+
+def aware(stored: datetime) -> datetime:
+    """SQLite stores a time without its zone."""
+    return stored if stored.tzinfo else stored.replace(tzinfo=UTC)

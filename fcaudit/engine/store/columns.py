@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -52,11 +52,6 @@ def encoded(model: type[Model], row: Row) -> Row:
     return {name: to_json(value) if name in json_columns else value for name, value in row.items() if value is not None}
 
 
-def aware(moment: datetime) -> datetime:
-    """SQLite stores a time without its zone."""
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
 @cache
 def _json_columns(model: type[Model]) -> frozenset[str]:
     return frozenset(field.attname for field in model._meta.concrete_fields if isinstance(field, JsonText))
@@ -64,7 +59,7 @@ def _json_columns(model: type[Model]) -> frozenset[str]:
 
 @cache
 def _layout(model: type[Model]) -> tuple[list[str], list[tuple[str, Callable[[Any], Any]]]]:
-    by_type: dict[str, Callable[[Any], Any]] = {} if sql.POSTGRES else {"UUIDField": UUID, "DateTimeField": aware}
+    by_type: dict[str, Callable[[Any], Any]] = {} if sql.POSTGRES else {"UUIDField": UUID, "DateTimeField": sql.aware}
     kinds = {one.attname: getattr(one, "target_field", one).get_internal_type() for one in model._meta.concrete_fields}
     readers = {name: by_type[kind] for name, kind in kinds.items() if kind in by_type}
     return list(kinds), [*readers.items(), *((name, json.loads) for name in _json_columns(model))]

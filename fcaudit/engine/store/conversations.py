@@ -247,7 +247,7 @@ def _past_call(call_id: UUID, row: list[Any]) -> PastCall:
         is_write=is_write,
         is_fact=fact_for is not None,
         run=run,
-        started_at=started_at and columns.aware(started_at),
+        started_at=started_at and sql.aware(started_at),
         start_order=start,
         end_order=end,
     )

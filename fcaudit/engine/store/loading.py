@@ -219,7 +219,7 @@ def _finish(reading: Reading, found: Found) -> Iterable[Any]:
 
 def _key(digest: str, fingerprint: str, scope: str | None, expires_at: datetime | None) -> WriteKey:
     return WriteKey(
-        digest=digest, fingerprint=fingerprint, scope=scope, expires_at=expires_at and columns.aware(expires_at)
+        digest=digest, fingerprint=fingerprint, scope=scope, expires_at=expires_at and sql.aware(expires_at)
     )
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from fcaudit.core.claims import EXACT
 from fcaudit.engine.database import sql
-from fcaudit.engine.store import bulk, columns, statements
+from fcaudit.engine.store import bulk, statements
 
 _BATCH = 2000
 _TICK = timedelta(microseconds=1)
@@ -24,10 +24,10 @@ def _add_batch() -> int:
         if not spends:
             return 0
         found = bulk.read(statements.LAST_RUNNING_TOTAL, [{"bucket": one} for one in {row[1] for row in spends}])
-        last = {bucket: (Decimal(total), columns.aware(at)) for bucket, total, at in found}
+        last = {bucket: (Decimal(total), sql.aware(at)) for bucket, total, at in found}
         rows = []
         for spend_id, bucket, amount, succeeded_at in spends:
-            total, at = Decimal(amount), columns.aware(succeeded_at)
+            total, at = Decimal(amount), sql.aware(succeeded_at)
             if bucket in last:
                 # Totals must rise with time, so a success that was committed late counts from a little later.
                 total, at = EXACT.add(total, last[bucket][0]), max(at, last[bucket][1] + _TICK)

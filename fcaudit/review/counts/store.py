@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from django.db import models
@@ -53,10 +53,6 @@ def milliseconds(start: str, end: str) -> str:
     if sql.POSTGRES:
         return f"date_part('epoch', {end} - {start}) * 1000"
     return f"(julianday({end}) - julianday({start})) * 86400000"
-
-
-def aware(stored: datetime) -> datetime:
-    return stored if stored.tzinfo else stored.replace(tzinfo=UTC)
 
 
 def add(

@@ -110,9 +110,9 @@ class ProblemUpdate:
         self, call_id: Any, app_id: int, at: Any, tool: str, version: int | None, reason: str, *more: Any
     ) -> None:
         hour, problems, turn_id, mode, created_at, *speaker = more
-        call_id, at, echo_of = sql.as_uuid(call_id), store.aware(at), None
+        call_id, at, echo_of = sql.as_uuid(call_id), sql.aware(at), None
         # A replayed call was made when its log says, and not when it was judged.
-        judged_at, at = at, store.aware(created_at) if mode == "check" else at
+        judged_at, at = at, sql.aware(created_at) if mode == "check" else at
         if reason == "unknown_tool":
             echo_of = self._note_name(
                 _UnknownCall(app_id, tool, call_id, sql.as_uuid(turn_id), judged_at, *speaker), at

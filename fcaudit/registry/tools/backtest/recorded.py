@@ -103,7 +103,7 @@ class Record:
         with connection.cursor() as cursor:
             cursor.execute(_OWNERS, [resource_id, self.app.pk, resource_type])
             return [
-                Owner(actor, revoked_at and columns.aware(revoked_at), call and sql.as_uuid(call), tool)
+                Owner(actor, revoked_at and sql.aware(revoked_at), call and sql.as_uuid(call), tool)
                 for actor, revoked_at, call, tool in cursor.fetchall()
             ]
 
